@@ -1,0 +1,25 @@
+"""The errors that hwprof raises on purpose. Each message gives the cause and the cure."""
+
+
+class HwprofError(Exception):
+    """The work failed."""
+
+    exit_status = 1
+
+
+class InputError(HwprofError):
+    """A file, name or option cannot be used as given."""
+
+    exit_status = 2
+
+
+class ShapeError(InputError):
+    """An operator does not accept the shapes of its inputs."""
+
+
+class DeviceError(HwprofError):
+    """A runtime refused a model or could not start."""
+
+
+class WorkerLostError(DeviceError):
+    """A device's worker crashed or hung, and took every loaded model with it."""

@@ -1,0 +1,1 @@
+"""The one description of a network: operators, shapes, costs, ONNX in and out, and fusion."""

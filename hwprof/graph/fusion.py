@@ -1,0 +1,108 @@
+"""Fusion: which nodes a runtime merges into one kernel, learnt from what the runtime reports."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from hwprof.graph import ops
+from hwprof.graph.graph import Graph, Node
+from hwprof.graph.kernel import Kernel, kernels_of
+
+_CONVOLUTIONS = ("conv", "pointwise", "depthwise", "grouped")
+_HOSTS = (*_CONVOLUTIONS, "deconv", "dense", "projection", "elementwise")
+
+
+@dataclass(frozen=True)
+class FusionRules:
+    """`observed` says, under the key "host>follower", whether a kernel takes in the only reader of its result.
+
+    Where the runtime was never seen to decide, activations and per-channel scales join a convolution, dense layer
+    or element-wise kernel, as they do in nearly every runtime.
+    """
+
+    observed: Mapping[str, bool] = field(default_factory=dict)
+    drops_dead_nodes: bool = True
+
+    def allows(self, host: str, follower: str) -> bool:
+        for rule in _rules(host, follower):
+            if rule in self.observed:
+                return self.observed[rule]
+        return host.removesuffix("+merge") in _HOSTS and follower.startswith(("activation", "affine"))
+
+    def kernels(self, graph: Graph) -> list[Kernel]:
+        if self.drops_dead_nodes:
+            graph = graph.without_dead_nodes()
+        return kernels_of(graph, _group(graph, lambda host, follower, *_: self.allows(host, follower)))
+
+
+def learn_fusion(reports: Iterable[tuple[Graph, Sequence[Sequence[str]]]]) -> FusionRules:
+    """Takes the majority over graphs, each given with the node names of every kernel that the runtime launched."""
+    votes: Counter[str] = Counter()
+    for graph, groups in reports:
+        _vote(votes, graph, {name: index for index, names in enumerate(groups) for name in names})
+    return FusionRules({pair: margin > 0 for pair, margin in sorted(votes.items())})
+
+
+def _vote(votes: Counter[str], graph: Graph, launched_in: Mapping[str, int]) -> None:
+    def follow_report(host: str, follower: str, producer: str, node: Node) -> bool:
+        kernel = launched_in.get(node.name, -1)
+        together = kernel == launched_in.get(producer)
+        # An addition that joined its other operand says nothing against this one.
+        if together or all(kernel != launched_in.get(tensor.name) for tensor in node.inputs):
+            votes.update(dict.fromkeys(_rules(host, follower), 1 if together else -1))
+        return together
+
+    _group(graph, follow_report)
+
+
+@cache
+def _rules(host: str, follower: str) -> tuple[str, ...]:
+    """The rules that speak of a pair, the most specific first. Convolutions take in some functions and not others."""
+    role, _, function = follower.partition(":")
+    general = f"{host}>{role}"
+    return (f"convolution>{function}", general) if function and host in _CONVOLUTIONS else (general,)
+
+
+def _role(node: Node) -> str:
+    op = node.layer.op
+    if isinstance(op, ops.Activation):
+        return "activation:" + op.function
+    if isinstance(op, ops.BatchNorm):
+        return "affine"
+    if isinstance(op, ops.Binary):
+        first, second = node.inputs
+        if first.constant or second.constant:
+            return "affine"
+        return "merge" if op.function == "Add" and first.shape == second.shape else "gate"
+    if isinstance(op, ops.Pad) and (op.mode != "constant" or op.value):
+        return "border"
+    return node.layer.kind
+
+
+def _group(graph: Graph, joins: Callable[[str, str, str, Node], bool]) -> list[list[Node]]:
+    """Grows chains of nodes. `joins` gets the chain's state, the node's role, the chain's last name and the node."""
+    reads = Counter([tensor.name for node in graph.nodes for tensor in node.inputs])
+    reads.update([tensor.name for tensor in graph.outputs])
+    groups: list[list[Node]] = []
+    chains: dict[str, tuple[str, list[Node]]] = {}
+    for node in graph.nodes:
+        if not node.inputs:
+            continue
+        role = _role(node)
+        for tensor in node.inputs:
+            chain = chains.get(tensor.name)
+            if chain and joins(chain[0], role, tensor.name, node):
+                state, group = chain
+                if node.layer.macs:
+                    state = role
+                elif role == "merge" and not state.endswith("+merge"):
+                    state += "+merge"
+                group.append(node)
+                break
+        else:
+            state, group = "elementwise" if node.layer.kind == "elementwise" else role, [node]
+            groups.append(group)
+        if reads[node.name] == 1:
+            chains[node.name] = (state, group)
+    return groups

@@ -1,0 +1,92 @@
+"""Writes a graph as a Keras model, and reads the trained weights back in ONNX's layout."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hwprof.errors import InputError
+from hwprof.graph import ops
+from hwprof.graph.graph import Graph, Node
+from hwprof.graph.weights import Weights
+
+# Read when TensorFlow loads.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import keras
+from keras import layers
+
+_TO_KERAS, _TO_ONNX = (2, 3, 1, 0), (3, 2, 0, 1)
+
+
+def band_scores(left: Any, right: Any) -> Any:
+    """Correlation of channels-last features, where `right` has a column more on its left for each disparity past 0."""
+    height, width, reach = left.shape[1], left.shape[2], right.shape[2]
+    products = keras.ops.matmul(left, keras.ops.transpose(keras.ops.flip(right, 2), (0, 1, 3, 2)))
+    # Each row's scores start one place earlier than the last one's, so rows that are one shorter line them up.
+    band = keras.ops.reshape(products, (-1, height, width * reach))[:, :, width - 1 : -1]
+    return keras.ops.reshape(band, (-1, height, width, reach - 1))[..., : reach - width + 1]
+
+
+class KerasNetwork:
+    """`model` takes channels-last images. Without a correlation, they may be of any size."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._layers: dict[str, Any] = {}
+        fixed = any(isinstance(node.op, ops.Correlation) for node in graph.nodes)
+        inputs = [keras.Input((*(t.shape[2:] if fixed else (None, None)), t.shape[1])) for t in graph.inputs]
+        values = {tensor.name: value for tensor, value in zip(graph.inputs, inputs, strict=True)}
+        for node in graph.nodes:
+            values[node.name] = self._apply(node, [values[tensor.name] for tensor in node.inputs])
+        self.model = keras.Model(inputs if len(inputs) > 1 else inputs[0], values[graph.outputs[0].name])
+
+    def get_weights(self) -> Weights:
+        return {
+            name: values.transpose(_TO_ONNX) if values.ndim == 4 else values
+            for name, variable in self._variables()
+            for values in [np.asarray(keras.ops.convert_to_numpy(variable))]
+        }
+
+    def set_weights(self, weights: Weights) -> None:
+        for name, variable in self._variables():
+            variable.assign(weights[name].transpose(_TO_KERAS) if weights[name].ndim == 4 else weights[name])
+
+    def _variables(self) -> list[tuple[str, Any]]:
+        return [
+            (node.weight_name(role), variable)
+            for node in self._graph.nodes
+            if node.name in self._layers
+            for role, variable in zip(node.layer.weights, self._layers[node.name].weights, strict=True)
+        ]
+
+    def _apply(self, node: Node, inputs: Sequence[Any]) -> Any:
+        x, shape = inputs[0], node.inputs[0].shape
+        if node.shares in self._layers:
+            return self._layers[node.shares](x)
+        match op := node.op:
+            case ops.Conv(pads=(top, left, bottom, right), stride=(1, 1), groups=1, dilation=(1, 1)) if not any(
+                op.pads
+            ) or (top, left) == (bottom, right) == tuple((k - 1) / 2 for k in op.kernel):
+                padding = "same" if any(op.pads) else "valid"
+                self._layers[node.name] = layers.Conv2D(op.channels, op.kernel, padding=padding, use_bias=op.bias)
+                return self._layers[node.name](x)
+            case ops.BatchNorm():
+                # Running statistics must settle within a training of a hundred steps.
+                self._layers[node.name] = layers.BatchNormalization(momentum=0.9, epsilon=op.epsilon)
+                return self._layers[node.name](x)
+            case ops.Activation("Relu"):
+                return keras.ops.relu(x)
+            case ops.Binary("Add"):
+                return x + inputs[1]
+            case ops.Slice((0, 0, top, left), (_, _, bottom, right), (1, 1, 1, 1)) if op.stops[:2] == shape[:2]:
+                return layers.Cropping2D(((top, shape[2] - bottom), (left, shape[3] - right)))(x)
+            case ops.Pad((0, 0, top, left), (0, 0, bottom, right), "constant", 0):
+                return layers.ZeroPadding2D(((top, bottom), (left, right)))(x)
+            case ops.Correlation(disparities):
+                border = keras.ops.repeat(inputs[1][:, :, :1], disparities - 1, axis=2)
+                return band_scores(x, keras.ops.concatenate([border, inputs[1]], axis=2))
+            case ops.ArgMax(3, False) if tuple(x.shape[1:]) == shape[1:]:
+                return keras.ops.argmax(x, axis=3)
+        raise InputError(f"hwprof cannot write {op} (node {node.name!r}) as a Keras layer.")

@@ -1,0 +1,60 @@
+"""Opens an ONNX file and settles the shapes of its inputs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from hwprof.errors import InputError
+from hwprof.graph.graph import Tensor
+from hwprof.graph.onnx_io.constants import dtype_name
+from hwprof.graph.ops import Shape
+
+
+def open_model(path: Path) -> onnx.ModelProto:
+    """External data stays on disk."""
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of an ONNX file.") from error
+    except DecodeError as error:
+        raise InputError(f"{path} is damaged, or is not an ONNX file. Export or copy the model again.") from error
+    if not model.graph.output or not model.opset_import:
+        raise InputError(f"{path} holds no complete ONNX model. Export or copy the model again.")
+    return model
+
+
+def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list[Tensor], list[str]]:
+    """The model's inputs with `shapes` applied, and a note for each size that was assumed."""
+    stored = {initializer.name for initializer in model.graph.initializer}
+    declared = {value.name: value.type.tensor_type for value in model.graph.input if value.name not in stored}
+    if unknown := [name for name in shapes if name not in declared]:
+        raise InputError(f"--shape names {unknown[0]!r}, but the model's inputs are {', '.join(map(repr, declared))}.")
+    # A size named once, such as "sequence", holds for every input that uses the name.
+    named = {
+        dim.dim_param: size
+        for name, shape in shapes.items()
+        for dim, size in zip(declared[name].shape.dim, shape, strict=False)
+        if dim.dim_param and dim.dim_param != "?"
+    }
+    inputs, notes = [], []
+    for name, kind in declared.items():
+        if not kind.elem_type:
+            raise InputError(f"Input {name!r} is not a tensor. Export the model with tensor inputs.")
+        dims = kind.shape.dim
+        sizes = [dim.dim_value if dim.dim_value > 0 else named.get(dim.dim_param, 0) for dim in dims]
+        if name in shapes:
+            if kind.HasField("shape") and len(shapes[name]) != len(dims):
+                raise InputError(f"Input {name!r} has {len(dims)} axes, but --shape gives {len(shapes[name])}.")
+            sizes = list(shapes[name])
+        elif not kind.HasField("shape") or 0 in sizes[1:]:
+            example = "x".join(str(size or dim.dim_param or "?") for size, dim in zip(sizes, dims, strict=True))
+            raise InputError(
+                f"Input {name!r} has dynamic sizes. Give numbers for them: --shape {name}={example or '…'}"
+            )
+        elif sizes and not sizes[0]:
+            sizes[0] = 1
+            notes.append(f"The dynamic batch of input {name!r} was taken as 1; --shape sets it.")
+        inputs.append(Tensor(name, tuple(sizes), dtype_name(kind.elem_type)))
+    return inputs, notes

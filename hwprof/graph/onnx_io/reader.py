@@ -1,0 +1,146 @@
+"""Reads an ONNX model into a graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import onnx
+import onnx.inliner
+
+from hwprof.errors import InputError, ShapeError
+from hwprof.graph import ops
+from hwprof.graph.builder import GraphBuilder
+from hwprof.graph.graph import Graph, Tensor
+from hwprof.graph.onnx_io.constants import Stored, Value, fold, from_initializer, infer_outputs, static_type
+from hwprof.graph.onnx_io.model_file import settle_inputs
+from hwprof.graph.onnx_io.patterns import recognise_patterns
+from hwprof.graph.onnx_io.translate import SourceNode, translate
+from hwprof.graph.onnx_io.writer import CORRELATION_MARK
+from hwprof.graph.ops import Shape
+
+MOST_NODES = 100_000
+MOST_ELEMENTS = 1 << 40
+OLDEST_OPSET = 7
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`notes` lists what had to be assumed."""
+
+    graph: Graph
+    notes: list[str]
+
+
+def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> Imported:
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    if len(model.graph.node) > MOST_NODES:
+        raise InputError(f"The model has {len(model.graph.node):,} nodes; the limit is {MOST_NODES:,}. Split it.")
+    inputs, notes = settle_inputs(model, shapes or {})
+    reader = _Reader(model, inputs, resized=bool(shapes))
+    graph = recognise_patterns(reader.read(), reader.correlation_parts)
+    return Imported(graph, notes + reader.notes)
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto, inputs: Sequence[Tensor], resized: bool) -> None:
+        self.source, self.resized = model.graph, resized
+        self.opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+        if self.opsets.setdefault("", OLDEST_OPSET) < OLDEST_OPSET:
+            raise InputError(f"The model uses opset {self.opsets['']}. Export it with opset {OLDEST_OPSET} or later.")
+        self.builder = GraphBuilder()
+        self.values: dict[str, Value] = {tensor.name: self.builder.input(*tensor[:3]) for tensor in inputs}
+        self.names = set(self.values)
+        self.declared = {value.name: value.type for value in (*self.source.value_info, *self.source.output)}
+        self.operands: dict[Stored, Tensor] = {}
+        self.correlation_parts: set[str] = set()
+        self.notes: list[str] = []
+
+    def read(self) -> Graph:
+        subject = "the stored weights"
+        try:
+            self.values |= {proto.name: from_initializer(proto) for proto in self.source.initializer}
+            for proto in self.source.node:
+                # Runtimes, too, call an unnamed node after its first result.
+                name = proto.name or proto.output[0]
+                subject = f"node {name!r} ({proto.op_type})"
+                self.values.update(zip(proto.output, self._results(proto, name), strict=False))
+            subject = "the outputs"
+            outputs = [self._value(value.name) for value in self.source.output]
+        except ShapeError as error:
+            cure = (
+                "If --shape contradicts constants inside the model, export it again with dynamic axes."
+                if self.resized
+                else "The file is inconsistent; export it again."
+            )
+            raise InputError(f"Cannot read {subject}: {str(error).rstrip('.')}. {cure}") from error
+        except InputError as error:
+            raise InputError(f"Cannot read {subject}: {error}.") from error
+        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot read {subject}: it is malformed ({error}). Export the model again.") from error
+        return self.builder.build(*(value for value in outputs if isinstance(value, Tensor)))
+
+    def _value(self, name: str) -> Value:
+        if name not in self.values:
+            raise InputError(
+                f"no earlier node makes {name!r}, so the graph is unsorted or has a cycle; export it again"
+            )
+        return self.values[name]
+
+    def _results(self, proto: onnx.NodeProto, name: str) -> Sequence[Value]:
+        inputs = [self._value(tensor) if tensor else None for tensor in proto.input]
+        node = SourceNode(proto, inputs, self.opsets, lambda op, *operands: self._add(name, op, operands))
+        if proto.doc_string == CORRELATION_MARK:
+            self.correlation_parts.add(name)
+        if proto.domain not in ("", "ai.onnx") or not onnx.defs.has(proto.op_type):
+            return self._opaque(node, [None] * len(proto.output), guess=True)
+        if proto.op_type == "Shape":
+            return [Stored.of(np.array(node[0].shape[node.get("start") : node.get("end")], "int64"))]
+        if proto.op_type == "Size":
+            return [Stored.of(np.array(prod(node[0].shape), "int64"))]
+        if any(attribute.HasField("g") for attribute in proto.attribute):
+            raise InputError("control flow has no fixed latency; export the model with fixed sizes and loops unrolled")
+        stored = [value for value in inputs if not isinstance(value, Tensor)]
+        if len(stored) == len(inputs) and proto.op_type != "Identity":
+            return fold(proto, stored, self.opsets)
+        return translate(node) or self._opaque(node, infer_outputs(proto, inputs, self.opsets), guess=False)
+
+    def _opaque(self, node: SourceNode, inferred: Sequence[tuple[Shape, str] | None], guess: bool) -> list[Tensor]:
+        results = []
+        for name, result in zip(node.proto.output, inferred, strict=True):
+            if result is None and not self.resized:
+                result = static_type(self.declared.get(name))
+            if result is None and name and not guess:
+                raise InputError(
+                    "the size of its result is only known when the model runs; export the model without it"
+                )
+            if result is None:
+                result = node[0].shape, node[0].dtype
+                if name:
+                    self.notes.append(
+                        f"The result of {node.proto.op_type} ({name!r}) was taken to have its input's shape."
+                    )
+            operands = [value for value in node.inputs if value is not None]
+            results.append(node.add(ops.Opaque(node.proto.op_type, *result), *operands))
+        return results
+
+    def _add(self, name: str, op: ops.Op, operands: Sequence[Value]) -> Tensor:
+        tensors = [value if isinstance(value, Tensor) else self._operand(value) for value in operands]
+        output = self.builder.add(op, *tensors, name=self._unique(name), sources=(name,))
+        if max(tensor.elements for tensor in (output, *tensors)) > MOST_ELEMENTS:
+            raise InputError(f"a tensor has more than {MOST_ELEMENTS:,} elements, which is the limit")
+        return output
+
+    def _operand(self, value: Stored) -> Tensor:
+        if value not in self.operands:
+            scalar = value.values.item() if value.values is not None and value.values.size == 1 else None
+            constant = ops.Constant(value.shape, scalar, value.dtype)
+            self.operands[value] = self.builder.add(constant, name=self._unique("constant"))
+        return self.operands[value]
+
+    def _unique(self, name: str) -> str:
+        while name in self.names:
+            name = f"{name}~{len(self.names)}"
+        self.names.add(name)
+        return name
