@@ -1,6 +1,7 @@
 """An immutable network: tensors and nodes in running order, without weight values."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
@@ -54,7 +55,7 @@ def layer_of(op: Op, inputs: tuple[Shape, ...]) -> Layer:
 
 
 class Node(NamedTuple):
-    """`sources` names the nodes of the user's file that this one stands for; `shares` names the owner of its weights."""
+    """`sources` names the nodes of the user's file that it stands for; `shares` names the owner of its weights."""
 
     name: str
     layer: Layer
@@ -95,6 +96,14 @@ class Graph:
         """Bytes that the nodes would write if none were fused."""
         return sum(node.output.bytes for node in self.nodes if node.inputs)
 
+    @property
+    def depth(self) -> int:
+        """Nodes on the longest path."""
+        depths: dict[str, int] = {}
+        for node in self.nodes:
+            depths[node.name] = 1 + max((depths.get(tensor.name, 0) for tensor in node.inputs), default=-1)
+        return max(depths.values(), default=0)
+
     def consumers(self) -> dict[str, list[Node]]:
         """The nodes that read each tensor, by tensor name, once for every read."""
         readers = defaultdict(list)
@@ -102,6 +111,14 @@ class Graph:
             for tensor in node.inputs:
                 readers[tensor.name].append(node)
         return readers
+
+    def part(self, chain: Sequence[Node]) -> "Graph":
+        """A chain of this graph's nodes as a graph of its own."""
+        inside = {node.name for node in chain}
+        read = {tensor.name: tensor for node in chain for tensor in node.inputs if tensor.name not in inside}
+        constants = [node for node in self.nodes if node.name in read and not node.inputs]
+        nodes = (*constants, *(node._replace(shares=None) for node in chain))
+        return Graph(tuple(tensor for tensor in read.values() if not tensor.constant), nodes, (chain[-1].output,))
 
     def without_dead_nodes(self) -> "Graph":
         needed = {tensor.name for tensor in self.outputs}

@@ -1,7 +1,9 @@
 """Writes a graph as a Keras model, and reads the trained weights back in ONNX's layout."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,22 @@ from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node
 from hwprof.graph.weights import Weights
 
-# Read when TensorFlow loads.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-import keras
-from keras import layers
+def _import_keras() -> Any:
+    """TensorFlow's native code prints start-up notices that no setting turns off."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            return import_module("keras")
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
+
+keras = _import_keras()
+layers = keras.layers
 _TO_KERAS, _TO_ONNX = (2, 3, 1, 0), (3, 2, 0, 1)
 
 
@@ -32,8 +44,9 @@ def band_scores(left: Any, right: Any) -> Any:
 class KerasNetwork:
     """`model` takes channels-last images. Without a correlation, they may be of any size."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, conv_options: Callable[[Node], dict[str, Any]] = lambda node: {}) -> None:
+        """`conv_options` gives further arguments for a node's `Conv2D`, such as its initialiser."""
+        self._graph, self._conv_options = graph, conv_options
         self._layers: dict[str, Any] = {}
         fixed = any(isinstance(node.op, ops.Correlation) for node in graph.nodes)
         inputs = [keras.Input((*(t.shape[2:] if fixed else (None, None)), t.shape[1])) for t in graph.inputs]
@@ -69,8 +82,8 @@ class KerasNetwork:
             case ops.Conv(pads=(top, left, bottom, right), stride=(1, 1), groups=1, dilation=(1, 1)) if not any(
                 op.pads
             ) or (top, left) == (bottom, right) == tuple((k - 1) / 2 for k in op.kernel):
-                padding = "same" if any(op.pads) else "valid"
-                self._layers[node.name] = layers.Conv2D(op.channels, op.kernel, padding=padding, use_bias=op.bias)
+                options = {"padding": "same" if any(op.pads) else "valid", **self._conv_options(node)}
+                self._layers[node.name] = layers.Conv2D(op.channels, op.kernel, use_bias=op.bias, **options)
                 return self._layers[node.name](x)
             case ops.BatchNorm():
                 # Running statistics must settle within a training of a hundred steps.

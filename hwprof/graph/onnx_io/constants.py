@@ -103,6 +103,6 @@ def fold(node: onnx.NodeProto, inputs: Sequence[Stored | None], opsets: Mapping[
     from onnx.reference import ReferenceEvaluator  # Slow to import, and most CNNs never need it.
 
     # The evaluator honours `opsets` for a graph, but not for a bare node.
-    ends = [[helper.make_empty_tensor_value_info(name) for name in names] for names in (known, node.output)]
-    evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", *ends), opsets=dict(opsets))
+    given, wanted = (list(map(helper.make_empty_tensor_value_info, names)) for names in (known, node.output))
+    evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", given, wanted), opsets=dict(opsets))
     return [Stored.of(np.asarray(values)) for values in evaluator.run(None, known)]

@@ -1,0 +1,1 @@
+"""Stored data: latency tables and image data sets."""

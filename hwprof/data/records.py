@@ -1,0 +1,51 @@
+"""What the latency table holds about one timed graph."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hwprof.graph.graph import Graph
+
+
+class ReferenceVisit(NamedTuple):
+    """One timing of a fixed network, which shows how fast the machine was at that Unix time."""
+
+    name: str
+    visited_at: float
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`samples_ms` has one value for each visit."""
+
+    latency_ms: float
+    samples_ms: list[float]
+
+
+@dataclass(frozen=True)
+class KernelRecord:
+    """`nodes` holds node names, or one `boundary_name`. A kernel that the runtime never launched has no timing."""
+
+    nodes: tuple[str, ...]
+    timing: Timing | None
+
+
+@dataclass(frozen=True)
+class Record:
+    """A network, or with `lone` a single kernel run as a model of its own. A failure has `error` and no timing.
+
+    `visited_at` has the Unix time of each visit.
+    """
+
+    graph: Graph
+    family: str
+    lone: bool
+    call: Timing | None = None
+    kernels: list[KernelRecord] = field(default_factory=list)
+    error: str | None = None
+    source: str = "measured"
+    visited_at: list[float] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return 1 + sum(kernel.timing is not None for kernel in self.kernels)

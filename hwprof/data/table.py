@@ -1,0 +1,172 @@
+"""The latency table: one SQLite file for every profile in a work folder."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
+from hwprof.errors import HwprofError, InputError
+from hwprof.graph.serialize import graph_from_json, graph_to_json
+from hwprof.profile import Profile
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS profiles (name TEXT PRIMARY KEY, settings TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS runs (
+    id INTEGER PRIMARY KEY,
+    profile TEXT NOT NULL REFERENCES profiles,
+    started TEXT NOT NULL,
+    settings TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS graphs (
+    id INTEGER PRIMARY KEY,
+    run INTEGER NOT NULL REFERENCES runs,
+    family TEXT NOT NULL,
+    lone INTEGER NOT NULL,
+    source TEXT NOT NULL,
+    graph BLOB NOT NULL,
+    unlaunched TEXT NOT NULL DEFAULT '[]',
+    visited_at TEXT NOT NULL DEFAULT '[]'
+);
+CREATE TABLE IF NOT EXISTS reference_visits (
+    run INTEGER NOT NULL REFERENCES runs,
+    name TEXT NOT NULL,
+    visited_at REAL NOT NULL,
+    latency_ms REAL NOT NULL
+);
+CREATE TABLE IF NOT EXISTS timings (
+    graph INTEGER NOT NULL REFERENCES graphs,
+    scope TEXT NOT NULL CHECK (scope IN ('whole', 'in_network', 'alone')),
+    nodes TEXT,
+    latency_ms REAL CHECK (latency_ms > 0),
+    samples_ms TEXT,
+    error TEXT,
+    CHECK ((latency_ms IS NULL) != (error IS NULL))
+);
+CREATE INDEX IF NOT EXISTS timings_by_graph ON timings (graph);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+@contextmanager
+def open_table(path: Path) -> Iterator["Table"]:
+    """Opens the table, making it if need be."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make {path.parent}: {error.strerror}. Choose another --workdir.") from error
+    try:
+        with closing(sqlite3.connect(path, timeout=30)) as connection:
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} has table format {version}, from a newer hwprof. Upgrade hwprof.")
+            if version == 0:
+                connection.executescript(_SCHEMA)
+            yield Table(connection)
+    except sqlite3.OperationalError as error:
+        raise HwprofError(f"Cannot use {path}: {error}. Check its permissions and the free disk space.") from error
+    except (sqlite3.DatabaseError, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it, or move it away and collect again.") from error
+
+
+class Table:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+
+    def profiles(self) -> list[Profile]:
+        return [
+            Profile(**json.loads(row[0])) for row in self._db.execute("SELECT settings FROM profiles ORDER BY name")
+        ]
+
+    def profile(self, name: str) -> Profile | None:
+        return next((profile for profile in self.profiles() if profile.name == name), None)
+
+    def run_count(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM runs").fetchone()[0])
+
+    def start_run(self, profile: Profile, settings: Mapping[str, Any]) -> int:
+        stored = self.profile(profile.name)
+        if stored and (differences := stored.differences(profile)):
+            raise InputError(
+                f"Profile {profile.name!r} was collected under other conditions ({'; '.join(differences)}). "
+                "Start another profile with --name."
+            )
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        with self._db:
+            self._db.execute(
+                "INSERT OR IGNORE INTO profiles VALUES (?, ?)", (profile.name, json.dumps(asdict(profile)))
+            )
+            return self._insert("INSERT INTO runs VALUES (NULL, ?, ?, ?)", profile.name, started, json.dumps(settings))
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """What is saved inside is committed together, or not at all."""
+        return self._db
+
+    def save(self, run: int, record: Record, key: int | None = None) -> int:
+        """Stores a record and returns its key. Saving under that key again replaces the timings with better ones."""
+        if key is None:
+            graph = zlib.compress(graph_to_json(record.graph).encode())
+            key = self._insert(
+                "INSERT INTO graphs (run, family, lone, source, graph) VALUES (?, ?, ?, ?, ?)",
+                *(run, record.family, record.lone, record.source, graph),
+            )
+        unlaunched = [kernel.nodes for kernel in record.kernels if kernel.timing is None]
+        self._db.execute(
+            "UPDATE graphs SET unlaunched = ?, visited_at = ? WHERE id = ?",
+            (json.dumps(unlaunched), json.dumps(record.visited_at), key),
+        )
+        self._db.execute("DELETE FROM timings WHERE graph = ?", (key,))
+        scope = "alone" if record.lone else "in_network"
+        rows: list[tuple[Any, ...]] = [(key, "whole", None, *_columns(record.call), record.error)]
+        rows += [(key, scope, json.dumps(k.nodes), *_columns(k.timing), None) for k in record.kernels if k.timing]
+        self._db.executemany("INSERT INTO timings VALUES (?, ?, ?, ?, ?, ?)", rows)
+        return key
+
+    def records(self, profile: str) -> Iterator[tuple[int, Record]]:
+        """Every record of a profile, with its run."""
+        graphs = self._db.execute(
+            "SELECT graphs.id, run, family, lone, source, graph, unlaunched, visited_at "
+            "FROM graphs JOIN runs ON runs.id = run WHERE profile = ? ORDER BY graphs.id",
+            (profile,),
+        ).fetchall()
+        for key, run, family, lone, source, graph, unlaunched, visited_at in graphs:
+            call, failure = None, None
+            kernels = [KernelRecord(tuple(nodes), None) for nodes in json.loads(unlaunched)]
+            query = "SELECT nodes, latency_ms, samples_ms, error FROM timings WHERE graph = ?"
+            for nodes, latency_ms, samples_ms, error in self._db.execute(query, (key,)):
+                timing = None if error else Timing(latency_ms, json.loads(samples_ms))
+                if nodes is None:
+                    call, failure = timing, error
+                else:
+                    kernels.append(KernelRecord(tuple(json.loads(nodes)), timing))
+            parsed = graph_from_json(zlib.decompress(graph).decode())
+            yield run, Record(parsed, family, bool(lone), call, kernels, failure, source, json.loads(visited_at))
+
+    def save_reference_visits(self, run: int, visits: Iterable[ReferenceVisit]) -> None:
+        self._db.executemany("INSERT INTO reference_visits VALUES (?, ?, ?, ?)", [(run, *visit) for visit in visits])
+
+    def reference_visits(self, profile: str) -> list[ReferenceVisit]:
+        query = (
+            "SELECT name, visited_at, latency_ms FROM reference_visits JOIN runs ON runs.id = run "
+            "WHERE profile = ? ORDER BY visited_at"
+        )
+        return [ReferenceVisit(*row) for row in self._db.execute(query, (profile,))]
+
+    def _insert(self, statement: str, *values: Any) -> int:
+        key = self._db.execute(statement, values).lastrowid
+        assert key is not None
+        return key
+
+
+def _columns(timing: Timing | None) -> tuple[float | None, str | None]:
+    if timing is None:
+        return None, None
+    return timing.latency_ms, json.dumps([round(sample, 5) for sample in timing.samples_ms])

@@ -1,0 +1,1 @@
+"""Devices and their workers, timing, sampling and collection."""

@@ -1,0 +1,170 @@
+"""`collect`: times sampled graphs on a device and stores the rows."""
+
+import random
+from dataclasses import dataclass, replace
+
+from hwprof.budget import DEFAULT_BUDGET, Budget, Progress, no_progress, parse_duration
+from hwprof.data.records import Record, Timing
+from hwprof.data.table import Table, open_table
+from hwprof.errors import DeviceError, WorkerLostError
+from hwprof.profiler.counters import CounterMap
+from hwprof.profiler.device import Device, LoadedModel
+from hwprof.profiler.kinds import open_device
+from hwprof.profiler.reference import References
+from hwprof.profiler.sampling.sampler import Sampler, memory_bytes
+from hwprof.workdir import PathLike, Workdir
+
+_VISITS = 5
+# The machine has slow phases that last for seconds, so a graph stays loaded and its visits are spread out.
+_REVISIT_S = 6.0
+_VISIT_MS = {False: 15.0, True: 2.0}  # for a network, and for a lone kernel
+_POOL_BYTES = 2 << 30
+_SAVE_INTERVAL_S = 2.0
+_UNLOAD_S = 0.015
+_LOAD_TIMEOUT_S = 60.0
+
+
+@dataclass(frozen=True)
+class Collected:
+    """`rows` counts the timings that this run added, and `failed` the graphs that the device refused."""
+
+    profile: str
+    rows: int
+    failed: int
+    networks: int
+    lone_kernels: int
+    source: str = "measured"
+
+
+def collect(
+    device: str | None = None,
+    *,
+    budget: str | float = DEFAULT_BUDGET,
+    space: str | None = None,
+    name: str | None = None,
+    threads: int | None = None,
+    precision: str | None = None,
+    seed: int | None = None,
+    workdir: PathLike | None = None,
+    progress: Progress = no_progress,
+) -> Collected:
+    """Profiles a device for `budget`, adding to what the work folder's table already holds."""
+    clock, folder = Budget(parse_duration(budget)), Workdir(workdir)
+    sampler = Sampler(space, clock.seconds)
+    with open_device(device, folder, threads, precision, name) as opened, open_table(folder.table) as table:
+        seed = table.run_count() if seed is None else seed
+        run = table.start_run(opened.profile, {"budget_s": clock.seconds, "space": space, "seed": seed})
+        return Collector(opened, table, run, sampler, random.Random(seed)).run(clock, progress)
+
+
+@dataclass(eq=False)
+class _Member:
+    record: Record
+    model: LoadedModel
+    counters: CounterMap
+    memory: int
+    key: int | None = None
+    due: float = 0.0
+    visit_s: float = 0.0
+
+    @property
+    def owed_s(self) -> float:
+        return (_VISITS - len(self.model.visits)) * self.visit_s + _UNLOAD_S
+
+    def timed_record(self) -> Record:
+        visits = self.model.visits
+        call = Timing(self.model.latency_ms, [visit.median_ms for visit in visits])
+        kernels = self.counters.records(visits, call.latency_ms)
+        return replace(self.record, call=call, kernels=kernels, visited_at=[visit.at for visit in visits])
+
+
+class Collector:
+    """Keeps a pool of compiled graphs: new ones join while old ones are visited again, and leave."""
+
+    def __init__(self, device: Device, table: Table, run: int, sampler: Sampler, rng: random.Random) -> None:
+        self._device, self._table, self._run, self._sampler, self._rng = device, table, run, sampler, rng
+        self._references = References(device)
+        self._pool: list[_Member] = []
+        self._unsaved: dict[_Member, None] = {}
+        self._saved: dict[int, tuple[int, bool]] = {}
+        self._failures: list[str] = []
+
+    def run(self, clock: Budget, progress: Progress) -> Collected:
+        next_save = 0.0
+        try:
+            while clock.left > 0 or not (self._saved or self._unsaved or self._failures):
+                try:
+                    self._step(clock)
+                except WorkerLostError as error:
+                    if not self._references.loaded:
+                        raise DeviceError(f"The device cannot run a small convolution: {error}") from error
+                    self._pool.clear()  # Its members keep the visits that they had.
+                    self._references.forget()
+                if clock.spent >= next_save:
+                    self._save()
+                    next_save, done = clock.spent + _SAVE_INTERVAL_S, self._summary()
+                    progress(
+                        clock.fraction, f"{done.networks} networks, {done.lone_kernels} lone kernels, {done.rows} rows"
+                    )
+        finally:
+            self._save()
+        if not self._saved:
+            raise DeviceError(f"The device ran none of the sampled graphs. The last failure: {self._failures[-1]}")
+        return self._summary()
+
+    def _step(self, clock: Budget) -> None:
+        self._references.visit_if_due()
+        member = min(self._pool, key=lambda member: member.due, default=None)
+        full = sum(member.memory for member in self._pool) > _POOL_BYTES
+        closing = 1.2 * sum(member.owed_s for member in self._pool) > clock.left
+        if member is None or not (full or closing or member.due <= clock.spent):
+            member = self._admit(min(_LOAD_TIMEOUT_S, max(clock.left + clock.seconds / 20, 10)))
+        if member:
+            self._visit(member, clock)
+
+    def _admit(self, timeout_s: float) -> _Member | None:
+        record = self._sampler.draw(self._rng)
+        try:
+            model = self._device.load_graph(record.graph, counters=True, timeout_s=timeout_s)
+        except DeviceError as error:
+            self._fail(record, error)
+            return None
+        self._pool.append(_Member(record, model, CounterMap(record.graph, model.kernels), memory_bytes(record.graph)))
+        return self._pool[-1]
+
+    def _visit(self, member: _Member, clock: Budget) -> None:
+        start, model = clock.spent, member.model
+        try:
+            self._device.visit(model, _VISIT_MS[member.record.lone])
+        except DeviceError as error:
+            self._fail(member.record, error)
+            finished = True
+        else:
+            member.visit_s, member.due = clock.spent - start, clock.spent + _REVISIT_S * self._rng.uniform(0.5, 1.5)
+            finished = len(model.visits) >= _VISITS
+            if len(model.visits) == 1:
+                self._sampler.observe(member.record, model.latency_ms)
+            self._unsaved[member] = None
+        if finished:
+            self._pool.remove(member)
+            self._device.unload(model)
+
+    def _save(self) -> None:
+        with self._table.transaction():
+            self._table.save_reference_visits(self._run, self._references.take_visits())
+            for member in self._unsaved:
+                record = member.timed_record()
+                member.key = self._table.save(self._run, record, member.key)
+                self._saved[member.key] = record.rows, record.lone
+        self._unsaved.clear()
+
+    def _fail(self, record: Record, error: DeviceError) -> None:
+        self._failures.append(str(error))
+        with self._table.transaction():
+            self._table.save(self._run, replace(record, error=str(error)))
+        if isinstance(error, WorkerLostError):
+            raise error
+
+    def _summary(self) -> Collected:
+        rows, lone = sum(rows for rows, _ in self._saved.values()), sum(lone for _, lone in self._saved.values())
+        return Collected(self._device.profile.name, rows, len(self._failures), len(self._saved) - lone, lone)

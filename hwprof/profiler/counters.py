@@ -1,0 +1,100 @@
+"""Turns a runtime's own kernel counters into timings of our graph's nodes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hwprof.data.records import KernelRecord, Timing
+from hwprof.graph import ops
+from hwprof.graph.graph import Graph
+from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
+from hwprof.profiler.device import Visit
+
+_RESOLUTION_MS = 0.001
+# Our writer and the runtimes name a node's parts by adding to its name.
+_LAST_SUFFIX = re.compile(r"[#/._][^#/._]*$")
+
+
+class CounterMap:
+    """Which of the runtime's kernels ran which of the graph's nodes.
+
+    A layout conversion is charged to the kernel that needs it, or to the graph input or output that it converts.
+    """
+
+    def __init__(self, graph: Graph, launched: Sequence[Mapping[str, Any]]) -> None:
+        self._owners = {name: node.name for node in graph.nodes if node.inputs for name in (*node.sources, node.name)}
+        self._leaders: dict[str, str] = {}
+        charged = self._charge(graph, launched)
+        self._absorb_unreported(graph, {name for name in charged if name} | set(self._leaders))
+        members = defaultdict(list)
+        for name in [node.name for node in graph.without_dead_nodes().nodes if node.inputs]:
+            members[self._leader(name)].append(name)
+        counters = defaultdict(list)
+        for index, owner in enumerate(charged):
+            if owner:
+                counters[self._leader(owner)].append(index)
+        self.groups = [(tuple(members.get(key, [key])), counters.get(key, [])) for key in {**members, **counters}]
+
+    def records(self, visits: Sequence[Visit], latency_ms: float) -> list[KernelRecord]:
+        """Scales each visit to the call's median, which takes out the machine's slow phases."""
+        raw = np.array([visit.kernels_ms for visit in visits])
+        means = np.array([np.mean(visit.calls_ms) for visit in visits])
+        calls = np.array([len(visit.calls_ms) for visit in visits])
+        # A counter that keeps an average loses up to one tick for every call so far.
+        rounding = _RESOLUTION_MS * (np.cumsum(calls + 2) / calls)
+        records = []
+        for names, indices in self.groups:
+            samples = raw[:, indices].sum(axis=1)
+            scaled = samples * latency_ms / means
+            undisturbed = scaled <= 1.2 * np.median(scaled) + rounding
+            typical = float(np.average(scaled[undisturbed], weights=calls[undisturbed]))
+            records.append(KernelRecord(names, Timing(typical, samples.tolist()) if typical > 0 else None))
+        return records
+
+    def _charge(self, graph: Graph, launched: Sequence[Mapping[str, Any]]) -> list[str | None]:
+        """For each of the runtime's kernels, the node or boundary that pays for it."""
+        charged: list[str | None] = [None] * len(launched)
+        outputs = iter(graph.outputs)
+        for index, kernel in enumerate(launched):
+            feeders = [launched[source] for source in kernel["inputs"]]
+            if kernel["role"] == "compute":
+                names = [owner for name in kernel["names"] if (owner := self._owner(name))]
+                for name in names:
+                    self._join(name, names[0])
+                charged[index] = names[0] if names else None
+            elif kernel["role"] == "output":
+                charged[index] = boundary_name(OUTPUT, next(outputs, graph.outputs[-1]).name)
+            elif kernel["role"] == "conversion" and feeders and feeders[0]["role"] == "input":
+                tensor = next((t for t in graph.inputs if t.name in feeders[0]["names"]), graph.inputs[0])
+                charged[index] = boundary_name(INPUT, tensor.name)
+        for index in reversed(range(len(launched))):
+            for source in launched[index]["inputs"]:
+                if charged[source] is None and launched[source]["role"] in ("compute", "conversion"):
+                    charged[source] = charged[index]
+        return charged
+
+    def _absorb_unreported(self, graph: Graph, reported: set[str]) -> None:
+        """A layer or pad that the runtime does not name was rewritten together with the node that reads it."""
+        consumers = graph.consumers()
+        for node in reversed(graph.nodes):
+            readers = consumers[node.name]
+            if node.name not in reported and len(readers) == 1 and (node.layer.macs or isinstance(node.op, ops.Pad)):
+                self._join(node.name, readers[0].name)
+
+    def _owner(self, name: str) -> str | None:
+        while name not in self._owners:
+            name, cut = _LAST_SUFFIX.subn("", name)
+            if not cut:
+                return None
+        return self._owners[name]
+
+    def _leader(self, name: str) -> str:
+        while self._leaders.get(name, name) != name:
+            name = self._leaders[name]
+        return name
+
+    def _join(self, name: str, other: str) -> None:
+        self._leaders[self._leader(name)] = self._leader(other)

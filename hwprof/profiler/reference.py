@@ -1,0 +1,68 @@
+"""Fixed networks that `collect` times throughout, to see the machine speed up and slow down.
+
+Their names are stored with their timings, so a changed network needs a new name.
+"""
+
+import time
+
+from hwprof.data.records import ReferenceVisit
+from hwprof.graph import ops
+from hwprof.graph.builder import GraphBuilder, conv2d
+from hwprof.graph.graph import Graph
+from hwprof.profiler.device import Device, LoadedModel
+
+_INTERVAL_S = 0.5
+_VISIT_MS = 4.0
+_LOAD_TIMEOUT_S = 60.0
+
+
+class References:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._models: dict[str, LoadedModel] = {}
+        self._visits: list[ReferenceVisit] = []
+        self._due = 0.0
+
+    def visit_if_due(self) -> None:
+        start = time.monotonic()
+        if start < self._due:
+            return
+        if not self._models:
+            graphs = reference_graphs().items()
+            self._models = {name: self._device.load_graph(graph, False, _LOAD_TIMEOUT_S) for name, graph in graphs}
+            start = time.monotonic()
+        for name, model in self._models.items():
+            self._device.visit(model, _VISIT_MS)
+            self._visits.append(ReferenceVisit(name, model.visits[-1].at, model.visits[-1].median_ms))
+            del model.visits[:-1]
+        # On a slow device, too, the references take no more than a tenth of the time.
+        self._due = start + max(_INTERVAL_S, 10 * (time.monotonic() - start))
+
+    @property
+    def loaded(self) -> bool:
+        return bool(self._models)
+
+    def take_visits(self) -> list[ReferenceVisit]:
+        visits, self._visits = self._visits, []
+        return visits
+
+    def forget(self) -> None:
+        """Call this when the worker that held the networks is lost."""
+        self._models, self._due = {}, 0.0
+
+
+def reference_graphs() -> dict[str, Graph]:
+    """A busy neighbour slows arithmetic, activations in cache and streamed weights by different amounts."""
+    return {
+        "compute": _stack(28, [(64, 3, 1)] * 3),
+        "mobile": _stack(56, [(96, 1, 1), (96, 3, 96), (24, 1, 1)] * 4),
+        "memory": _stack(2, [(1024, 1, 1)] * 4),
+    }
+
+
+def _stack(size: int, layers: list[tuple[int, int, int]]) -> Graph:
+    builder = GraphBuilder()
+    x = builder.input("image", (1, 16, size, size))
+    for channels, kernel, groups in layers:
+        x = builder.add(ops.Activation("Relu"), builder.add(conv2d(channels, kernel, groups=groups), x))
+    return builder.build(builder.add(ops.Reduce("Mean", (2, 3)), x))

@@ -1,0 +1,82 @@
+"""The work folder: where each stored thing lives, and what `--device` means there."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from hwprof.errors import InputError
+from hwprof.profile import Profile
+
+PathLike = str | os.PathLike[str]
+
+
+class Workdir:
+    def __init__(self, root: PathLike | None = None) -> None:
+        self.root = Path(root or os.environ.get("HWPROF_WORKDIR") or "hwprof-work")
+        if self.root.is_file():
+            raise InputError(f"The work folder {self.root} is a file. Name a folder with --workdir.")
+        self.table = self.root / "latency.sqlite"
+        self.predictors = self.root / "predictors"
+        self.plots = self.root / "plots"
+        self.searches = self.root / "searches"
+
+    def predictor(self, profile: str) -> Path:
+        return self.predictors / f"{profile}.json"
+
+    def profiles(self) -> list[Profile]:
+        if not self.table.exists():
+            return []
+        from hwprof.data.table import open_table  # Predicting by a profile's name never needs the table.
+
+        with open_table(self.table) as table:
+            return table.profiles()
+
+    def choose_collected(self, device: str | None) -> Profile:
+        profiles = {profile.name: profile for profile in self.profiles()}
+        return profiles[self._choose(device, {name: profile.kind for name, profile in profiles.items()})]
+
+    def choose_predictor(self, device: PathLike | None) -> Path:
+        """The predictor file that `device` is, or that was fitted to the profile that it names."""
+        name = None if device is None else os.fspath(device)
+        fitted = {path.stem: path.stem for path in self.predictors.glob("*.json")}
+        if name in fitted:
+            return self.predictor(name)
+        if name and (Path(name).is_file() or name.endswith(".json") or os.sep in name):
+            return Path(name)
+        name = self._choose(name, fitted | {profile.name: profile.kind for profile in self.profiles()})
+        if name not in fitted:
+            raise InputError(f"Profile {name!r} has no predictor yet. Run `hwprof fit --device {shlex.quote(name)}`.")
+        return self.predictor(name)
+
+    def _choose(self, device: str | None, kinds: Mapping[str, str]) -> str:
+        """The profile that `device` means: by its name, by its kind, or by being the only one."""
+        if device is not None and device in kinds:
+            return device
+        matches = sorted(name for name, kind in kinds.items() if device in (None, kind))
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{self.root} holds several profiles. Choose one with --device: {', '.join(matches)}.")
+        if kinds:
+            raise InputError(
+                f"{self.root} has no profile {device!r}. Choose --device from: {', '.join(sorted(kinds))}."
+            )
+        wanted = f"no profile {device!r}" if device else "no profile"
+        raise InputError(f"{self.root} holds {wanted} yet. Run `hwprof collect --device cpu`, then `hwprof fit`.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which takes the place of `path` only once it is complete."""
+    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place, or make room.") from error
