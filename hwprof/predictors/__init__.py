@@ -1,0 +1,1 @@
+"""Features, regressors and their comparison, and the predictor file."""

@@ -1,0 +1,70 @@
+"""Cross-validates the regressors on one data set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from hwprof.predictors.dataset import Dataset
+from hwprof.predictors.kind_model import KindModel
+from hwprof.predictors.pricing import CALL_TERMS, price_rows
+from hwprof.predictors.regressors import Regressor, fit_rates
+from hwprof.predictors.scores import mac_line
+
+FEWEST_ROWS = 6
+_ROOFLINE = ("launch", "macs", "read_bytes", "written_bytes", "weight_bytes")
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Every kernel's and every graph's latency, each predicted by models that saw neither it nor its shape."""
+
+    kernels_ms: np.ndarray
+    graphs_ms: np.ndarray
+
+
+def fit_kinds(data: Dataset, regressor: Regressor, chosen: np.ndarray) -> dict[str, KindModel]:
+    masks = {str(kind): chosen & (data.kinds == kind) for kind in np.unique(data.kinds)}
+    return {kind: regressor(data.samples[mask]) for kind, mask in masks.items() if mask.sum() >= FEWEST_ROWS}
+
+
+def fit_roofline(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
+    """One rate for MACs and one for bytes, for kinds without rows. Fitted apart, since MACs would hide the bytes."""
+    computes = data.samples.column("macs") > 0
+    moving = data.samples[chosen & ~computes & (data.samples.latency_ms > 1e-3)]
+    rates = fit_rates(data.samples[chosen], _ROOFLINE)
+    if len(moving):
+        traffic = moving.column("read_bytes") + moving.column("written_bytes")
+        per_byte = float(np.median(moving.latency_ms / np.maximum(traffic, 1)))
+        rates |= dict.fromkeys(_ROOFLINE[2:], per_byte)
+    return rates
+
+
+def fit_call(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
+    """The part of a call that no kernel's counter shows."""
+    call_ms, amounts = data.call_ms[chosen], data.call_amounts[chosen]
+    outside = call_ms - data.sum_by_graph(data.samples.latency_ms)[chosen]
+    units, scale = np.maximum(amounts.max(axis=0), 1), 1 / np.sqrt(call_ms * np.maximum(outside, 0.01 * call_ms))
+    rates = nnls(amounts / units * scale[:, None], outside * scale)[0] / units
+    return dict(zip(CALL_TERMS, rates.tolist(), strict=True))
+
+
+def cross_validate(data: Dataset, regressor: Regressor) -> HeldOut:
+    kernels_ms, call_ms = np.zeros(len(data.samples)), np.zeros(len(data.call_ms))
+    for fold, (fitted, tested) in enumerate(data.splits()):
+        models, roofline = fit_kinds(data, regressor, fitted), fit_roofline(data, fitted)
+        kernels_ms[tested] = price_rows(models, roofline, data.kinds[tested], data.samples.rows[tested])
+        rates = fit_call(data, data.fold != fold)
+        call_ms[data.fold == fold] = data.call_amounts[data.fold == fold] @ np.array(list(rates.values()))
+    return HeldOut(kernels_ms, data.sum_by_graph(kernels_ms) + call_ms)
+
+
+def cross_validate_mac_line(data: Dataset) -> HeldOut:
+    kernels_ms, graphs_ms = np.zeros(len(data.samples)), np.zeros(len(data.call_ms))
+    kernel_macs = data.samples.column("macs")
+    for fold, (fitted, tested) in enumerate(data.splits()):
+        computing = fitted & (kernel_macs > 0)
+        kernels_ms[tested] = mac_line(kernel_macs[computing], data.samples.latency_ms[computing])(kernel_macs[tested])
+        others = data.is_network & (data.fold != fold)
+        graphs_ms[data.fold == fold] = mac_line(data.macs[others], data.call_ms[others])(data.macs[data.fold == fold])
+    return HeldOut(kernels_ms, graphs_ms)

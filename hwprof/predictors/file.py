@@ -1,0 +1,82 @@
+"""The predictor file: versioned JSON, with arrays as base64. Reading one runs none of its content."""
+
+import base64
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hwprof.errors import InputError
+from hwprof.graph.fusion import FusionRules
+from hwprof.predictors.curves import CURVES
+from hwprof.predictors.features import COLUMNS
+from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
+from hwprof.predictors.pricing import CALL_TERMS, Parameters
+from hwprof.profile import Profile
+from hwprof.workdir import replacing
+
+FORMAT = "hwprof-predictor"
+FORMAT_VERSION = 1
+
+
+def write_predictor(parameters: Parameters, path: Path) -> None:
+    document = {"format": FORMAT, "version": FORMAT_VERSION, **asdict(parameters)}
+    for kind, model in parameters.models.items():
+        document["models"][kind]["curve_type"] = type(model.curve).__name__
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(document, indent=1, default=_encode_array), encoding="utf-8")
+
+
+def read_predictor(path: Path) -> Parameters:
+    cure = "Run `hwprof fit` to make it again."
+    try:
+        document = json.loads(path.read_bytes(), object_hook=_decode_array)
+        if document["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if document["version"] > FORMAT_VERSION:
+            raise InputError(f"{path} has predictor format {document['version']}, from a newer hwprof. Upgrade hwprof.")
+        return _checked(_parameters(document))
+    except OSError as error:
+        raise InputError(f"Cannot read the predictor {path}: {error.strerror}. {cure}") from error
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not a predictor file. {cure}") from error
+
+
+def _parameters(document: dict[str, Any]) -> Parameters:
+    models = {
+        kind: KindModel(model["rates"], Scaling(**model["scaling"]), CURVES[model["curve_type"]](**model["curve"]))
+        for kind, model in document["models"].items()
+    }
+    rules = document["rules"]
+    return Parameters(
+        Profile(**document["profile"]),
+        str(document["source"]),
+        str(document["regressor"]),
+        FusionRules(dict(rules["observed"]), bool(rules["drops_dead_nodes"])),
+        models,
+        document["roofline"],
+        {CALL_TERMS[CALL_TERMS.index(term)]: float(rate) for term, rate in document["call"].items()},
+        float(document["log_error"]),
+    )
+
+
+def _checked(parameters: Parameters) -> Parameters:
+    """A trial prediction finds damage now, while the file can still be named."""
+    row = np.ones((1, len(COLUMNS)))
+    results = [physical_ms(parameters.roofline, row), *(model(row) for model in parameters.models.values())]
+    if not np.isfinite(results).all():
+        raise ValueError("it predicts no number")
+    return parameters
+
+
+def _encode_array(array: np.ndarray) -> dict[str, Any]:
+    little = array.astype(array.dtype.newbyteorder("<"))
+    return {"dtype": little.dtype.str, "shape": array.shape, "base64": base64.b64encode(little.tobytes()).decode()}
+
+
+def _decode_array(entry: dict[str, Any]) -> Any:
+    if "base64" not in entry:
+        return entry
+    return np.frombuffer(base64.b64decode(entry["base64"]), entry["dtype"]).reshape(entry["shape"])

@@ -1,0 +1,29 @@
+"""What a predictor answers."""
+
+from dataclasses import dataclass
+
+from hwprof.graph.ops import Shape
+
+
+@dataclass(frozen=True)
+class KernelLatency:
+    nodes: list[str]
+    op: str
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`kernels`, costliest first, and `overhead_ms` add up to `latency_ms`. `source` is that of the rows behind it."""
+
+    model: str
+    device: str
+    shape: dict[str, Shape]
+    source: str
+    latency_ms: float
+    low_ms: float
+    high_ms: float
+    overhead_ms: float
+    kernels: list[KernelLatency]
+    unknown_operators: list[str]
+    warnings: list[str]

@@ -1,0 +1,29 @@
+"""`predict`: the latency of users' own files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.graph.ops import Shape
+from hwprof.predictors.file import read_predictor
+from hwprof.predictors.prediction import Prediction
+from hwprof.predictors.pricing import Pricer
+from hwprof.workdir import PathLike, Workdir
+
+
+class Predictor:
+    """Made by `load_predictor`."""
+
+    def __init__(self, pricer: Pricer) -> None:
+        self._pricer = pricer
+
+    def predict(self, model: PathLike, shapes: Mapping[str, Shape] | None = None) -> Prediction:
+        """Predicts the latency of an ONNX file. `shapes` sets the sizes of inputs, by name."""
+        imported = from_onnx(open_model(Path(model)), shapes)
+        return self._pricer.price(imported.graph, str(model), imported.notes)
+
+
+def load_predictor(device: PathLike | None = None, *, workdir: PathLike | None = None) -> Predictor:
+    """Loads a predictor file, or the predictor of a profile in the work folder."""
+    return Predictor(Pricer(read_predictor(Workdir(workdir).choose_predictor(device))))

@@ -1,0 +1,196 @@
+"""The regressors that `fit` compares. Each learns one kind of kernel and returns plain arrays."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+from scipy.optimize import nnls
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+from sklearn.linear_model import Ridge
+from sklearn.neural_network import MLPRegressor
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.svm import SVR
+from sklearn.tree import DecisionTreeRegressor
+
+from hwprof.predictors import curves
+from hwprof.predictors.features import COLUMNS, FEATURES, TERMS, columns
+from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
+
+# Rows past this many make the slower learners cost more than they gain.
+_MOST_ROWS = 1500
+
+
+@dataclass(frozen=True)
+class Samples:
+    """`share` is each kernel's part of its network's time, which is how much an error in it matters."""
+
+    rows: np.ndarray
+    latency_ms: np.ndarray
+    share: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "Samples":
+        return Samples(self.rows[chosen], self.latency_ms[chosen], self.share[chosen])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def column(self, name: str) -> np.ndarray:
+        return self.rows[:, COLUMNS.index(name)]
+
+    @property
+    def weight(self) -> np.ndarray:
+        weight = np.sqrt(self.share)
+        return weight / weight.mean()
+
+
+def fit_rates(samples: Samples, terms: Sequence[str] = TERMS) -> dict[str, float]:
+    """Non-negative least squares on relative error, reweighted so that outliers on neither side dominate."""
+    amounts, measured = samples.rows[:, columns(terms)], samples.latency_ms
+    units = np.maximum(amounts.max(axis=0), 1)
+    expected, trust = measured, np.ones(len(measured))
+    for _ in range(5):
+        scale = np.sqrt(samples.weight * trust / (expected * measured))
+        solution = nnls(amounts / units * scale[:, None], measured * scale, maxiter=100 * len(terms))[0] / units
+        rates = {term: float(rate) for term, rate in zip(terms, solution, strict=True) if rate > 0}
+        expected = physical_ms(rates, samples.rows)
+        trust = 1 / np.maximum(np.abs(np.log(measured / expected)) / 0.2, 1)
+    return rates
+
+
+def _scaling(rows: np.ndarray) -> Scaling:
+    values = rows[:, columns(FEATURES)]
+    varies = np.ptp(values, axis=0) > 0
+    varies[0] = True  # Learners need a column even if every row is alike.
+    names = [name for name, keep in zip(FEATURES, varies, strict=True) if keep]
+    return Scaling(names, values.mean(axis=0)[varies], np.maximum(values.std(axis=0)[varies], 0.25))
+
+
+def _physical(samples: Samples) -> KindModel:
+    rates, scaling = fit_rates(samples), _scaling(samples.rows)
+    base = physical_ms(rates, samples.rows)
+    # Tweedie's loss aims at the mean, which sums need; squared error on logarithms would predict too little.
+    weight = np.sqrt(samples.share * base / samples.latency_ms)
+    settings = {"objective": "reg:tweedie", "tweedie_variance_power": 1.5, "base_score": 1.0, "reg_lambda": 10}
+    curve = _boost(scaling(samples.rows), samples.latency_ms / base, weight / weight.mean(), settings, 0.0)
+    return KindModel(rates, scaling, curve)
+
+
+def _plain(learn: Callable[[np.ndarray, np.ndarray, np.ndarray], curves.Curve], slow: bool = False) -> "Regressor":
+    """A learner of log latency from the features alone."""
+
+    def fit(samples: Samples) -> KindModel:
+        if slow and len(samples) > _MOST_ROWS:
+            samples = samples[np.random.default_rng(0).permutation(len(samples))[:_MOST_ROWS]]
+        scaling = _scaling(samples.rows)
+        return KindModel(None, scaling, learn(scaling(samples.rows), np.log(samples.latency_ms), samples.weight))
+
+    return fit
+
+
+def _linear(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    model = Ridge(0.1).fit(x, y, weight)
+    return curves.Quadratic(np.array(model.intercept_), model.coef_, np.zeros((x.shape[1],) * 2))
+
+
+def _polynomial(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    model = Ridge(5.0).fit(PolynomialFeatures(2, include_bias=False).fit_transform(x), y, weight)
+    count = x.shape[1]
+    pairs = np.zeros((count, count))
+    pairs[np.triu_indices(count)] = model.coef_[count:]
+    return curves.Quadratic(np.array(model.intercept_), model.coef_[:count], pairs)
+
+
+def _neighbours(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    return curves.Neighbours(x.astype(np.float32), y, np.array(min(3, len(x))))
+
+
+def _svr(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    gamma = 0.2 / x.shape[1]
+    model = SVR(C=10, epsilon=0.08, gamma=gamma, tol=0.01).fit(x, y, weight)
+    return curves.SupportVectors(model.support_vectors_, model.dual_coef_[0], model.intercept_, np.array(gamma))
+
+
+def _mlp(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    model = MLPRegressor(hidden_layer_sizes=(32,), solver="lbfgs", alpha=0.5, max_iter=100, random_state=0)
+    model.fit(x, y - y.mean(), weight)
+    offset = model.intercepts_[1] + y.mean()
+    return curves.Perceptron(model.coefs_[0], model.intercepts_[0], model.coefs_[1][:, 0], offset)
+
+
+def _decision_tree(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    model = DecisionTreeRegressor(max_depth=14, min_samples_leaf=2, random_state=0)
+    return _sklearn_trees([model.fit(x, y, weight)], 1.0, 0.0)
+
+
+def _random_forest(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    model = RandomForestRegressor(24, max_depth=14, min_samples_leaf=2, max_features=0.4, random_state=0)
+    return _sklearn_trees(model.fit(x, y, weight).estimators_, 1 / model.n_estimators, 0.0)
+
+
+def _gradient_boosting(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    model = GradientBoostingRegressor(
+        n_estimators=80, learning_rate=0.15, max_depth=4, max_features=0.3, random_state=0
+    )
+    model.fit(x, y, weight)
+    return _sklearn_trees(model.estimators_[:, 0], model.learning_rate, model.init_.constant_.item())
+
+
+def _xgboost(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
+    return _boost(x, y - y.mean(), weight, {"base_score": 0.0}, y.mean())
+
+
+def _boost(x: np.ndarray, y: np.ndarray, weight: np.ndarray, settings: dict[str, Any], offset: float) -> curves.Trees:
+    depth = 5
+    shared = {"max_depth": depth, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.5, "max_bin": 64, "nthread": 1}
+    booster = xgboost.train(shared | settings, xgboost.DMatrix(x, y, weight=weight, nthread=1), 120)
+    parts = []
+    for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]:
+        # A leaf keeps its value in place of a threshold, and XGBoost goes left below a threshold, not at it.
+        value = np.array(tree["split_conditions"], np.float32)
+        below = np.nextafter(value, np.float32(-np.inf))
+        parts.append((tree["split_indices"], below, tree["left_children"], tree["right_children"], value))
+    return _join_trees(parts, depth, offset)
+
+
+def _sklearn_trees(estimators: Iterable[Any], scale: float, offset: float) -> curves.Trees:
+    trees = [estimator.tree_ for estimator in estimators]
+    parts = [(t.feature, t.threshold, t.children_left, t.children_right, t.value.ravel() * scale) for t in trees]
+    return _join_trees(parts, max(tree.max_depth for tree in trees), offset)
+
+
+def _join_trees(parts: Sequence[tuple[Any, ...]], depth: int, offset: float) -> curves.Trees:
+    """Each part has features, thresholds, left children, right children and values; a leaf's children are -1."""
+    sizes = [len(part[0]) for part in parts]
+    roots = np.cumsum([0, *sizes[:-1]])
+    feature, threshold, left, right, value = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    children = np.stack([left, right], axis=1) + np.repeat(roots, sizes)[:, None]
+    children[left < 0] = np.flatnonzero(left < 0)[:, None]
+    narrow = threshold.astype(np.float32)  # Rounded down, so that a feature right at a threshold keeps its side.
+    narrow = np.where(narrow > threshold, np.nextafter(narrow, np.float32(-np.inf)), narrow)
+    return curves.Trees(
+        roots.astype(np.int32),
+        np.maximum(feature, 0).astype(np.uint8),
+        narrow,
+        children.astype(np.int32),
+        value.astype(np.float32),
+        np.array(depth),
+        np.array(offset),
+    )
+
+
+Regressor = Callable[[Samples], KindModel]
+REGRESSORS: dict[str, Regressor] = {
+    "linear": _plain(_linear),
+    "polynomial": _plain(_polynomial),
+    "nearest_neighbours": _plain(_neighbours),
+    "svr": _plain(_svr, slow=True),
+    "decision_tree": _plain(_decision_tree),
+    "random_forest": _plain(_random_forest),
+    "gradient_boosting": _plain(_gradient_boosting),
+    "mlp": _plain(_mlp, slow=True),
+    "xgboost": _plain(_xgboost),
+    "physical": _physical,
+}

@@ -1,0 +1,34 @@
+"""Predicted against measured latency."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from hwprof.workdir import replacing
+
+
+def plot_predicted_against_measured(
+    panels: Mapping[str, tuple[np.ndarray, np.ndarray]], title: str, source: str, path: Path
+) -> None:
+    """Each panel has measured and predicted times, in that order. The band is ±10%."""
+    across = 4 if len(panels) <= 12 else 6
+    down = max(-(-len(panels) // across), 1)
+    figure = Figure(figsize=(2.7 * across, 2.6 * down + 0.7), layout="constrained")
+    for index, (label, (measured, predicted)) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(down, across, index, xscale="log", yscale="log", title=label)
+        span = np.array([measured.min() / 2, measured.max() * 2])
+        span[1] = max(span[1], 30 * span[0])
+        axes.fill_between(span, 0.9 * span, 1.1 * span, color="0.75", linewidth=0)
+        axes.plot(measured, predicted, ".", markersize=3, alpha=0.6)
+        axes.set(xlim=span, ylim=span)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_minor_locator(NullLocator())
+            axis.set_major_formatter("{x:g}")
+    figure.suptitle(f"{title} (band: ±10%)")
+    figure.supxlabel(f"{source} latency (ms)")
+    figure.supylabel("predicted latency (ms)")
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=90)
