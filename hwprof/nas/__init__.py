@@ -1,0 +1,1 @@
+"""Architecture search: spaces, strategies and training tasks."""

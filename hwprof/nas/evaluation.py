@@ -1,0 +1,108 @@
+"""Prices candidates, trains those that are worth it, and remembers the results."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Generic
+
+from hwprof.budget import Budget
+from hwprof.graph.graph import Graph
+from hwprof.nas.space import Candidate, Space
+
+_FEASIBLE_DRAWS, _MOST_DRAWS = 200, 3000
+_START_SHARE = 0.2
+# After this many proposals in a row that need no training, the neighbourhood is used up.
+_MOST_IDLE_PROPOSALS = 3000
+
+
+@dataclass(frozen=True)
+class Trial(Generic[Candidate]):
+    candidate: Candidate
+    latency_ms: float
+    accuracy: float
+
+    @property
+    def energy(self) -> float:
+        """FastStereoNet's objective."""
+        return self.latency_ms / self.accuracy if self.accuracy > 0 else math.inf
+
+
+def pareto_front(trials: Sequence[Trial[Candidate]]) -> list[Trial[Candidate]]:
+    """The trials that no other beats in both latency and accuracy, fastest first."""
+    front: list[Trial[Candidate]] = []
+    for trial in sorted(trials, key=lambda trial: (trial.latency_ms, -trial.accuracy)):
+        if not front or trial.accuracy > front[-1].accuracy:
+            front.append(trial)
+    return front
+
+
+class Evaluator(Generic[Candidate]):
+    def __init__(
+        self,
+        space: Space[Candidate],
+        latency_ms: Callable[[Graph], float],
+        accuracy: Callable[[Candidate], float],
+        max_latency_ms: float,
+        clock: Budget,
+    ) -> None:
+        self._space, self._latency_ms, self._accuracy = space, latency_ms, accuracy
+        self._limit, self._clock = max_latency_ms, clock
+        self._trials: dict[Hashable, Trial[Candidate]] = {}
+        self._durations: list[float] = []
+        self._idle = 0
+        self.over_limit = 0
+        self.fastest_ms = math.inf
+
+    @property
+    def trials(self) -> list[Trial[Candidate]]:
+        return list(self._trials.values())
+
+    def progress(self) -> float:
+        """1 as soon as another training would not fit in the budget."""
+        usual = statistics.median(self._durations[-5:] or [0])
+        return 1.0 if self._idle > _MOST_IDLE_PROPOSALS or self._clock.left < usual else self._clock.fraction
+
+    def start(self, rng: Random) -> Candidate | None:
+        """The deepest among the cheaper feasible draws, which a short training can judge. None if there is none."""
+        feasible: list[tuple[float, int, Candidate]] = []
+        fastest = self._space.sample(rng)
+        for draw in range(_MOST_DRAWS):
+            # Random draws may all miss a tight limit that mutating the fastest can reach.
+            candidate = self._space.mutate(fastest, rng) if draw > _FEASIBLE_DRAWS else self._space.sample(rng)
+            graph = self._space.to_graph(candidate)
+            latency = self._latency_ms(graph)
+            if latency <= self.fastest_ms:
+                fastest, self.fastest_ms = candidate, latency
+            if latency <= self._limit:
+                feasible.append((latency, graph.depth, candidate))
+            else:
+                self.over_limit += 1
+            if feasible and draw >= _FEASIBLE_DRAWS:
+                cheaper = sorted(feasible, key=lambda entry: entry[0])[: 1 + int(_START_SHARE * len(feasible))]
+                return max(cheaper, key=lambda entry: entry[1])[2]
+        return None
+
+    def energy(self, candidate: Candidate, ceiling: float) -> float | None:
+        self._idle += 1
+        graph = self._space.to_graph(candidate)
+        if (key := _structure(graph)) in self._trials:
+            return self._trials[key].energy
+        latency = self._latency_ms(graph)
+        self.over_limit += latency > self._limit
+        # Accuracy is at most 1, so the energy is at least the latency.
+        if latency > min(self._limit, ceiling):
+            return None
+        start = time.monotonic()
+        self._trials[key] = Trial(candidate, latency, self._accuracy(candidate))
+        self._durations.append(time.monotonic() - start)
+        self._idle = 0
+        return self._trials[key].energy
+
+
+def _structure(graph: Graph) -> Hashable:
+    """Equal for candidates that differ only in passive nodes."""
+    place = {tensor.name: index for index, tensor in enumerate((*graph.inputs, *(n.output for n in graph.nodes)))}
+    return tuple((node.op, tuple(place[tensor.name] for tensor in node.inputs)) for node in graph.nodes)

@@ -1,0 +1,1 @@
+"""FastStereoNet: the space of Siamese networks, their training and their scoring."""
