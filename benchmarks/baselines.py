@@ -1,0 +1,38 @@
+"""The simple predictors that hwprof has to beat."""
+
+import numpy as np
+
+from hwprof.data.table import open_table
+from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.predictors.scores import mac_line
+from hwprof.profiler.kinds import open_device
+from hwprof.workdir import Workdir
+
+
+def read_graph(path):
+    return from_onnx(open_model(path)).graph
+
+
+def mac_line_ms(graphs, device, workdir):
+    """A line through the MACs of the networks in the table, which are those that the predictor saw."""
+    folder = Workdir(workdir)
+    with open_table(folder.table) as table:
+        records = [record for _, record in table.records(folder.choose_collected(device).name)]
+    points = np.array([(r.graph.macs, r.call.latency_ms) for r in records if r.call and not r.lone])
+    return mac_line(*points.T)(np.array([graph.macs for graph in graphs]))
+
+
+def lone_operator_sums(graphs, device, workdir):
+    """FastStereoNet's equation 6, literally: each operator is timed as a model of its own."""
+    times = {}
+    with open_device(device, Workdir(workdir)) as opened:
+        for graph in graphs:
+            for node in graph.nodes:
+                if node.inputs and node.layer not in times:
+                    model = opened.load_graph(graph.part([node]), counters=False, timeout_s=60)
+                    for _ in range(3):
+                        opened.visit(model, 2)
+                    times[node.layer] = model.latency_ms
+                    opened.unload(model)
+    return np.array([sum(times[node.layer] for node in graph.nodes if node.inputs) for graph in graphs])

@@ -1,0 +1,52 @@
+"""Profile a device, predict neural network latency on it, and search for networks that fit.
+
+The names below are the whole public API. Each loads on first use, so that predicting needs only NumPy and onnx.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hwprof.errors import HwprofError, InputError
+    from hwprof.nas.searching import search
+    from hwprof.nas.stereo.scoring import evaluate
+    from hwprof.predictors.fitting import fit
+    from hwprof.predictors.prediction import Prediction
+    from hwprof.predictors.predictor import Predictor, load_predictor
+    from hwprof.profiler.collection import collect
+    from hwprof.profiler.measurement import measure
+
+__all__ = [
+    "HwprofError",
+    "InputError",
+    "Prediction",
+    "Predictor",
+    "collect",
+    "evaluate",
+    "fit",
+    "load_predictor",
+    "measure",
+    "search",
+]
+_HOMES = {
+    "HwprofError": "errors",
+    "InputError": "errors",
+    "Prediction": "predictors.prediction",
+    "Predictor": "predictors.predictor",
+    "collect": "profiler.collection",
+    "evaluate": "nas.stereo.scoring",
+    "fit": "predictors.fitting",
+    "load_predictor": "predictors.predictor",
+    "measure": "profiler.measurement",
+    "search": "nas.searching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hwprof' has no attribute {name!r}")
+    return getattr(import_module(f"hwprof.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

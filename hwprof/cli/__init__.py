@@ -1,0 +1,36 @@
+"""The command line: one thin module for each command."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from hwprof.cli import collect, demo, devices, evaluate, export, fit, measure, predict, search
+from hwprof.cli.output import reporting_errors
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (
+    demo.demo, devices.devices, collect.collect, fit.fit, predict.predict, measure.measure, search.search,
+    evaluate.evaluate, export.export,
+):  # fmt: skip
+    app.command()(reporting_errors(_command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hwprof {version('hwprof')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Profile a device, predict neural network latency on it, and search for networks that fit.
+
+    Start with `hwprof demo`, or with `hwprof collect --device cpu` and `hwprof fit`.
+    """
+
+
+def main() -> None:
+    app(prog_name="hwprof")

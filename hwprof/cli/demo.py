@@ -1,0 +1,49 @@
+from dataclasses import asdict
+
+import hwprof
+from hwprof.budget import DEFAULT_BUDGET, Budget, parse_duration
+from hwprof.cli import collect, fit, search
+from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
+from hwprof.cli.output import milliseconds, print_json, progress_display, say
+from hwprof.errors import InputError
+from hwprof.extras import require_extra
+
+_SHORTEST_S = 60
+_COLLECT_SHARE, _MEASURE_SHARE = 0.3, 0.04
+
+
+def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
+    """Profile this CPU, fit a predictor, and search for a stereo network with it.
+
+    Example: hwprof demo
+    """
+    clock = Budget(parse_duration(budget))
+    if clock.seconds < _SHORTEST_S:
+        raise InputError(f"The demo needs a --budget of at least {_SHORTEST_S}s.")
+    require_extra("nas", "keras", "tensorflow", "skimage")
+    with progress_display("1/3 collect") as progress:
+        collected = hwprof.collect("cpu", budget=clock.seconds * _COLLECT_SHARE, workdir=workdir, progress=progress)
+    if not as_json:
+        collect.show(collected)
+    with progress_display("2/3 fit") as progress:
+        fitted = hwprof.fit(collected.profile, workdir=workdir, progress=progress)
+    if not as_json:
+        say()
+        fit.show(fitted)
+    measuring_s = clock.seconds * _MEASURE_SHARE
+    with progress_display("3/3 search") as progress:
+        seconds = max(clock.left - measuring_s, clock.seconds / 4)
+        found = hwprof.search("stereo", fitted.profile, budget=seconds, workdir=workdir, progress=progress)
+    assert found.best
+    (measured,) = hwprof.measure([found.best.onnx], fitted.profile, budget=measuring_s, workdir=workdir)
+    if isinstance(measured, InputError):
+        raise measured
+    if as_json:
+        print_json(asdict(found) | {"best": asdict(found.best) | {"measured_ms": measured.latency_ms}})
+        return
+    say()
+    search.show(found)
+    say()
+    say(f"Winner: {found.best.onnx}")
+    say(f"Predicted {milliseconds(found.best.latency_ms)} ms, measured {milliseconds(measured.latency_ms)} ms.")
+    say(f"Its disparity picture: {found.picture}")

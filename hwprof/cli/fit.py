@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import hwprof
+from hwprof.cli.options import DeviceOption, JsonOption, WorkdirOption
+from hwprof.cli.output import print_json, print_table, progress_display, say
+
+if TYPE_CHECKING:
+    from hwprof.predictors.fitting import Fitted
+    from hwprof.predictors.scores import Scores
+
+
+def fit(
+    device: DeviceOption = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the predictor to this file.")] = None,
+    select: Annotated[str, Option(help="Choose the regressor by mape, r2 or mse on held-out networks.")] = "mape",
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare regressors on the latency table, and save the best as a predictor.
+
+    Example: hwprof fit --device cpu --out cpu.json
+    """
+    with progress_display("fit") as progress:
+        result = hwprof.fit(device, out=out, select=select, workdir=workdir, progress=progress)
+    if as_json:
+        print_json(result)
+        return
+    say("Mean error on held-out kernels, in percent, by kind:")
+    short = {
+        "nearest_neighbours": "knn",
+        "decision_tree": "tree",
+        "random_forest": "forest",
+        "gradient_boosting": "boost",
+    }
+    header = ["", *(short.get(entry.name, entry.name) for entry in result.regressors)]
+    rows = [[kind, *(f"{entry.kinds[kind].mape:.0f}" for entry in result.regressors)] for kind in result.mac_line.kinds]
+    print_table(header, rows, "<" + ">" * len(result.regressors))
+    say()
+    say(f"{result.kernels} held-out kernels, weighted by their share of a network's time:")
+    _print_scores([(entry.name, entry.kernels) for entry in (*result.regressors, result.mac_line)])
+    say()
+    show(result)
+
+
+def show(result: "Fitted") -> None:
+    say(f"{result.networks} held-out whole networks ({result.source}):")
+    rows: list[tuple[str, Scores]] = [(entry.name, entry) for entry in (*result.regressors, result.mac_line)]
+    _print_scores([*rows, ("noise floor", result.noise_floor)] if result.noise_floor else rows)
+    say(f"Best: {result.best}. Predictor: {result.predictor}")
+    say(f"Plots: {', '.join(result.plots)}")
+
+
+def _print_scores(rows: list[tuple[str, "Scores"]]) -> None:
+    cells = [
+        (name.replace("mac_line", "MAC line"), f"{s.r2:.4f}", f"{s.mse:.4g}", f"{s.mape:.1f}%", f"{s.within_10:.0f}%")
+        for name, s in rows
+    ]
+    print_table(("", "R²", "MSE (ms²)", "mean error", "within ±10%"), cells, "<>>>>")

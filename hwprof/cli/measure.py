@@ -1,0 +1,59 @@
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+import hwprof
+from hwprof.cli.options import (
+    DeviceOption,
+    JsonOption,
+    ModelsArgument,
+    PrecisionOption,
+    ShapeOption,
+    ThreadsOption,
+    WorkdirOption,
+    parse_shapes,
+)
+from hwprof.cli.output import milliseconds, print_error, print_json, print_warnings, progress_display, say
+from hwprof.errors import InputError
+
+
+def measure(
+    models: ModelsArgument,
+    device: DeviceOption = None,
+    shape: ShapeOption = None,
+    budget: Annotated[str | None, Option(metavar="TIME", help="How long to run. Default: 4s for each model.")] = None,
+    threads: ThreadsOption = None,
+    precision: PrecisionOption = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure the real latency of ONNX files, side by side.
+
+    Example: hwprof measure model.onnx --device cpu
+    """
+    with progress_display("measure") as progress:
+        results = hwprof.measure(
+            models,
+            device,
+            shapes=parse_shapes(shape),
+            budget=budget,
+            threads=threads,
+            precision=precision,
+            workdir=workdir,
+            progress=progress,
+        )
+    entries: list[Any] = []
+    for model, result in zip(models, results, strict=True):
+        if isinstance(result, InputError):
+            entries.append({"model": model, "error": str(result)})
+            print_error(str(result) if model in str(result) else f"{model}: {result}")
+            continue
+        entries.append(result)
+        if not as_json:
+            median, p95 = milliseconds(result.latency_ms), milliseconds(result.p95_ms)
+            say(f"{model}: {median} ms on {result.device}, measured (95th percentile: {p95} ms)")
+            print_warnings(result.warnings)
+    if as_json:
+        print_json(entries)
+    if any(isinstance(result, InputError) for result in results):
+        raise Exit(InputError.exit_status)

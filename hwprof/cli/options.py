@@ -1,0 +1,49 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hwprof.errors import InputError
+
+WorkdirOption = Annotated[
+    Path | None, Option("--workdir", metavar="DIR", help="The work folder. Default: $HWPROF_WORKDIR, or ./hwprof-work.")
+]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON value.")]
+DeviceOption = Annotated[
+    str | None,
+    Option("--device", help="A kind of device, a profile or a predictor file. Default: the work folder's one profile."),
+]
+BudgetOption = Annotated[str, Option("--budget", metavar="TIME", help="How long to run: 300, 90s, 5m or 2h.")]
+ThreadsOption = Annotated[int | None, Option("--threads", help="Threads for the runtime. Default: 1.")]
+PrecisionOption = Annotated[str | None, Option("--precision", help="The runtime's arithmetic. Default: float32.")]
+ShapeOption = Annotated[
+    list[str] | None, Option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input. Repeat it for others.")
+]
+DataOption = Annotated[
+    Path | None, Option("--data", metavar="DIR", help="A KITTI 2015 folder. Default: Middlebury's Motorcycle pair.")
+]
+ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.")]
+
+
+def parse_sizes(text: str, example: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[x×,]\s*", text.strip().lower())
+    if not all(re.fullmatch(r"[1-9][0-9]{0,11}", size) for size in sizes):
+        raise InputError(f"{text!r} is not a list of positive sizes. Write it like {example}.")
+    return tuple(map(int, sizes))
+
+
+def parse_shapes(entries: list[str] | None) -> dict[str, tuple[int, ...]]:
+    example, shapes = "--shape input=1x3x224x224", {}
+    for entry in entries or ():
+        name, _, sizes = entry.rpartition("=")
+        if not name:
+            raise InputError(f"--shape {entry} does not name an input. Write it like {example}.")
+        shapes[name] = parse_sizes(sizes, example)
+    return shapes
+
+
+def split_names(entries: list[str] | None) -> list[str]:
+    return [name for entry in entries or () for name in entry.split(",") if name.strip()]

@@ -1,0 +1,103 @@
+"""What the commands print. Results go to standard output; progress, warnings and errors to standard error."""
+
+import functools
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import typer
+
+from hwprof.budget import Progress
+from hwprof.errors import HwprofError
+
+NO = 3
+_LOG_INTERVAL_S = 15
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except HwprofError as error:
+            print_error(str(error))
+            if options["as_json"]:
+                print_json({"error": str(error)})
+            raise typer.Exit(error.exit_status) from None
+
+    return run
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def print_error(message: str) -> None:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+
+
+def print_warnings(messages: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for message in messages:
+        print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=asdict))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
+    """`align` has < or > for each column. Nothing is wrapped or cut, so paths and names can be copied."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print(
+            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)).rstrip()
+        )
+
+
+def milliseconds(value: float) -> str:
+    return (
+        f"{value:.0f}"
+        if value >= 100
+        else f"{value:.1f}"
+        if value >= 10
+        else f"{value:.2f}"
+        if value >= 1
+        else f"{value:.3f}"
+    )
+
+
+@contextmanager
+def progress_display(title: str) -> Iterator[Progress]:
+    """A bar in a terminal, and a line now and then in a log. It redraws only when called, to leave timings alone."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console, last = Console(stderr=True), time.monotonic()
+    columns = title, bars.BarColumn(20), bars.TaskProgressColumn(), bars.TextColumn("{task.description}", markup=False)
+    with bars.Progress(
+        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1)
+
+        def update(fraction: float, status: str) -> None:
+            nonlocal last
+            if time.monotonic() - last < (0.25 if console.is_terminal else _LOG_INTERVAL_S):
+                return
+            last = time.monotonic()
+            if console.is_terminal:
+                bar.update(task, completed=fraction, description=status, refresh=True)
+            else:
+                print(f"{title} {fraction:.0%}: {status}", file=sys.stderr, flush=True)
+
+        yield update

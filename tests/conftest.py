@@ -1,0 +1,74 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import hwprof
+from hwprof.cli import app
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("HWPROF_WORKDIR", raising=False)
+
+
+@pytest.fixture
+def cli():
+    """Runs a command and checks its exit status. With --json, the result has `value`."""
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        if "--json" in arguments:
+            result.value = json.loads(result.stdout)
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def _fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fitted")
+    networks = 0
+    while networks < 25:
+        networks += hwprof.collect("cpu", budget=12, workdir=folder).networks
+    hwprof.collect("cpu", budget=5, space="stereo", workdir=folder)
+    hwprof.fit(workdir=folder)
+    return folder
+
+
+@pytest.fixture
+def workdir(_fitted, tmp_path):
+    """The default work folder, with a real table and predictor for this machine's CPU."""
+    return Path(shutil.copytree(_fitted, tmp_path / "hwprof-work"))
+
+
+@pytest.fixture
+def kitti(tmp_path):
+    """A folder in KITTI's layout. Each frame is noise whose right view is shifted by 5 pixels plus its number."""
+    rng, root = np.random.default_rng(0), tmp_path / "kitti"
+    for number in range(4):
+        height, width, shift = 40 + number, 200, 5 + number
+        scene = rng.integers(0, 256, (height, width + shift, 1), np.uint8).repeat(3, axis=2)
+        truth = np.full((height, width), shift * 256, np.uint16)
+        truth[:, :shift] = 0
+        for folder, image in (("image_2", scene[:, :width]), ("image_3", scene[:, shift:]), ("disp_noc_0", truth)):
+            (root / "training" / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(root / "training" / folder / f"{number:06}_10.png")
+    return root
+
+
+@pytest.fixture
+def real_kitti():
+    folder = Path(__file__).parents[2] / "shared/data/stereo/kitti2015"
+    if not folder.is_dir():
+        pytest.skip("the KITTI 2015 sample is not beside the checkout")
+    return folder

@@ -1,0 +1,68 @@
+"""ONNX Runtime as the independent reference, and small models to test with."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.weights import random_weights
+
+LIGHT_MODELS = Path(onnx.__file__).parent / "backend/test/data/light"
+
+
+def run_onnx(model, feed):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+
+def random_feed(graph, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        t.name: rng.standard_normal(t.shape).astype(t.dtype) if "float" in t.dtype else np.ones(t.shape, t.dtype)
+        for t in graph.inputs
+    }
+
+
+def runtime_shapes(graph):
+    """The shape of each node's result when ONNX Runtime really runs the graph."""
+    model = to_onnx(graph, random_weights(graph))
+    names = [node.name for node in graph.nodes if node.inputs]
+    del model.graph.output[:]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    return {name: values.shape for name, values in zip(names, run_onnx(model, random_feed(graph)), strict=True)}
+
+
+def own_shapes(graph):
+    return {node.name: node.output.shape for node in graph.nodes if node.inputs}
+
+
+def parse(text, opset=13, **weights):
+    """A model from ONNX's text syntax. Each keyword gives the shape of a stored float tensor."""
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "custom": 1]> g {text}')
+    for name, shape in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape, np.float32), name))
+    return model
+
+
+def read(text, opset=13, shapes=None, **weights):
+    return from_onnx(parse(text, opset, **weights), shapes).graph
+
+
+def labels(graph):
+    return [node.op.label for node in graph.nodes if node.inputs]
+
+
+def save(model, name="model.onnx"):
+    onnx.save(model, name)
+    return name
+
+
+def conv_model(shape="1,16,56,56", channels=32):
+    text = f"(float[{shape}] x) => (float[?,?,?,?] y) {{ [conv] c = Conv<pads=[1,1,1,1]>(x, w) [relu] y = Relu(c) }}"
+    return parse(text, w=(channels, 16, 3, 3))

@@ -1,0 +1,126 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import LIGHT_MODELS, conv_model, parse, save
+
+import hwprof
+
+RESNET = LIGHT_MODELS / "light_resnet50.onnx"
+
+
+def test_the_public_api():
+    assert sorted(hwprof.__all__) == [
+        "HwprofError", "InputError", "Prediction", "Predictor",
+        "collect", "evaluate", "fit", "load_predictor", "measure", "search",
+    ]  # fmt: skip
+    assert all(callable(getattr(hwprof, name)) for name in hwprof.__all__)
+
+
+def test_devices(cli):
+    cpu = cli("devices", "--json").value[0]
+    assert (cpu["name"], cpu["available"]) == ("cpu", True)
+    assert "OpenVINO" in cpu["hint"]
+
+
+def test_predict_sums_kernels_and_shows_the_costliest_first(workdir, cli):
+    (result,) = cli("predict", RESNET, "--json").value
+    times = [kernel["latency_ms"] for kernel in result["kernels"]]
+    assert (result["device"], result["source"], result["shape"]) == (
+        "cpu",
+        "measured",
+        {"gpu_0/data_0": [1, 3, 224, 224]},
+    )
+    assert times == sorted(times, reverse=True)
+    assert sum(times) + result["overhead_ms"] == pytest.approx(result["latency_ms"])
+    assert 0 < result["low_ms"] < result["latency_ms"] < result["high_ms"]
+    assert sum(kernel["op"].startswith("Conv+BatchNorm") for kernel in result["kernels"]) == 53
+    assert "predicted from measured rows" in cli("predict", RESNET).stdout
+
+
+def test_predicting_loads_no_heavy_library(workdir):
+    script = f"import sys, hwprof.cli; hwprof.load_predictor().predict({str(RESNET)!r}); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"sklearn", "xgboost", "scipy", "onnxruntime", "openvino", "matplotlib", "keras"} & set(loaded)
+
+
+def test_an_unknown_operator_costs_its_memory_traffic_with_a_warning(workdir, cli):
+    models = [save(parse(f"(float[1,{n}] x) => (y) {{ y = custom.Mystery(x) }}"), f"{n}.onnx") for n in (10**6, 10**7)]
+    small, large = cli("predict", *models, "--json").value
+    assert large["kernels"][0]["latency_ms"] > 5 * small["kernels"][0]["latency_ms"] > 0
+    assert small["unknown_operators"] == ["Mystery"]
+    assert any("memory traffic" in warning for warning in small["warnings"])
+
+
+@pytest.mark.parametrize(("command", "options"), [("predict", ()), ("measure", ("--budget", "0.2s"))])
+def test_a_bad_model_among_several_gets_an_error_entry(command, options, workdir, cli):
+    Path("cut.onnx").write_bytes(RESNET.read_bytes()[:5000])
+    Path("empty.onnx").touch()
+    models = "missing.onnx", save(conv_model()), "cut.onnx", "empty.onnx"
+    missing, good, cut, empty = cli(command, *models, *options, "--json", status=2).value
+    assert (good["model"], good["latency_ms"] > 0) == ("model.onnx", True)
+    assert "No such file" in missing["error"]
+    assert "damaged" in cut["error"]
+    assert "no complete ONNX model" in empty["error"]
+
+
+def test_measure_needs_no_table_and_takes_a_shape(cli):
+    model = save(conv_model("N,16,H,W"))
+    (result,) = cli("measure", model, "--device", "cpu", "--shape", "x=2x16x9x9", "--budget", "0.2", "--json").value
+    assert 0 < result["latency_ms"] <= result["p95_ms"]
+    assert (result["shape"], result["source"]) == ({"x": [2, 16, 9, 9]}, "measured")
+    assert not Path("hwprof-work").exists()
+
+
+def test_a_node_name_cannot_steer_the_terminal(workdir, cli):
+    model = conv_model()
+    model.graph.node[0].name = "[red]\x1b[2J"
+    assert r"[red]\x1b[2J" in cli("predict", save(model)).stdout
+
+
+def test_the_work_folder_comes_from_the_environment(workdir, cli, monkeypatch):
+    monkeypatch.setenv("HWPROF_WORKDIR", str(workdir.rename("elsewhere")))
+    assert cli("devices", "--json").value[0]["profiles"] == ["cpu"]
+
+
+@pytest.mark.parametrize(
+    ("command", "cure"),
+    [
+        ("fit", "hwprof collect --device cpu"),
+        ("search", "hwprof collect --device cpu`, then `hwprof fit"),
+        ("predict m.onnx", "hwprof collect"),
+        ("predict m.onnx --device gone.json", "hwprof fit"),
+        ("predict m.onnx --shape 1x3", "--shape input=1x3x224x224"),
+        ("predict m.onnx --shape x=1x0", "--shape input=1x3x224x224"),
+        ("export --out a.csv", "hwprof collect"),
+        ("collect", "--device from: cpu"),
+        ("collect --device tpu", "--device from: cpu"),
+        ("collect --device cpu --budget soon", "90s"),
+        ("collect --device cpu --space x", "stereo"),
+        ("collect --device cpu --threads 0", "from 1 to"),
+        ("collect --device cpu --precision int3", "float32"),
+        ("collect --device cpu --name ../x", "letters, digits"),
+        ("fit --select luck", "mape, mse, r2"),
+        ("search --space x", "stereo"),
+        ("search --strategy x", "lahc+sa"),
+        ("search --max-latency -1", "positive"),
+        ("demo --budget 5", "at least 60s"),
+    ],
+)
+def test_bad_input_gets_one_message_with_the_cure(command, cure, cli):
+    result = cli(*command.split(), "--json", status=2)
+    assert result.stderr == f"Error: {result.value['error']}\n"
+    assert cure in result.stderr
+    assert not Path("hwprof-work").exists()
+
+
+def test_predict_before_fit_names_the_command(workdir, cli):
+    (workdir / "predictors/cpu.json").unlink()
+    assert "hwprof fit --device cpu" in cli("predict", RESNET, status=2).stderr
+
+
+@pytest.mark.parametrize("command", ["search", "demo"])
+def test_a_missing_extra_is_named_with_its_install_command(command, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    assert "pip install '.[nas]'" in cli(command, status=2).stderr

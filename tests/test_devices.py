@@ -1,0 +1,88 @@
+"""The contract that every kind of device keeps."""
+
+import ast
+import sys
+from pathlib import Path
+from random import Random
+
+import pytest
+from support import conv_model, parse, read, save
+
+from hwprof.errors import DeviceError
+from hwprof.graph.graph import Tensor
+from hwprof.profiler.counters import CounterMap
+from hwprof.profiler.kinds import KINDS, open_device
+from hwprof.profiler.sampling.sampler import Sampler
+from hwprof.profiler.worker import Worker
+from hwprof.workdir import Workdir
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def device(request, tmp_path_factory):
+    with open_device(request.param, Workdir(tmp_path_factory.mktemp("empty"))) as opened:
+        yield opened
+
+
+def timed_kernels(device, graph):
+    model = device.load_graph(graph, True, 60)
+    for _ in range(3):
+        device.visit(model, 2)
+    device.unload(model)
+    return CounterMap(graph, model.kernels).records(model.visits, model.latency_ms), model
+
+
+def test_the_default_profile_is_one_thread_of_float32(device):
+    profile = device.profile
+    assert (profile.name, profile.threads, profile.precision) == (profile.kind, 1, "float32")
+    assert profile.hardware
+    assert profile.runtime[-1].isdigit()
+
+
+def test_counters_lead_back_to_fused_nodes(device):
+    graph = read(
+        """(float[1,32,64,64] x) => (y) {
+            c = Conv(x, w) n = BatchNormalization(c, v, v, v, v) r = Relu(n) y = MaxPool<kernel_shape=[3,3]>(r)
+        }""",
+        w=(32, 32, 3, 3),
+        v=(32,),
+    )
+    kernels, _ = timed_kernels(device, graph)
+    assert {kernel.nodes for kernel in kernels if kernel.timing} >= {("c", "n", "r"), ("y",)}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_node_and_every_counter_is_in_exactly_one_kernel(device, seed):
+    graph = Sampler(None, 20).draw(Random(seed)).graph
+    kernels, model = timed_kernels(device, graph)
+    names = [name for kernel in kernels for name in kernel.nodes if not name.startswith("<")]
+    assert sorted(names) == sorted(node.name for node in graph.nodes if node.inputs)
+    charged = [index for _, indices in CounterMap(graph, model.kernels).groups for index in indices]
+    assert len(charged) == len(set(charged))
+    assert set(charged) >= {index for index, time in enumerate(model.visits[0].kernels_ms) if time > 0.02}
+
+
+def test_a_refused_model_leaves_the_device_working(device):
+    inputs = [Tensor("x", (1, 16, 56, 56))]
+    with pytest.raises(DeviceError, match="Mystery"):
+        device.load(Path(save(parse("(float[1,16,56,56] x) => (y) { y = custom.Mystery(x) }"))), inputs, False)
+    assert device.load(Path(save(conv_model("N,16,H,W"))), inputs, False).first_call_ms > 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_workers_keep_to_python_3_6_and_need_nothing_of_hwprof(kind):
+    for script in KINDS[kind].script.parent.glob("*.py"):
+        tree = ast.parse(script.read_text(), feature_version=(3, 6))
+        modules = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        assert not {module.split(".")[0] for module in modules} & {"hwprof", "__future__", "dataclasses"}
+
+
+def test_the_openvino_worker_loads_no_telemetry():
+    script = (
+        f"import sys; sys.path.insert(0, {str(KINDS['cpu'].script.parent)!r}); import json, openvino_worker; input();"
+        "openvino_worker.OpenVino(1, 'float32');"
+        "loaded = [name for name, module in sys.modules.items() if module and name.startswith('openvino_telemetry')];"
+        "print(json.dumps({'hwprof': 1, 'result': {'loaded': loaded}}))"
+    )
+    worker = Worker([sys.executable, "-c", script])
+    assert worker.ask("anything", 60) == {"loaded": []}
+    worker.close()

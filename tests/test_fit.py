@@ -1,0 +1,143 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+import xgboost
+from sklearn import metrics
+from sklearn.base import RegressorMixin
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.preprocessing import PolynomialFeatures
+from support import LIGHT_MODELS
+
+import hwprof
+from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
+from hwprof.graph.fusion import FusionRules
+from hwprof.predictors import comparison, regressors
+from hwprof.predictors.dataset import build_dataset
+from hwprof.predictors.file import read_predictor, write_predictor
+from hwprof.predictors.pace import at_typical_pace, paces
+from hwprof.predictors.pricing import Pricer
+from hwprof.predictors.scores import score
+from hwprof.profiler.sampling.networks import random_cnn
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def simulated(seed, slowdown=1.0):
+    """A network on a made-up device, whose true costs are known."""
+    graph = random_cnn(Random(seed))
+    kernels = []
+    for kernel in FusionRules().kernels(graph):
+        time = slowdown * (0.01 + 2e-8 * kernel.macs + 1e-7 * kernel.output.bytes)
+        kernels.append(KernelRecord(tuple(n.name for n in kernel.nodes) or (kernel.name,), Timing(time, [time])))
+    total = slowdown * 0.1 + sum(kernel.timing.latency_ms for kernel in kernels)
+    return Record(graph, "cnn", False, Timing(total, [total]), kernels, visited_at=[10.0 * seed])
+
+
+@pytest.fixture(scope="module")
+def data():
+    return build_dataset([simulated(seed % 60) for seed in range(70)])
+
+
+def test_no_network_and_no_shape_is_on_both_sides_of_a_split(data):
+    assert list(data.fold[60:]) == list(data.fold[:10])
+    splits = list(data.splits())
+    assert (sum(tested.astype(int) for _, tested in splits) == 1).all()
+    for fitted, tested in splits:
+        assert fitted.any()
+        assert not set(data.owner[fitted]) & set(data.owner[tested])
+        assert not set(data.shapes[fitted]) & set(data.shapes[tested])
+
+
+def test_the_physical_regressor_recovers_known_costs_on_held_out_networks(data):
+    held_out = comparison.cross_validate(data, regressors.REGRESSORS["physical"])
+    baseline = comparison.cross_validate_mac_line(data)
+    assert score(held_out.graphs_ms, data.call_ms).mape < 1 < score(baseline.graphs_ms, data.call_ms).mape
+
+
+def test_a_slow_phase_is_taken_out_by_the_references():
+    slowdowns = [1.4 if 10 <= seed < 22 else 1.0 for seed in range(40)]
+    records = [simulated(seed, slowdown) for seed, slowdown in enumerate(slowdowns)]
+    visits = [ReferenceVisit("compute", 10.0 * seed, 2 * slowdown) for seed, slowdown in enumerate(slowdowns)]
+    raw = build_dataset(records)
+    np.testing.assert_allclose(at_typical_pace(raw, paces(records, visits)).call_ms, raw.call_ms / slowdowns, rtol=0.05)
+
+
+@pytest.mark.parametrize("name", regressors.REGRESSORS)
+def test_plain_arrays_predict_what_the_librarys_own_model_does(name, data, monkeypatch):
+    made = []
+
+    def remembering(make):
+        return lambda *arguments, **options: made.append(make(*arguments, **options)) or made[-1]
+
+    for attribute, value in list(vars(regressors).items()):
+        if isinstance(value, type) and issubclass(value, RegressorMixin):
+            monkeypatch.setattr(regressors, attribute, remembering(value))
+    monkeypatch.setattr(xgboost, "train", remembering(xgboost.train))
+    conv = data.samples[data.kinds == "conv"]
+    conv = conv[np.unique(conv.rows, axis=0, return_index=True)[1]]
+    fitted, unseen = conv[np.arange(len(conv)) % 4 > 0], conv[np.arange(len(conv)) % 4 == 0]
+    fitted = replace(fitted, latency_ms=fitted.latency_ms * np.random.default_rng(0).lognormal(0, 0.2, len(fitted)))
+    model = regressors.REGRESSORS[name](fitted)
+    x, target = model.scaling(unseen.rows), np.log(fitted.latency_ms)
+    if name == "nearest_neighbours":
+        expected = KNeighborsRegressor(3).fit(model.scaling(fitted.rows), target).predict(x)
+    elif name == "polynomial":
+        expected = made[0].predict(PolynomialFeatures(2, include_bias=False).fit_transform(x))
+    elif isinstance(made[0], xgboost.Booster):
+        expected = made[0].predict(xgboost.DMatrix(x), output_margin=True)
+    else:
+        expected = made[0].predict(x)
+    np.testing.assert_allclose(model.curve(x), expected + (name in ("mlp", "xgboost")) * target.mean(), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", regressors.REGRESSORS)
+def test_every_regressor_survives_the_predictor_file(name, data, workdir):
+    models = comparison.fit_kinds(data, regressors.REGRESSORS[name], data.owner < 15)
+    parameters = replace(read_predictor(workdir / "predictors/cpu.json"), models=models, regressor=name)
+    write_predictor(parameters, Path("p.json"))
+    graph = random_cnn(Random(99))
+    assert Pricer(read_predictor(Path("p.json"))).latency_ms(graph) == pytest.approx(
+        Pricer(parameters).latency_ms(graph)
+    )
+    assert json.loads(Path("p.json").read_text())["version"] == 1
+
+
+def test_scores_equal_scikit_learns():
+    measured, predicted = np.array([1.0, 2, 4, 10]), np.array([1.05, 2.5, 4, 8])
+    scores = score(predicted, measured)
+    assert scores.r2 == pytest.approx(metrics.r2_score(measured, predicted))
+    assert scores.mse == pytest.approx(metrics.mean_squared_error(measured, predicted))
+    assert scores.mape == pytest.approx(100 * metrics.mean_absolute_percentage_error(measured, predicted))
+    assert scores.within_10 == 50
+
+
+@pytest.mark.parametrize(("rule", "pick"), [("mape", min), ("r2", max)])
+def test_fit_selects_by_the_rule_and_its_file_works_without_the_table(rule, pick, workdir, cli):
+    result = cli("fit", "--select", rule, "--out", "team/cpu.json", "--json").value
+    assert len(result["regressors"]) == 10
+    assert all({"name", "r2", "mse", "mape", "within_10", "kernels"} <= entry.keys() for entry in result["regressors"])
+    assert result["best"] == pick(result["regressors"], key=lambda entry: entry[rule])["name"]
+    assert all(Path(plot).read_bytes().startswith(b"\x89PNG") for plot in result["plots"])
+    model = LIGHT_MODELS / "light_squeezenet.onnx"
+    assert hwprof.load_predictor("team/cpu.json", workdir="none").predict(model) == hwprof.load_predictor().predict(
+        model
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "damaged"),
+        (lambda text: "[]", "damaged"),
+        (lambda text: text.replace('"log_macs"', '"log_luck"'), "damaged"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "newer hwprof"),
+    ],
+)
+def test_a_bad_predictor_file_is_refused(change, message, workdir):
+    Path("bad.json").write_text(change((workdir / "predictors/cpu.json").read_text()))
+    with pytest.raises(hwprof.InputError, match=message):
+        hwprof.load_predictor("bad.json")
