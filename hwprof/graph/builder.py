@@ -1,10 +1,13 @@
 """Builds a graph node by node, working out every shape."""
 
 from functools import lru_cache
+from operator import attrgetter
 
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor, layer_of
 from hwprof.graph.ops import Op, Shape
+
+_SHAPE = attrgetter("shape")
 
 
 class GraphBuilder:
@@ -26,7 +29,7 @@ class GraphBuilder:
         sources: tuple[str, ...] = (),
         shares: str | None = None,
     ) -> Tensor:
-        layer = layer_of(op, tuple([tensor.shape for tensor in inputs]))
+        layer = layer_of(op, tuple(map(_SHAPE, inputs)))
         name = name or f"n{len(self.nodes)}"
         output = Tensor(name, layer.output, op.output_dtype(inputs[0].dtype if inputs else ""), not inputs)
         self.nodes.append(Node(name, layer, inputs, output, sources, shares))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node
@@ -11,6 +11,7 @@ from hwprof.graph.kernel import Kernel, kernels_of
 
 _CONVOLUTIONS = ("conv", "pointwise", "depthwise", "grouped")
 _HOSTS = (*_CONVOLUTIONS, "deconv", "dense", "projection", "elementwise")
+_POST_OPS = ("activation", "affine")
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,19 @@ class FusionRules:
         for rule in _rules(host, follower):
             if rule in self.observed:
                 return self.observed[rule]
-        return host.removesuffix("+merge") in _HOSTS and follower.startswith(("activation", "affine"))
+        return follower == "quantize" or (host.partition("+")[0] in _HOSTS and follower.startswith(_POST_OPS))
+
+    @cached_property
+    def _allows(self) -> Callable[[str, str], bool]:
+        return cache(self.allows)
 
     def kernels(self, graph: Graph) -> list[Kernel]:
-        if self.drops_dead_nodes:
+        reads = _reads(graph)
+        if self.drops_dead_nodes and not reads.keys() >= {node.name for node in graph.nodes}:
             graph = graph.without_dead_nodes()
-        return kernels_of(graph, _group(graph, lambda host, follower, *_: self.allows(host, follower)))
+            reads = _reads(graph)
+        allows = self._allows
+        return kernels_of(graph, _group(graph, reads, lambda host, follower, producer, node: allows(host, follower)))
 
 
 def learn_fusion(reports: Iterable[tuple[Graph, Sequence[Sequence[str]]]]) -> FusionRules:
@@ -53,7 +61,7 @@ def _vote(votes: Counter[str], graph: Graph, launched_in: Mapping[str, int]) -> 
             votes.update(dict.fromkeys(_rules(host, follower), 1 if together else -1))
         return together
 
-    _group(graph, follow_report)
+    _group(graph, _reads(graph), follow_report)
 
 
 @cache
@@ -64,7 +72,12 @@ def _rules(host: str, follower: str) -> tuple[str, ...]:
     return (f"convolution>{function}", general) if function and host in _CONVOLUTIONS else (general,)
 
 
+def _reads(graph: Graph) -> Counter[str]:
+    return Counter([tensor.name for node in graph.nodes for tensor in node.inputs] + [t.name for t in graph.outputs])
+
+
 def _role(node: Node) -> str:
+    """For element-wise nodes and pads, of which runtimes merge some sorts and not others."""
     op = node.layer.op
     if isinstance(op, ops.Activation):
         return "activation:" + op.function
@@ -80,29 +93,29 @@ def _role(node: Node) -> str:
     return node.layer.kind
 
 
-def _group(graph: Graph, joins: Callable[[str, str, str, Node], bool]) -> list[list[Node]]:
+def _group(graph: Graph, reads: Counter[str], joins: Callable[[str, str, str, Node], bool]) -> list[list[Node]]:
     """Grows chains of nodes. `joins` gets the chain's state, the node's role, the chain's last name and the node."""
-    reads = Counter([tensor.name for node in graph.nodes for tensor in node.inputs])
-    reads.update([tensor.name for tensor in graph.outputs])
     groups: list[list[Node]] = []
     chains: dict[str, tuple[str, list[Node]]] = {}
     for node in graph.nodes:
-        if not node.inputs:
+        name, layer, inputs, _, _, _ = node
+        if not inputs:
             continue
-        role = _role(node)
-        for tensor in node.inputs:
+        kind = layer.kind
+        role = _role(node) if kind == "elementwise" or kind == "pad" else kind
+        for tensor in inputs:
             chain = chains.get(tensor.name)
             if chain and joins(chain[0], role, tensor.name, node):
                 state, group = chain
-                if node.layer.macs:
+                if layer.macs:
                     state = role
-                elif role == "merge" and not state.endswith("+merge"):
-                    state += "+merge"
+                elif role in ("merge", "quantize", "softmax") and role not in state:
+                    state += "+" + role
                 group.append(node)
                 break
         else:
-            state, group = "elementwise" if node.layer.kind == "elementwise" else role, [node]
+            state, group = kind if kind == "elementwise" else role, [node]
             groups.append(group)
-        if reads[node.name] == 1:
-            chains[node.name] = (state, group)
+        if reads[name] == 1:
+            chains[name] = (state, group)
     return groups

@@ -8,10 +8,10 @@ from math import prod
 from typing import NamedTuple
 
 from hwprof.graph.ops import Op, Shape
-from hwprof.graph.ops.base import require
+from hwprof.graph.ops.base import QUANTISED, require
 
 ITEM_BYTES = {
-    "bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "float16": 2, "bfloat16": 2,
+    "bool": 1, QUANTISED: 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "float16": 2, "bfloat16": 2,
     "int32": 4, "uint32": 4, "float32": 4, "int64": 8, "uint64": 8, "float64": 8,
 }  # fmt: skip
 
@@ -97,6 +97,10 @@ class Graph:
         return sum(node.output.bytes for node in self.nodes if node.inputs)
 
     @property
+    def quantised(self) -> bool:
+        return QUANTISED in [node.output.dtype for node in self.nodes]
+
+    @property
     def depth(self) -> int:
         """Nodes on the longest path."""
         depths: dict[str, int] = {}
@@ -119,6 +123,11 @@ class Graph:
         constants = [node for node in self.nodes if node.name in read and not node.inputs]
         nodes = (*constants, *(node._replace(shares=None) for node in chain))
         return Graph(tuple(tensor for tensor in read.values() if not tensor.constant), nodes, (chain[-1].output,))
+
+    def ends(self) -> tuple[Tensor, ...]:
+        """The results that no node reads."""
+        consumers = self.consumers()
+        return tuple(node.output for node in self.nodes if node.inputs and node.name not in consumers)
 
     def without_dead_nodes(self) -> "Graph":
         needed = {tensor.name for tensor in self.outputs}

@@ -1,17 +1,21 @@
 """A kernel: the nodes that a runtime launches as one."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from hwprof.graph.graph import Graph, Layer, Node, Tensor
+from hwprof.graph.ops.base import QUANTISED
 
 INPUT = "input"
 OUTPUT = "output"
+INT8 = "/int8"
 
 
 class Kernel(NamedTuple):
     """`inputs` are the tensors that it reads from outside. `producer` and `consumer` are its neighbours' kinds.
 
+    `kind` ends in `INT8` if it computes in 8 bits.
     The conversion of a graph's input or output to the runtime's own layout is a kernel without nodes.
     """
 
@@ -25,6 +29,11 @@ class Kernel(NamedTuple):
     @property
     def label(self) -> str:
         return "+".join(node.op.label for node in self.nodes) or self.kind.title()
+
+    @property
+    def file_names(self) -> list[str]:
+        """The names of its nodes in the user's file."""
+        return list(dict.fromkeys(name for node in self.nodes for name in node.file_names))
 
     @property
     def head(self) -> Layer:
@@ -62,11 +71,16 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
     consumers = {tensor.name: OUTPUT for tensor in graph.outputs}
     parts = []
     for group in groups:
-        kind = head_of(group).layer.kind
-        inside = [node.name for node in group]
-        inputs = tuple([tensor for node in group for tensor in node.inputs if tensor.name not in inside])
-        parts.append((kind, tuple(group), inputs, group[-1].output))
-        producers[inside[-1]] = kind
+        first, last = group[0], group[-1]
+        head = first if first.layer.macs or first is last else head_of(group)
+        kind = head.layer.kind
+        inputs = first.inputs
+        for earlier, node in pairwise(group):
+            if len(node.inputs) > 1 or node.inputs[0].name != earlier.name:
+                inside = [member.name for member in group]
+                inputs += tuple(tensor for tensor in node.inputs if tensor.name not in inside)
+        parts.append((kind + INT8 if head.inputs[0].dtype == QUANTISED else kind, tuple(group), inputs, last.output))
+        producers[last.name] = kind
         for tensor in inputs:
             consumers.setdefault(tensor.name, kind)
     kernels = [Kernel(INPUT, (), (t,), t, INPUT, consumers.get(t.name, OUTPUT)) for t in graph.inputs]

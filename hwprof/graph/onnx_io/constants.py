@@ -11,9 +11,10 @@ from onnx import helper, numpy_helper
 from hwprof.errors import InputError, ShapeError
 from hwprof.graph.graph import ITEM_BYTES, Tensor
 from hwprof.graph.ops import Shape
+from hwprof.graph.ops.base import QUANTISED
 
 # Longer arrays are weights or masks, on which no shape depends.
-_MOST_FOLDED_ELEMENTS = 64
+MOST_FOLDED_ELEMENTS = 64
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
@@ -27,22 +28,37 @@ class Stored:
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Stored":
-        return cls(values.shape, values.dtype.name, values)
+        return cls(values.shape, priced_dtype(values.dtype.name), values)
 
 
 Value = Tensor | Stored
 
 
-def dtype_name(element_type: int) -> str:
-    name = helper.tensor_dtype_to_np_dtype(element_type).name
+def exact_dtype(code: int) -> str:
+    name = helper.tensor_dtype_to_np_dtype(code).name
     if name not in ITEM_BYTES:
-        raise InputError(f"it holds {onnx.TensorProto.DataType.Name(element_type)} tensors, which are not supported")
+        raise InputError(f"it holds {onnx.TensorProto.DataType.Name(code)} tensors, which are not supported")
     return name
+
+
+def priced_dtype(name: str) -> str:
+    """A float model is priced at the profile's precision, whatever its own is."""
+    return "float32" if "float" in name else name
+
+
+def dtype_name(code: int) -> str:
+    # Weights of four bits are dequantised before use, so only their shape matters.
+    packed = helper.tensor_dtype_to_np_dtype(code).name in ("int4", "uint4")
+    return "int8" if packed else priced_dtype(exact_dtype(code))
+
+
+def element_type(dtype: str) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype("float32" if dtype == QUANTISED else dtype))
 
 
 def from_initializer(proto: onnx.TensorProto) -> Stored:
     shape = tuple(proto.dims)
-    small = prod(shape) <= _MOST_FOLDED_ELEMENTS and proto.data_location != onnx.TensorProto.EXTERNAL
+    small = prod(shape) <= MOST_FOLDED_ELEMENTS and proto.data_location != onnx.TensorProto.EXTERNAL
     return Stored(shape, dtype_name(proto.data_type), numpy_helper.to_array(proto) if small else None)
 
 
@@ -63,9 +79,7 @@ def infer_outputs(
     types, data = {}, {}
     for name, value in zip(node.input, inputs, strict=True):
         if value is not None:
-            types[name] = helper.make_tensor_type_proto(
-                helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype)), value.shape
-            )
+            types[name] = helper.make_tensor_type_proto(element_type(value.dtype), value.shape)
             if isinstance(value, Stored) and value.values is not None:
                 data[name] = numpy_helper.from_array(value.values)
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
@@ -89,13 +103,17 @@ def fold(node: onnx.NodeProto, inputs: Sequence[Stored | None], opsets: Mapping[
     if node.op_type == "ConstantOfShape" and (sizes := known[node.input[0]]) is not None:
         fill = numpy_helper.to_array(attribute.t) if attribute else np.zeros(1, "float32")
         shape = tuple(sizes.tolist())
-        small = prod(shape) <= _MOST_FOLDED_ELEMENTS
-        return [Stored(shape, fill.dtype.name, np.full(shape, fill.item(), fill.dtype) if small else None)]
+        small = prod(shape) <= MOST_FOLDED_ELEMENTS
+        return [
+            Stored(shape, priced_dtype(fill.dtype.name), np.full(shape, fill.item(), fill.dtype) if small else None)
+        ]
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear") and inputs[0]:
+        return [Stored(inputs[0].shape, "int8" if node.op_type == "QuantizeLinear" else "float32")]
     inferred = infer_outputs(node, inputs, opsets)
     results = [Stored(*result) for result in inferred if result is not None]
     if len(results) < len(inferred):
         raise InputError("the size of its result cannot be worked out before the model runs")
-    small = all(prod(result.shape) <= _MOST_FOLDED_ELEMENTS for result in results)
+    small = all(prod(result.shape) <= MOST_FOLDED_ELEMENTS for result in results)
     if not small or any(values is None for values in known.values()) or any(a.HasField("g") for a in node.attribute):
         return results
     if node.op_type in RESHAPES and (values := known[node.input[0]]) is not None:
@@ -105,4 +123,5 @@ def fold(node: onnx.NodeProto, inputs: Sequence[Stored | None], opsets: Mapping[
     # The evaluator honours `opsets` for a graph, but not for a bare node.
     given, wanted = (list(map(helper.make_empty_tensor_value_info, names)) for names in (known, node.output))
     evaluator = ReferenceEvaluator(helper.make_graph([node], "fold", given, wanted), opsets=dict(opsets))
-    return [Stored.of(np.asarray(values)) for values in evaluator.run(None, known)]
+    with np.errstate(all="ignore"):
+        return [Stored.of(np.asarray(values)) for values in evaluator.run(None, known)]

@@ -1,19 +1,22 @@
 """Opens an ONNX file and settles the shapes of its inputs."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from math import prod
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
-from hwprof.graph.onnx_io.constants import dtype_name
+from hwprof.graph.onnx_io.constants import MOST_FOLDED_ELEMENTS, exact_dtype
 from hwprof.graph.ops import Shape
 
 
 def open_model(path: Path) -> onnx.ModelProto:
-    """External data stays on disk."""
+    """Weights in external data stay on disk; only short lists, which may be shapes, are read."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
@@ -22,6 +25,13 @@ def open_model(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path} is damaged, or is not an ONNX file. Export or copy the model again.") from error
     if not model.graph.output or not model.opset_import:
         raise InputError(f"{path} holds no complete ONNX model. Export or copy the model again.")
+    for tensor in model.graph.initializer:
+        if uses_external_data(tensor) and prod(tensor.dims) <= MOST_FOLDED_ELEMENTS:
+            # Without its data file a model is still priced, unless a shape is in there.
+            with suppress(OSError, ValueError, onnx.checker.ValidationError):
+                if (ExternalDataInfo(tensor).length or 0) in range(1, 8 * MOST_FOLDED_ELEMENTS + 1):
+                    load_external_data_for_tensor(tensor, str(path.parent))
+                    tensor.data_location = onnx.TensorProto.DEFAULT
     return model
 
 
@@ -56,5 +66,5 @@ def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[
         elif sizes and not sizes[0]:
             sizes[0] = 1
             notes.append(f"The dynamic batch of input {name!r} was taken as 1; --shape sets it.")
-        inputs.append(Tensor(name, tuple(sizes), dtype_name(kind.elem_type)))
+        inputs.append(Tensor(name, tuple(sizes), exact_dtype(kind.elem_type)))
     return inputs, notes

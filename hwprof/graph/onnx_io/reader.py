@@ -12,12 +12,22 @@ from hwprof.errors import InputError, ShapeError
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
 from hwprof.graph.graph import Graph, Tensor
-from hwprof.graph.onnx_io.constants import Stored, Value, fold, from_initializer, infer_outputs, static_type
+from hwprof.graph.onnx_io.constants import (
+    Stored,
+    Value,
+    fold,
+    from_initializer,
+    infer_outputs,
+    priced_dtype,
+    static_type,
+)
 from hwprof.graph.onnx_io.model_file import settle_inputs
 from hwprof.graph.onnx_io.patterns import recognise_patterns
 from hwprof.graph.onnx_io.translate import SourceNode, translate
 from hwprof.graph.onnx_io.writer import CORRELATION_MARK
 from hwprof.graph.ops import Shape
+from hwprof.graph.ops.base import QUANTISED
+from hwprof.graph.ops.layout import FURTHER_RESULT
 
 MOST_NODES = 100_000
 MOST_ELEMENTS = 1 << 40
@@ -26,10 +36,11 @@ OLDEST_OPSET = 7
 
 @dataclass(frozen=True)
 class Imported:
-    """`notes` lists what had to be assumed."""
+    """`notes` lists what had to be assumed. `makers` leads from the file's tensors to the nodes that make them."""
 
     graph: Graph
     notes: list[str]
+    makers: dict[str, str]
 
 
 def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> Imported:
@@ -40,7 +51,7 @@ def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None)
     inputs, notes = settle_inputs(model, shapes or {})
     reader = _Reader(model, inputs, resized=bool(shapes))
     graph = recognise_patterns(reader.read(), reader.correlation_parts)
-    return Imported(graph, notes + reader.notes)
+    return Imported(graph, notes + reader.notes, reader.makers)
 
 
 class _Reader:
@@ -50,36 +61,45 @@ class _Reader:
         if self.opsets.setdefault("", OLDEST_OPSET) < OLDEST_OPSET:
             raise InputError(f"The model uses opset {self.opsets['']}. Export it with opset {OLDEST_OPSET} or later.")
         self.builder = GraphBuilder()
-        self.values: dict[str, Value] = {tensor.name: self.builder.input(*tensor[:3]) for tensor in inputs}
+        self.values: dict[str, Value] = {
+            tensor.name: self.builder.input(tensor.name, tensor.shape, priced_dtype(tensor.dtype)) for tensor in inputs
+        }
         self.names = set(self.values)
         self.declared = {value.name: value.type for value in (*self.source.value_info, *self.source.output)}
         self.operands: dict[Stored, Tensor] = {}
         self.correlation_parts: set[str] = set()
         self.notes: list[str] = []
+        self.makers: dict[str, str] = {}
+        self.subject = "the stored weights"
 
     def read(self) -> Graph:
-        subject = "the stored weights"
         try:
-            self.values |= {proto.name: from_initializer(proto) for proto in self.source.initializer}
-            for proto in self.source.node:
-                # Runtimes, too, call an unnamed node after its first result.
-                name = proto.name or proto.output[0]
-                subject = f"node {name!r} ({proto.op_type})"
-                self.values.update(zip(proto.output, self._results(proto, name), strict=False))
-            subject = "the outputs"
-            outputs = [self._value(value.name) for value in self.source.output]
+            outputs = self._walk(self.source)
         except ShapeError as error:
             cure = (
                 "If --shape contradicts constants inside the model, export it again with dynamic axes."
                 if self.resized
                 else "The file is inconsistent; export it again."
             )
-            raise InputError(f"Cannot read {subject}: {str(error).rstrip('.')}. {cure}") from error
+            raise InputError(f"Cannot read {self.subject}: {str(error).rstrip('.')}. {cure}") from error
         except InputError as error:
-            raise InputError(f"Cannot read {subject}: {error}.") from error
+            raise InputError(f"Cannot read {self.subject}: {error}.") from error
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"Cannot read {subject}: it is malformed ({error}). Export the model again.") from error
+            raise InputError(
+                f"Cannot read {self.subject}: it is malformed ({error}). Export the model again."
+            ) from error
         return self.builder.build(*(value for value in outputs if isinstance(value, Tensor)))
+
+    def _walk(self, graph: onnx.GraphProto) -> list[Value]:
+        self.values |= {proto.name: from_initializer(proto) for proto in graph.initializer}
+        for proto in graph.node:
+            # Runtimes, too, call an unnamed node after its first result.
+            name = proto.name or proto.output[0]
+            self.subject = f"node {name!r} ({proto.op_type})"
+            self.makers |= dict.fromkeys(proto.output, name)
+            self.values.update(zip(proto.output, self._results(proto, name), strict=False))
+        self.subject = "the outputs"
+        return [self._value(value.name) for value in graph.output]
 
     def _value(self, name: str) -> Value:
         if name not in self.values:
@@ -99,15 +119,20 @@ class _Reader:
             return [Stored.of(np.array(node[0].shape[node.get("start") : node.get("end")], "int64"))]
         if proto.op_type == "Size":
             return [Stored.of(np.array(prod(node[0].shape), "int64"))]
+        if proto.op_type == "If" and isinstance(condition := node[0], Stored) and condition.values is not None:
+            return self._walk(node.get("then_branch" if condition.values.item() else "else_branch"))
         if any(attribute.HasField("g") for attribute in proto.attribute):
             raise InputError("control flow has no fixed latency; export the model with fixed sizes and loops unrolled")
         stored = [value for value in inputs if not isinstance(value, Tensor)]
+        if proto.op_type == "CastLike" and isinstance(constant := node[0], Stored):
+            dtype = node[1].dtype.replace(QUANTISED, "float32")
+            return [Stored(constant.shape, dtype, None if constant.values is None else constant.values.astype(dtype))]
         if len(stored) == len(inputs) and proto.op_type != "Identity":
             return fold(proto, stored, self.opsets)
         return translate(node) or self._opaque(node, infer_outputs(proto, inputs, self.opsets), guess=False)
 
     def _opaque(self, node: SourceNode, inferred: Sequence[tuple[Shape, str] | None], guess: bool) -> list[Tensor]:
-        results = []
+        results: list[Tensor] = []
         for name, result in zip(node.proto.output, inferred, strict=True):
             if result is None and not self.resized:
                 result = static_type(self.declared.get(name))
@@ -121,8 +146,8 @@ class _Reader:
                     self.notes.append(
                         f"The result of {node.proto.op_type} ({name!r}) was taken to have its input's shape."
                     )
-            operands = [value for value in node.inputs if value is not None]
-            results.append(node.add(ops.Opaque(node.proto.op_type, *result), *operands))
+            operands = results[:1] or [value for value in node.inputs if value is not None]
+            results.append(node.add(ops.Opaque(FURTHER_RESULT if results else node.proto.op_type, *result), *operands))
         return results
 
     def _add(self, name: str, op: ops.Op, operands: Sequence[Value]) -> Tensor:

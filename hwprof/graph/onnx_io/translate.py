@@ -1,7 +1,7 @@
 """Turns one ONNX node into our operators."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -12,9 +12,9 @@ from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Tensor
 from hwprof.graph.onnx_io.activations import ATTRIBUTES
-from hwprof.graph.onnx_io.constants import RESHAPES, Stored, Value, infer_outputs
+from hwprof.graph.onnx_io.constants import RESHAPES, Stored, Value, dtype_name, infer_outputs
 from hwprof.graph.ops import Shape
-from hwprof.graph.ops.base import require
+from hwprof.graph.ops.base import QUANTISED, require
 
 _FLOAT_LIMIT = float(np.finfo(np.float32).max)
 
@@ -209,20 +209,39 @@ def _pad(node: SourceNode) -> Tensor:
     before, after = [0] * rank, [0] * rank
     for index, axis in enumerate(axes):
         before[axis], after[axis] = pads[index], pads[index + len(axes)]
-    (value,) = node.setting("value", 2, (0.0,))
+    (value,) = (0.0,) if node[0].dtype == QUANTISED else node.setting("value", 2, (0.0,))
     return node.add(ops.Pad(tuple(before), tuple(after), node.get("mode", "constant"), value), node[0])
 
 
 def _resize(node: SourceNode) -> Tensor:
     coordinates = node.get("coordinate_transformation_mode", "half_pixel" if node.opsets[""] > 10 else "asymmetric")
-    return node.add(ops.Resize(node.inferred_shape(), node.get("mode", "nearest"), coordinates), node[0])
+    shape = node.inferred_shape()
+    require(len(shape) < 3 or shape[0] == node[0].shape[0], f"it would change the batch to {shape[0]}")
+    return node.add(ops.Resize(shape, node.get("mode", "nearest"), coordinates), node[0])
 
 
 def _cast(node: SourceNode) -> Value | None:
-    """A float model is priced at the profile's precision, so a cast between floats costs nothing."""
-    target = onnx.helper.tensor_dtype_to_np_dtype(node.get("to")).name
-    floats = ("float16", "bfloat16", "float32", "float64")
-    return node[0] if target == node[0].dtype or (target in floats and node[0].dtype in floats) else None
+    target = node[1].dtype if node.proto.op_type == "CastLike" else dtype_name(node.get("to"))
+    return node[0] if target == node[0].dtype else None
+
+
+def _dequantize(node: SourceNode) -> Value | None:
+    """Part of the `Quantize` before it, unless it reads integers that were stored or passed in."""
+    return None if node[0].dtype in ("int8", "uint8") else node[0]
+
+
+def _dynamic_quantize(node: SourceNode) -> list[Value]:
+    return [node.add(ops.Quantize(), node[0]), Stored((), "float32"), Stored((), "uint8")]
+
+
+def _integer_layer(node: SourceNode) -> Tensor:
+    """ConvInteger and MatMulInteger, and the QLinear pair, whose operands each have a scale and a zero point."""
+    linear = node.proto.op_type.startswith("QLinear")
+    # A pool or a reshape of 8-bit values gives 8-bit values, with no node to say so.
+    source = node[0] if node[0].dtype == QUANTISED else node.add(ops.Quantize(), node[0])
+    plain = replace(node, inputs=[source, node[3], *node.inputs[8:]] if linear else [source, node[1]])
+    result = _conv(plain) if node.proto.op_type in ("QLinearConv", "ConvInteger") else _product(plain, source, plain[1])
+    return node.add(ops.Quantize(), result) if linear else result
 
 
 _HANDLERS: dict[str, Callable[[SourceNode], Value | Sequence[Value] | None]] = {
@@ -236,7 +255,13 @@ _HANDLERS: dict[str, Callable[[SourceNode], Value | Sequence[Value] | None]] = {
     **dict.fromkeys(RESHAPES, lambda node: node.add(ops.Reshape(node.inferred_shape()), node[0])),
     "ArgMax": lambda node: node.add(ops.ArgMax(node.axis(0), bool(node.get("keepdims", 1))), node[0]),
     "BatchNormalization": lambda node: node.add(ops.BatchNorm(node.get("epsilon", 1e-5)), node[0]),
-    "Cast": _cast,
+    **dict.fromkeys(("Cast", "CastLike"), _cast),
+    **dict.fromkeys(("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"), _integer_layer),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
+    "MatMul": lambda node: _product(node, node[0], node[1]),
+    "DequantizeLinear": _dequantize,
+    "DynamicQuantizeLinear": _dynamic_quantize,
+    "QuantizeLinear": lambda node: node.add(ops.Quantize(), node[0]),
     "Clip": _clip,
     "Concat": lambda node: node.add(ops.Concat(node.axis(1)), *node.inputs),
     "Conv": _conv,
@@ -247,10 +272,8 @@ _HANDLERS: dict[str, Callable[[SourceNode], Value | Sequence[Value] | None]] = {
     "LRN": lambda node: node.add(
         ops.LRN(node.get("size"), node.get("alpha", 1e-4), node.get("beta", 0.75), node.get("bias", 1.0)), node[0]
     ),
-    "MatMul": lambda node: _product(node, node[0], node[1]),
     "Pad": _pad,
     "Slice": _slice,
-    "Softmax": _softmax,
     "Split": _split,
     "Transpose": lambda node: node.add(
         ops.Transpose(node.get("perm", tuple(reversed(range(len(node[0].shape)))))), node[0]

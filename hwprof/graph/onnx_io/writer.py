@@ -11,37 +11,46 @@ from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor
 from hwprof.graph.onnx_io.activations import ATTRIBUTES
+from hwprof.graph.onnx_io.constants import element_type
+from hwprof.graph.ops.base import QUANTISED
 from hwprof.graph.weights import Weights
 
 OPSET = 13
 PART_SEPARATOR = "#"
 CORRELATION_MARK = "hwprof.Correlation"
 _CORRELATION_TILE = 64
+_SCALE, _WEIGHT_SCALE = 0.02, 0.002
 
 
-def to_onnx(graph: Graph, weights: Weights, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
-    """An operator that takes several ONNX nodes gives its name to the last, and `name#1`, `name#2`… to the rest."""
+def to_onnx(
+    graph: Graph, weights: Weights, metadata: Mapping[str, str] | None = None, opset: int = OPSET
+) -> onnx.ModelProto:
+    """An operator that takes several ONNX nodes gives its name to the last, and `name#1`, `name#2`… to the rest.
+
+    `opset` may also be 14, which differs only in having HardSwish.
+    """
     model = helper.make_model(
         helper.make_graph([], "hwprof", list(map(_value_info, graph.inputs)), list(map(_value_info, graph.outputs))),
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        opset_imports=[helper.make_opsetid("", opset)],
         ir_version=7,
         producer_name="hwprof",
     )
     helper.set_model_props(model, dict(metadata or {}))
+    positive = {node.name for node in graph.nodes if node.op.label in ("Relu", "Clip")}
+    rectified = {node.name for node in graph.nodes if node.inputs and node.inputs[0].name in positive}
     for node in graph.nodes:
-        _NodeWriter(model.graph, node, weights).write()
+        _NodeWriter(model.graph, node, weights, opset, node.name in rectified).write()
     return model
 
 
 def _value_info(tensor: Tensor) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(
-        tensor.name, helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tensor.shape
-    )
+    return helper.make_tensor_value_info(tensor.name, element_type(tensor.dtype), tensor.shape)
 
 
 class _NodeWriter:
-    def __init__(self, target: onnx.GraphProto, node: Node, weights: Weights) -> None:
+    def __init__(self, target: onnx.GraphProto, node: Node, weights: Weights, opset: int, rectified: bool) -> None:
         self.target, self.node, self.weights = target, node, weights
+        self.opset, self.rectified = opset, rectified
         self.parts = 0
 
     def write(self) -> None:
@@ -52,7 +61,9 @@ class _NodeWriter:
             self._store(node.name, stored.astype(node.op.dtype))
             return
         stored_names = [node.weight_name(role) for role in node.layer.weights]
-        if node.shares is None:
+        if node.layer.macs and node.inputs[0].dtype == QUANTISED:
+            stored_names = [self._quantised_weight(role) for role in node.layer.weights]
+        elif node.shares is None:
             for name in stored_names:
                 self._store(name, self.weights[name])
         first = len(self.target.node)
@@ -64,6 +75,12 @@ class _NodeWriter:
 
     def _store(self, name: str, values: np.ndarray) -> None:
         self.target.initializer.append(numpy_helper.from_array(values, name))
+
+    def _quantised_weight(self, role: str) -> str:
+        """Scales are nominal: a quantised graph is written for timing, not for its results."""
+        scale, dtype = (_WEIGHT_SCALE, "int8") if role == "weight" else (_WEIGHT_SCALE * _SCALE, "int32")
+        values = (self.weights[self.node.weight_name(role)] / scale).clip(-127, 127)
+        return self.emit("DequantizeLinear", self.literal(values, dtype), self.scalar(scale), self.literal(0, dtype))
 
     def _part_name(self) -> str:
         self.parts += 1
@@ -80,7 +97,7 @@ class _NodeWriter:
         return name
 
     def scalar(self, value: float) -> str:
-        return self.literal(value, self.node.output.dtype)
+        return self.literal(value, self.node.output.dtype.replace(QUANTISED, "float32"))
 
     def reshape(self, source: str, *shape: int) -> str:
         return self.emit("Reshape", source, self.literal(shape))
@@ -111,6 +128,10 @@ class _NodeWriter:
                 self.emit("BatchNormalization", x, *stored, epsilon=op.epsilon)
             case ops.LayerNorm():
                 self._layer_norm(op, x, stored)
+            case ops.Quantize():
+                # Runtimes drop a ReLU only before a range that starts at zero.
+                grid = self.scalar(_SCALE), self.literal(0 if self.rectified else 128, "uint8")
+                self.emit("DequantizeLinear", self.emit("QuantizeLinear", x, *grid), *grid)
             case ops.LRN():
                 self.emit("LRN", x, **vars(op))
             case ops.Softmax() | ops.Concat() | ops.Gather():
@@ -150,7 +171,7 @@ class _NodeWriter:
                 self.emit("Clip", x, *map(self.scalar, op.parameters))
             case "Swish":
                 self.emit("Mul", x, self.emit("Sigmoid", x))
-            case "HardSwish":
+            case "HardSwish" if self.opset < 14:
                 # OpenVINO fuses this spelling as it does opset 14's HardSwish, but runs HardSigmoid apart.
                 ramp = self.emit("Clip", self.emit("Add", x, self.scalar(3)), self.scalar(0), self.scalar(6))
                 self.emit("Div", self.emit("Mul", x, ramp), self.scalar(6))

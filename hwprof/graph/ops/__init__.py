@@ -10,6 +10,7 @@ from hwprof.graph.ops.arithmetic import (
     Dense,
     LayerNorm,
     MatMul,
+    Quantize,
     Reduce,
     Softmax,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "Opaque",
     "Pad",
     "Pool",
+    "Quantize",
     "Reduce",
     "Reshape",
     "Resize",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
-from hwprof.graph.ops.base import Op, Shape, Shapes, broadcast, require
+from hwprof.graph.ops.base import QUANTISED, Op, Shape, Shapes, broadcast, require
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,16 @@ class BatchNorm(Op):
 
     def weight_shapes(self, inputs: Shapes) -> dict[str, Shape]:
         return dict.fromkeys(("scale", "bias", "mean", "variance"), inputs[0][1:2])
+
+
+@dataclass(frozen=True)
+class Quantize(Op):
+    """Rounds to 8 bits. A layer that reads the result runs in int8, weights included."""
+
+    family = "quantize"
+
+    def output_dtype(self, input_dtype: str) -> str:
+        return QUANTISED
 
 
 @dataclass(frozen=True)

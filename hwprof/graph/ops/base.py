@@ -8,6 +8,8 @@ from hwprof.errors import ShapeError
 
 Shape = tuple[int, ...]
 Shapes = Sequence[Shape]
+# Real numbers held in 8 bits, which ONNX spells as a QuantizeLinear and a DequantizeLinear.
+QUANTISED = "qint8"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Op:
         return inputs[0]
 
     def output_dtype(self, input_dtype: str) -> str:
-        return input_dtype
+        return "float32" if input_dtype == QUANTISED else input_dtype
 
     def weight_shapes(self, inputs: Shapes) -> dict[str, Shape]:
         """The stored arrays, by role, in ONNX's layout."""

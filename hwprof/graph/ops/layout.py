@@ -5,6 +5,15 @@ from math import prod
 
 from hwprof.graph.ops.base import Op, Shape, Shapes, require
 
+# Stands for the second and later results of an opaque operator, which cost nothing more.
+FURTHER_RESULT = "Result"
+# Opaque operators that do the same work as a kind that is sampled.
+_PRICED_AS = {
+    **dict.fromkeys(("And", "Cast", "Equal", "Expand", "Greater", "GreaterOrEqual", "IsNaN"), "elementwise"),
+    **dict.fromkeys(("Less", "LessOrEqual", "Not", "Or", "Where", "Xor", "DequantizeLinear"), "elementwise"),
+    FURTHER_RESULT: "reshape",
+}
+
 
 @dataclass(frozen=True)
 class Constant(Op):
@@ -127,7 +136,7 @@ class Opaque(Op):
         return self.onnx_type
 
     def kind(self, inputs: Shapes) -> str:
-        return f"onnx:{self.onnx_type}"
+        return _PRICED_AS.get(self.onnx_type) or f"onnx:{self.onnx_type}"
 
     def output_shape(self, inputs: Shapes) -> Shape:
         return self.shape
