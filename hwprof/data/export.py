@@ -56,7 +56,7 @@ def _rows(record: Record) -> Iterator[dict[str, Any]]:
                 "scope": "alone" if record.lone else "in_network",
                 "op": kernel.label,
                 "kind": kernel.kind,
-                "nodes": " ".join(name for node in kernel.nodes for name in node.file_names),
+                "nodes": " ".join(kernel.file_names),
                 "attributes": repr(kernel.head.op) if kernel.nodes else None,
                 "inputs": _shapes(kernel.inputs),
                 "output": _shapes([kernel.output]),

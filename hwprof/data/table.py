@@ -130,14 +130,14 @@ class Table:
         self._db.executemany("INSERT INTO timings VALUES (?, ?, ?, ?, ?, ?)", rows)
         return key
 
-    def records(self, profile: str) -> Iterator[tuple[int, Record]]:
-        """Every record of a profile, with its run."""
+    def records(self, profile: str, newest: int = -1) -> Iterator[tuple[int, Record]]:
+        """The records of a profile, or only its `newest`, each with its run."""
         graphs = self._db.execute(
             "SELECT graphs.id, run, family, lone, source, graph, unlaunched, visited_at "
-            "FROM graphs JOIN runs ON runs.id = run WHERE profile = ? ORDER BY graphs.id",
-            (profile,),
+            "FROM graphs JOIN runs ON runs.id = run WHERE profile = ? ORDER BY graphs.id DESC LIMIT ?",
+            (profile, newest),
         ).fetchall()
-        for key, run, family, lone, source, graph, unlaunched, visited_at in graphs:
+        for key, run, family, lone, source, graph, unlaunched, visited_at in reversed(graphs):
             call, failure = None, None
             kernels = [KernelRecord(tuple(nodes), None) for nodes in json.loads(unlaunched)]
             query = "SELECT nodes, latency_ms, samples_ms, error FROM timings WHERE graph = ?"

@@ -1,20 +1,24 @@
 """`collect`: times sampled graphs on a device and stores the rows."""
 
 import random
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from hwprof.budget import DEFAULT_BUDGET, Budget, Progress, no_progress, parse_duration
 from hwprof.data.records import Record, Timing
 from hwprof.data.table import Table, open_table
 from hwprof.errors import DeviceError, WorkerLostError
+from hwprof.graph.ops import Shape
 from hwprof.profiler.counters import CounterMap
 from hwprof.profiler.device import Device, LoadedModel
 from hwprof.profiler.kinds import open_device
 from hwprof.profiler.reference import References
+from hwprof.profiler.sampling.likes import read_likes
 from hwprof.profiler.sampling.sampler import Sampler, memory_bytes
 from hwprof.workdir import PathLike, Workdir
 
 _VISITS = 5
+_FEWEST_CALLS = 3
 # The machine has slow phases that last for seconds, so a graph stays loaded and its visits are spread out.
 _REVISIT_S = 6.0
 _VISIT_MS = {False: 15.0, True: 2.0}  # for a network, and for a lone kernel
@@ -22,6 +26,7 @@ _POOL_BYTES = 2 << 30
 _SAVE_INTERVAL_S = 2.0
 _UNLOAD_S = 0.015
 _LOAD_TIMEOUT_S = 60.0
+_RECENT_RECORDS = 100
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ def collect(
     *,
     budget: str | float = DEFAULT_BUDGET,
     space: str | None = None,
+    like: Iterable[PathLike] = (),
+    shapes: Mapping[str, Shape] | None = None,
     name: str | None = None,
     threads: int | None = None,
     precision: str | None = None,
@@ -48,12 +55,20 @@ def collect(
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Collected:
-    """Profiles a device for `budget`, adding to what the work folder's table already holds."""
+    """Profiles a device for `budget`, adding to what the work folder's table already holds.
+
+    With `like`, it times those ONNX files and variations of them. `shapes` gives their dynamic sizes.
+    """
     clock, folder = Budget(parse_duration(budget)), Workdir(workdir)
-    sampler = Sampler(space, clock.seconds)
+    likes = read_likes(like, shapes or {})
+    sampler = Sampler(space, clock.seconds, likes)
     with open_device(device, folder, threads, precision, name) as opened, open_table(folder.table) as table:
-        seed = table.run_count() if seed is None else seed
-        run = table.start_run(opened.profile, {"budget_s": clock.seconds, "space": space, "seed": seed})
+        profile, seed = opened.profile, table.run_count() if seed is None else seed
+        sampler.prepare(profile.precision, [record for _, record in table.records(profile.name, _RECENT_RECORDS)])
+        for original in (entry.original for entry in likes):
+            assert original.file
+            opened.unload(opened.load_own_file(original.file, original.inputs))
+        run = table.start_run(profile, {"budget_s": clock.seconds, "families": sampler.families, "seed": seed})
         return Collector(opened, table, run, sampler, random.Random(seed)).run(clock, progress)
 
 
@@ -118,18 +133,25 @@ class Collector:
         full = sum(member.memory for member in self._pool) > _POOL_BYTES
         closing = 1.2 * sum(member.owed_s for member in self._pool) > clock.left
         if member is None or not (full or closing or member.due <= clock.spent):
-            member = self._admit(min(_LOAD_TIMEOUT_S, max(clock.left + clock.seconds / 20, 10)))
+            member = self._admit(clock)
         if member:
             self._visit(member, clock)
 
-    def _admit(self, timeout_s: float) -> _Member | None:
-        record = self._sampler.draw(self._rng)
+    def _admit(self, clock: Budget) -> _Member | None:
+        timeout_s = min(_LOAD_TIMEOUT_S, max(clock.left + clock.seconds / 20, 10))
+        subject = self._sampler.draw(self._rng, clock.left)
+        record, graph = subject.record, subject.record.graph
+        if (self._saved or self._unsaved) and _FEWEST_CALLS * self._sampler.estimate_ms(graph) / 1000 > clock.left:
+            return None
         try:
-            model = self._device.load_graph(record.graph, counters=True, timeout_s=timeout_s)
+            if subject.file:
+                model = self._device.load(subject.file, subject.inputs, counters=True, timeout_s=timeout_s)
+            else:
+                model = self._device.load_graph(graph, counters=True, timeout_s=timeout_s)
         except DeviceError as error:
             self._fail(record, error)
             return None
-        self._pool.append(_Member(record, model, CounterMap(record.graph, model.kernels), memory_bytes(record.graph)))
+        self._pool.append(_Member(record, model, CounterMap(graph, model.kernels, subject.makers), memory_bytes(graph)))
         return self._pool[-1]
 
     def _visit(self, member: _Member, clock: Budget) -> None:
@@ -143,7 +165,7 @@ class Collector:
             member.visit_s, member.due = clock.spent - start, clock.spent + _REVISIT_S * self._rng.uniform(0.5, 1.5)
             finished = len(model.visits) >= _VISITS
             if len(model.visits) == 1:
-                self._sampler.observe(member.record, model.latency_ms)
+                self._sampler.observe(member.timed_record())
             self._unsaved[member] = None
         if finished:
             self._pool.remove(member)

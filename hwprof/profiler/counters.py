@@ -24,8 +24,16 @@ class CounterMap:
     A layout conversion is charged to the kernel that needs it, or to the graph input or output that it converts.
     """
 
-    def __init__(self, graph: Graph, launched: Sequence[Mapping[str, Any]]) -> None:
-        self._owners = {name: node.name for node in graph.nodes if node.inputs for name in (*node.sources, node.name)}
+    def __init__(
+        self, graph: Graph, launched: Sequence[Mapping[str, Any]], makers: Mapping[str, str] | None = None
+    ) -> None:
+        """`makers` leads from a file's tensors to its nodes, for runtimes that name a kernel after its result."""
+        self._consumers = graph.consumers()
+        self._owners = {
+            name: node.name for node in reversed(graph.nodes) if node.inputs for name in (*node.sources, node.name)
+        }
+        aliases = {tensor: self._owners[maker] for tensor, maker in (makers or {}).items() if maker in self._owners}
+        self._owners = aliases | self._owners
         self._leaders: dict[str, str] = {}
         charged = self._charge(graph, launched)
         self._absorb_unreported(graph, {name for name in charged if name} | set(self._leaders))
@@ -62,27 +70,50 @@ class CounterMap:
             feeders = [launched[source] for source in kernel["inputs"]]
             if kernel["role"] == "compute":
                 names = [owner for name in kernel["names"] if (owner := self._owner(name))]
+                # A node that is split over kernels stays with the first, and does not tie them together.
+                names = [name for name in names if name not in self._leaders] or names[:1]
                 for name in names:
                     self._join(name, names[0])
                 charged[index] = names[0] if names else None
             elif kernel["role"] == "output":
                 charged[index] = boundary_name(OUTPUT, next(outputs, graph.outputs[-1]).name)
-            elif kernel["role"] == "conversion" and feeders and feeders[0]["role"] == "input":
+            elif kernel["role"] == "conversion" and feeders and feeders[0]["role"] == "input" and graph.inputs:
                 tensor = next((t for t in graph.inputs if t.name in feeders[0]["names"]), graph.inputs[0])
                 charged[index] = boundary_name(INPUT, tensor.name)
+        self._charge_renamed(launched, charged)
         for index in reversed(range(len(launched))):
             for source in launched[index]["inputs"]:
                 if charged[source] is None and launched[source]["role"] in ("compute", "conversion"):
                     charged[source] = charged[index]
         return charged
 
+    def _charge_renamed(self, launched: Sequence[Mapping[str, Any]], charged: list[str | None]) -> None:
+        """A kernel under a name of the runtime's own stands for the unnamed node that follows its input."""
+        for index, kernel in enumerate(launched):
+            if kernel["role"] == "compute" and charged[index] is None:
+                readers = (
+                    node for source in kernel["inputs"] for node in self._consumers.get(charged[source] or "", ())
+                )
+                unnamed = (node for node in readers if node.name not in self._leaders and node.layer.kind != "reshape")
+                if node := next(unnamed, None):
+                    charged[index] = self._leaders[node.name] = node.name
+
     def _absorb_unreported(self, graph: Graph, reported: set[str]) -> None:
-        """A layer or pad that the runtime does not name was rewritten together with the node that reads it."""
-        consumers = graph.consumers()
-        for node in reversed(graph.nodes):
-            readers = consumers[node.name]
-            if node.name not in reported and len(readers) == 1 and (node.layer.macs or isinstance(node.op, ops.Pad)):
+        """A layer or pad that the runtime does not name went into a later node; a small operator, into its source."""
+        makers = {node.name: node for node in graph.nodes}
+        for node in graph.nodes:
+            if node.name in reported or not (node.layer.macs or isinstance(node.op, ops.Pad)):
+                continue
+            while node.name not in reported and len(readers := self._consumers[node.name]) == 1:
+                reported.add(node.name)
                 self._join(node.name, readers[0].name)
+                node = readers[0]
+        for node in graph.nodes:
+            if node.name not in reported and node.layer.kind in ("elementwise", "quantize"):
+                hosts = [t.name for t in node.inputs if t.name in reported and len(self._consumers[t.name]) == 1]
+                if hosts := [name for name in hosts if makers[name].layer.kind != "reshape"]:
+                    reported.add(node.name)
+                    self._join(node.name, hosts[0])
 
     def _owner(self, name: str) -> str | None:
         while name not in self._owners:

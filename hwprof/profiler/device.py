@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from hwprof.errors import DeviceError, WorkerLostError
+from hwprof.errors import DeviceError, InputError, WorkerLostError
 from hwprof.graph.graph import Graph, Tensor
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
@@ -54,6 +54,7 @@ class Device:
         self._command, self._settings = command, {"threads": threads, "precision": precision}
         self._kind, self._keys = kind, itertools.count()
         self._worker: Worker | None = None
+        self.warnings: list[str] = []
         self.profile = Profile(name=name, kind=kind, threads=threads, precision=precision, **self._start())
 
     def __enter__(self) -> Self:
@@ -75,11 +76,20 @@ class Device:
         reply = self._ask("load", timeout_s, key=key, path=str(path.absolute()), inputs=feed, counters=counters)
         return LoadedModel(key, reply["first_call_ms"], reply["kernels"])
 
+    def load_own_file(self, path: Path, inputs: Sequence[Tensor]) -> LoadedModel:
+        """Loads a user's file, whose refusal is a matter of bad input."""
+        try:
+            return self.load(path, inputs, counters=False)
+        except WorkerLostError as error:
+            raise DeviceError(f"{path} brought the runtime down: {error}. Try again without it.") from error
+        except DeviceError as error:
+            raise InputError(f"{self.profile.runtime} cannot run {path}; export it again. It says: {error}") from error
+
     def load_graph(self, graph: Graph, counters: bool, timeout_s: float) -> LoadedModel:
         """Loads a graph with random weights."""
         with tempfile.TemporaryDirectory(prefix="hwprof-") as scratch:
             path = Path(scratch, "model.onnx")
-            path.write_bytes(to_onnx(graph, random_weights(graph)).SerializeToString())
+            path.write_bytes(to_onnx(graph, random_weights(graph), opset=14).SerializeToString())
             return self.load(path, graph.inputs, counters, timeout_s)
 
     def visit(self, model: LoadedModel, span_ms: float) -> None:

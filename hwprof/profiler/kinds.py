@@ -38,7 +38,10 @@ KINDS = {
         "This machine's CPU, through OpenVINO.",
         _WORKERS / "openvino_worker.py",
         "openvino",
-        ("float32", "bfloat16", "float16"),
+        ("float32", "bfloat16", "float16", "int8"),
+    ),
+    "ort": DeviceKind(
+        "This machine's CPU, through ONNX Runtime.", _WORKERS / "ort_worker.py", "onnxruntime", ("float32", "int8")
     ),
 }
 
@@ -79,7 +82,10 @@ def open_device(
     name = check_name(name or default_name, "--name")
     if name in KINDS and name != kind_name:
         raise InputError(f"--name {name!r} is another kind of device. Choose a different name.")
-    return Device([sys.executable, str(kind.script)], name, kind_name, threads, precision)
+    opened = Device([sys.executable, str(kind.script)], name, kind_name, threads, precision)
+    if stored and stored.name == name and (differences := stored.differences(opened.profile)):
+        opened.warnings.append(f"Profile {name!r} was collected under other conditions ({'; '.join(differences)}).")
+    return opened
 
 
 def _stored_profile(device: str | None, workdir: Workdir) -> Profile | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hwprof.budget import Budget, Progress, no_progress, parse_duration
-from hwprof.errors import DeviceError, InputError, WorkerLostError
+from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import open_model, settle_inputs
 from hwprof.graph.ops import Shape
 from hwprof.profiler.device import Device, LoadedModel
@@ -18,6 +18,7 @@ from hwprof.workdir import PathLike, Workdir
 _SECONDS_A_MODEL = 4.0
 _FEWEST_VISITS = 5
 _VISIT_MS = 30.0
+_QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def measure(
     with open_device(device, Workdir(workdir), threads, precision) as opened:
         entries = [_load(opened, Path(path), shapes or {}) for path in paths]
         loaded = [entry.model for entry in entries if isinstance(entry, _Entry)]
-        _interleave(opened, loaded, clock or Budget(_SECONDS_A_MODEL * len(loaded)), progress)
+        _interleave(opened, loaded, clock, progress)
         return [
             _summarise(path, opened.profile.name, entry) if isinstance(entry, _Entry) else entry
             for path, entry in zip(paths, entries, strict=True)
@@ -67,19 +68,21 @@ class _Entry:
 
 def _load(device: Device, path: Path, shapes: Mapping[str, Shape]) -> _Entry | InputError:
     try:
-        inputs, notes = settle_inputs(open_model(path), shapes)
-        return _Entry(device.load(path, inputs, counters=False), {t.name: t.shape for t in inputs}, notes)
+        model = open_model(path)
+        inputs, notes = settle_inputs(model, shapes)
+        if device.profile.precision == "int8" and not _QUANTISERS & {node.op_type for node in model.graph.node}:
+            return InputError(
+                f"{path} is not quantised, so it would not run in int8. Quantise it, or use a float profile."
+            )
+        return _Entry(device.load_own_file(path, inputs), {t.name: t.shape for t in inputs}, notes + device.warnings)
     except InputError as error:
         return error
-    except WorkerLostError as error:
-        raise DeviceError(f"{path} brought the runtime down: {error}. Measure the other models without it.") from error
-    except DeviceError as error:
-        return InputError(f"{device.profile.runtime} cannot run {path}; change or export it again. It says: {error}")
 
 
-def _interleave(device: Device, models: Sequence[LoadedModel], clock: Budget, progress: Progress) -> None:
+def _interleave(device: Device, models: Sequence[LoadedModel], budget: Budget | None, progress: Progress) -> None:
     rng, rounds = random.Random(0), 0
-    while models and (rounds < _FEWEST_VISITS or clock.left > 0):
+    clock, fewest = (budget, 1) if budget else (Budget(_SECONDS_A_MODEL * len(models)), _FEWEST_VISITS)
+    while models and (rounds < fewest or clock.left > sum(model.latency_ms for model in models) / 2000):
         rounds += 1
         for model in rng.sample(models, len(models)):
             device.visit(model, _VISIT_MS)
@@ -90,7 +93,9 @@ def _summarise(path: str, device: str, entry: _Entry) -> Measurement:
     model, warnings = entry.model, list(entry.notes)
     samples = [visit.median_ms for visit in model.visits]
     low, high = np.percentile(samples, [25, 75])
-    if (spread := (high - low) / model.latency_ms) > 0.1:
+    if len(samples) < _FEWEST_VISITS:
+        warnings.append(f"There was time for only {len(samples)} visits. Give a longer --budget.")
+    elif (spread := (high - low) / model.latency_ms) > 0.1:
         warnings.append(f"Timings spread by {spread:.0%}. Close other programs, or give a longer --budget.")
     p95 = np.percentile([call for visit in model.visits for call in visit.calls_ms], 95)
     return Measurement(

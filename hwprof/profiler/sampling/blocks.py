@@ -163,6 +163,14 @@ class Blocks(GraphBuilder):
         y = self.conv(self.depthwise(self.conv(y, half), stride, linear=True), half)
         return self.add(ops.ChannelShuffle(2), self.add(ops.Concat(), kept, y))
 
+    def channels_last(self, x: Tensor, channels: int, stride: int) -> Tensor:
+        if stride > 1 or x.shape[1] != channels:
+            x = self.add(conv2d(channels, stride, stride, valid=True), x)
+        y = self.add(ops.Transpose((0, 2, 3, 1)), self.conv(x, channels, 7, groups=channels, linear=True))
+        y = self.add(ops.Dense(4 * channels), self.add(ops.LayerNorm(3), y))
+        y = self.add(ops.Dense(channels), self.add(ops.Activation("Gelu"), y))
+        return self.add(_ADD, x, self.add(ops.Transpose((0, 3, 1, 2)), y))
+
     def classifier(self, x: Tensor) -> Tensor:
         if x.elements < 30_000 * x.shape[0] and self.rng.random() < 0.3:
             x = self.add(ops.Reshape((x.shape[0], x.elements // x.shape[0])), x)
@@ -210,4 +218,5 @@ BLOCKS: dict[Block, float] = {
     Blocks.dense: 1,
     Blocks.shuffled: 1,
     Blocks.split: 1.2,
+    Blocks.channels_last: 0.5,
 }

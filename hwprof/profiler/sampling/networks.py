@@ -2,6 +2,7 @@
 
 from random import Random
 
+from hwprof.graph import ops
 from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import Kernel
@@ -14,7 +15,11 @@ def random_cnn(rng: Random) -> Graph:
     """Few blocks a stage, since a repeated block costs time and teaches nothing."""
     net = Blocks(rng)
     size = image_size(rng, 32, 128) if rng.random() < 0.2 else image_size(rng, 112, 448)
-    x = net.input("image", (batch_size(rng), rng.choices((3, 1, 4), (12, 1, 1))[0], *size))
+    shape = (batch_size(rng), rng.choices((3, 1, 4), (12, 1, 1))[0], *size)
+    if rng.random() < 0.08:  # Keras's layout.
+        x = net.add(ops.Transpose((0, 3, 1, 2)), net.input("image", (shape[0], *size, shape[1])))
+    else:
+        x = net.input("image", shape)
     width = log_uniform(rng, 18, 140)
     kernel, stride = rng.choices(((3, 1), (3, 2), (5, 2), (7, 2), (4, 4), (11, 4), (5, 1)), (5, 8, 1, 4, 1, 0.5, 0.5))[
         0
@@ -44,6 +49,6 @@ def lone_kernel(graph: Graph, rng: Random) -> Graph:
     """One of the graph's kernels as a model of its own. Rare kinds are as likely as common ones."""
     by_kind: dict[str, list[Kernel]] = {}
     for kernel in FusionRules().kernels(graph):
-        if kernel.nodes and kernel.kind != "reshape":
+        if kernel.nodes and kernel.kind not in ("reshape", "gather"):
             by_kind.setdefault(kernel.kind, []).append(kernel)
     return graph.part(rng.choice(rng.choice(list(by_kind.values()))).nodes)

@@ -2,22 +2,32 @@
 
 import statistics
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from math import inf
 from random import Random
 
 from hwprof.data.records import Record
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
+from hwprof.graph.quantise import quantise
+from hwprof.profiler.sampling import likes as liked
 from hwprof.profiler.sampling.draws import log_uniform
+from hwprof.profiler.sampling.guide import Guide
 from hwprof.profiler.sampling.networks import lone_kernel, random_cnn, random_stereo
+from hwprof.profiler.sampling.subject import Subject
+from hwprof.profiler.sampling.transformers import random_transformer
 
 # Each family's generator, and its share of the draws.
 FAMILIES: dict[str, tuple[Callable[[Random], Graph], float]] = {
-    "cnn": (random_cnn, 0.85),
-    "stereo": (random_stereo, 0.15),
+    "cnn": (random_cnn, 0.77),
+    "stereo": (random_stereo, 0.13),
+    "transformer": (random_transformer, 0.1),
 }
-_LONE_SHARE = 0.4
-_MOST_PARAMETERS = 20_000_000
+_LONE_SHARE = 0.35
+_RIVALS = 3
+# Compiling, warming and visiting a graph takes about as long as this many calls.
+_CALLS_IN_ALL = 30
+_MOST_PARAMETERS = 25_000_000
 _MOST_BYTES = 600 << 20
 _MACS_PER_BYTE = 3
 
@@ -28,37 +38,69 @@ def memory_bytes(graph: Graph) -> int:
 
 
 def _work(graph: Graph) -> float:
-    return graph.macs + _MACS_PER_BYTE * (graph.activation_bytes + 4 * graph.parameters)
+    return graph.macs + _MACS_PER_BYTE * (graph.activation_bytes + 4 * graph.parameters) + 1
 
 
 class Sampler:
-    def __init__(self, space: str | None, budget_s: float) -> None:
+    def __init__(self, space: str | None, budget_s: float, likes: Sequence[liked.Like] = ()) -> None:
         if space is not None and space not in FAMILIES:
             raise InputError(f"Unknown space {space!r}. Choose --space from: {', '.join(FAMILIES)}.")
-        self._families = [space] if space else list(FAMILIES)
-        self._longest_ms = min(max(budget_s * 1.5, 10), 600)
+        self.families = ([space] if space else []) + ([liked.FAMILY] if likes else []) or list(FAMILIES)
+        self._shares = [FAMILIES[name][1] for name in self.families] if len(self.families) > 2 else None
+        self._likes, self._guide, self._int8 = likes, Guide(), False
+        self._longest_ms = min(max(budget_s * 2.5, 10), 600)
         # A cautious guess, which the device's own times soon replace.
         self._ms_per_work = deque([1e-7], maxlen=25)
 
-    def draw(self, rng: Random) -> Record:
-        """A record without timings."""
-        (family,) = rng.choices(self._families, [FAMILIES[name][1] for name in self._families])
+    def prepare(self, precision: str, earlier: Iterable[Record]) -> None:
+        """Takes the profile's precision, and records that it already has."""
+        self._int8 = precision == "int8"
+        for like in self._likes:
+            like.check_precision(precision)
+        for record in earlier:
+            self.observe(record)
+
+    def draw(self, rng: Random, left_s: float = inf) -> Subject:
+        """Of a few graphs of one family and size, the one whose time is least sure."""
+        affordable_ms = max(left_s * 1000 / _CALLS_IN_ALL, 1)
+        (family,) = rng.choices(self.families, self._shares)
+        if family == liked.FAMILY:
+            return self._in_precision(self._draw_like(min(3 * self._longest_ms, affordable_ms), rng))
         lone = rng.random() < _LONE_SHARE
         # Most graphs are quick, so that there are many. A few are large, so that caches overflow as in real networks.
-        allowed_ms = self._longest_ms * (1 if rng.random() < 0.15 else log_uniform(rng, 0.05, 0.3))
-        allowed_work = allowed_ms / statistics.median(self._ms_per_work)
+        large = rng.random() < (0.3 if family == "stereo" else 0.12)
+        most_ms = min(self._longest_ms * (1 if large else log_uniform(rng, 0.05, 0.3)), affordable_ms)
+        span_ms = most_ms / 4 if large and not lone else 0, most_ms
+        rivals = [self._in_precision(self._draw_random(family, lone, *span_ms, rng)) for _ in range(_RIVALS)]
+        return max(rivals, key=lambda subject: self._guide.doubt(subject.record.graph))
+
+    def observe(self, record: Record) -> None:
+        if record.call:
+            self._guide.observe(record)
+            if not record.lone:
+                self._ms_per_work.append(record.call.latency_ms / _work(record.graph))
+
+    def estimate_ms(self, graph: Graph) -> float:
+        return _work(graph) * statistics.median(self._ms_per_work)
+
+    def _draw_random(self, family: str, lone: bool, least_ms: float, most_ms: float, rng: Random) -> Subject:
         while True:
             graph = FAMILIES[family][0](rng)
             if lone:
                 graph = lone_kernel(graph, rng)
-            if (
-                _work(graph) <= allowed_work
-                and graph.parameters <= _MOST_PARAMETERS
-                and memory_bytes(graph) <= _MOST_BYTES
-            ):
-                return Record(graph, family, lone)
-            allowed_work *= 1.02
+            small = graph.parameters <= _MOST_PARAMETERS and memory_bytes(graph) <= _MOST_BYTES
+            if small and least_ms <= self.estimate_ms(graph) <= most_ms:
+                return Subject(Record(graph, family, lone))
+            least_ms, most_ms = least_ms * 0.85, most_ms * 1.02
 
-    def observe(self, record: Record, latency_ms: float) -> None:
-        if not record.lone:
-            self._ms_per_work.append(latency_ms / _work(record.graph))
+    def _draw_like(self, allowed_ms: float, rng: Random) -> Subject:
+        like = rng.choice(self._likes)
+        while self.estimate_ms((subject := like.draw(rng)).record.graph) > allowed_ms:
+            allowed_ms *= 1.3
+        return subject
+
+    def _in_precision(self, subject: Subject) -> Subject:
+        record = subject.record
+        if not self._int8 or record.graph.quantised:
+            return subject
+        return Subject(Record(quantise(record.graph), record.family, record.lone))

@@ -7,7 +7,12 @@ import numpy as np
 from serve import Model, Runtime, cpu_description, serve
 
 # For each precision: OpenVINO's hint, and the capability that a device lists if it has that arithmetic.
-PRECISIONS = {"float32": ("f32", "FP32"), "bfloat16": ("bf16", "BF16"), "float16": ("f16", "FP16")}
+PRECISIONS = {
+    "float32": ("f32", "FP32"),
+    "bfloat16": ("bf16", "BF16"),
+    "float16": ("f16", "FP16"),
+    "int8": ("f32", "INT8"),
+}
 ROLES = {"Input": "input", "Output": "output", "Reorder": "conversion", "Convert": "conversion", "Const": "constant"}
 
 
@@ -34,6 +39,12 @@ class OpenVinoModel(Model):
             }
             for node in nodes
         ]
+
+    def start_counting(self) -> None:
+        self.counted = self.totals_ms()
+
+    def kernels_ms(self, calls_ms: List[float]) -> List[float]:
+        return [(total - before) / len(calls_ms) for before, total in zip(self.counted, self.totals_ms())]
 
     def totals_ms(self) -> List[float]:
         # The counters are averages over every call so far, in whole microseconds.

@@ -23,8 +23,11 @@ class Model:
         """What the runtime launches, in running order: `names` of source nodes, `role`, and `inputs` by position."""
         raise NotImplementedError
 
-    def totals_ms(self) -> List[float]:
-        """Each kernel's time over all calls so far."""
+    def start_counting(self) -> None:
+        """Called before a visit's timed calls."""
+
+    def kernels_ms(self, calls_ms: List[float]) -> List[float]:
+        """Each kernel's mean time in the calls since `start_counting`."""
         raise NotImplementedError
 
 
@@ -80,12 +83,12 @@ class Session:
         model = self.models[key]
         for _ in range(warm_ups):
             model.call()
-        before = model.totals_ms() if counters else []
+        if counters:
+            model.start_counting()
         calls = [timed_ms(model)]
         while sum(calls) + statistics.median(calls) / 2 < span_ms and len(calls) < MOST_CALLS_A_VISIT:
             calls.append(timed_ms(model))
-        after = model.totals_ms() if counters else []
-        return {"calls_ms": calls, "kernels_ms": [(end - start) / len(calls) for start, end in zip(before, after)]}
+        return {"calls_ms": calls, "kernels_ms": model.kernels_ms(calls) if counters else []}
 
     def unload(self, key: int) -> Dict[str, Any]:
         self.models.pop(key, None)
