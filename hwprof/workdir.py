@@ -70,6 +70,9 @@ class Workdir:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write, which takes the place of `path` only once it is complete."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
+    path = path.resolve() if path.is_symlink() else path
     draft = path.with_name(f".{os.getpid()}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,16 @@ from typer import Option
 
 import hwprof
 from hwprof.budget import DEFAULT_BUDGET
-from hwprof.cli.options import BudgetOption, DeviceOption, JsonOption, PrecisionOption, ThreadsOption, WorkdirOption
+from hwprof.cli.options import (
+    BudgetOption,
+    DeviceOption,
+    JsonOption,
+    PrecisionOption,
+    ShapeOption,
+    ThreadsOption,
+    WorkdirOption,
+    parse_shapes,
+)
 from hwprof.cli.output import print_json, progress_display, say
 
 if TYPE_CHECKING:
@@ -14,7 +23,12 @@ if TYPE_CHECKING:
 def collect(
     device: DeviceOption = None,
     budget: BudgetOption = DEFAULT_BUDGET,
-    space: Annotated[str | None, Option(help="Sample only one family of networks: cnn or stereo.")] = None,
+    space: Annotated[str | None, Option(help="Sample only one family of networks: cnn, stereo or transformer.")] = None,
+    like: Annotated[
+        list[str] | None,
+        Option(metavar="MODEL", help="Time this ONNX file and variations of it. Repeat it for others."),
+    ] = None,
+    shape: ShapeOption = None,
     name: Annotated[str | None, Option(help="The profile's name. Default: the device and its settings.")] = None,
     threads: ThreadsOption = None,
     precision: PrecisionOption = None,
@@ -31,6 +45,8 @@ def collect(
             device,
             budget=budget,
             space=space,
+            like=like or (),
+            shapes=parse_shapes(shape),
             name=name,
             threads=threads,
             precision=precision,

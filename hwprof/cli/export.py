@@ -3,14 +3,14 @@ from typing import Annotated
 
 from typer import Option
 
-from hwprof.cli.options import DeviceOption, JsonOption, WorkdirOption
+from hwprof.cli.options import JsonOption, ProfileOption, WorkdirOption
 from hwprof.cli.output import print_json, say
 from hwprof.workdir import Workdir
 
 
 def export(
     out: Annotated[Path, Option(metavar="FILE.csv", help="The file to write.")],
-    device: DeviceOption = None,
+    device: ProfileOption = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import hwprof
-from hwprof.cli.options import DeviceOption, JsonOption, WorkdirOption
+from hwprof.cli.options import JsonOption, ProfileOption, WorkdirOption
 from hwprof.cli.output import print_json, print_table, progress_display, say
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def fit(
-    device: DeviceOption = None,
+    device: ProfileOption = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write the predictor to this file.")] = None,
     select: Annotated[str, Option(help="Choose the regressor by mape, r2 or mse on held-out networks.")] = "mape",
     workdir: WorkdirOption = None,

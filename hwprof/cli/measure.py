@@ -13,7 +13,7 @@ from hwprof.cli.options import (
     WorkdirOption,
     parse_shapes,
 )
-from hwprof.cli.output import milliseconds, print_error, print_json, print_warnings, progress_display, say
+from hwprof.cli.output import error_entry, milliseconds, print_json, print_warnings, progress_display, say
 from hwprof.errors import InputError
 
 
@@ -45,8 +45,7 @@ def measure(
     entries: list[Any] = []
     for model, result in zip(models, results, strict=True):
         if isinstance(result, InputError):
-            entries.append({"model": model, "error": str(result)})
-            print_error(str(result) if model in str(result) else f"{model}: {result}")
+            entries.append(error_entry(model, result))
             continue
         entries.append(result)
         if not as_json:

@@ -16,15 +16,19 @@ DeviceOption = Annotated[
     str | None,
     Option("--device", help="A kind of device, a profile or a predictor file. Default: the work folder's one profile."),
 ]
+ProfileOption = Annotated[str | None, Option("--device", help="A profile, or its kind. Default: the only one.")]
 BudgetOption = Annotated[str, Option("--budget", metavar="TIME", help="How long to run: 300, 90s, 5m or 2h.")]
 ThreadsOption = Annotated[int | None, Option("--threads", help="Threads for the runtime. Default: 1.")]
-PrecisionOption = Annotated[str | None, Option("--precision", help="The runtime's arithmetic. Default: float32.")]
+PrecisionOption = Annotated[
+    str | None, Option("--precision", help="float32 (the default), int8, or on cpu bfloat16 or float16.")
+]
 ShapeOption = Annotated[
     list[str] | None, Option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input. Repeat it for others.")
 ]
 DataOption = Annotated[
     Path | None, Option("--data", metavar="DIR", help="A KITTI 2015 folder. Default: Middlebury's Motorcycle pair.")
 ]
+SafeOption = Annotated[bool, Option("--safe", help="Compare --max-latency with the top of the 90% interval.")]
 ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.")]
 
 

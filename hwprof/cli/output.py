@@ -45,6 +45,12 @@ def print_error(message: str) -> None:
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 
+def error_entry(model: str, error: HwprofError) -> dict[str, Any]:
+    """Reports one bad model among several, and gives its entry for the JSON list."""
+    print_error(str(error) if model in str(error) else f"{model}: {error}")
+    return {"model": model, "error": str(error)}
+
+
 def print_warnings(messages: Iterable[str]) -> None:
     sys.stdout.flush()
     for message in messages:

@@ -3,8 +3,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 import hwprof
-from hwprof.cli.options import DeviceOption, JsonOption, ModelsArgument, ShapeOption, WorkdirOption, parse_shapes
-from hwprof.cli.output import milliseconds, print_error, print_json, print_table, print_warnings, say
+from hwprof.cli.options import (
+    DeviceOption,
+    JsonOption,
+    ModelsArgument,
+    SafeOption,
+    ShapeOption,
+    WorkdirOption,
+    parse_shapes,
+)
+from hwprof.cli.output import NO, error_entry, milliseconds, print_json, print_table, print_warnings, say
 from hwprof.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,29 +25,56 @@ def predict(
     models: ModelsArgument,
     device: DeviceOption = None,
     shape: ShapeOption = None,
+    max_latency: Annotated[float | None, Option(metavar="MS", help="Exit with 3 if a model is slower.")] = None,
+    safe: SafeOption = False,
+    baseline: Annotated[str | None, Option(metavar="MODEL", help="An ONNX file to compare with.")] = None,
+    max_slowdown: Annotated[
+        str | None, Option(metavar="5%", help="Exit with 3 if a model is slower than --baseline by more.")
+    ] = None,
+    allow_unknown: Annotated[
+        bool, Option("--allow-unknown", help="Let a model pass a limit though the table lacks one of its operators.")
+    ] = False,
     top: Annotated[int, Option(min=0, help="How many of the costliest kernels to show.")] = 10,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict the latency of ONNX files, kernel by kernel.
+    """Predict the latency of ONNX files, kernel by kernel, and check it against limits.
 
-    Example: hwprof predict model.onnx --device cpu
+    Example: hwprof predict new.onnx --max-latency 33 --baseline old.onnx --max-slowdown 5%
     """
+    from hwprof.predictors.gate import Gate, parse_percentage
+
+    if max_latency is not None and not max_latency > 0:
+        raise InputError("--max-latency must be a positive number of milliseconds.")
+    if max_slowdown is not None and baseline is None:
+        raise InputError("--max-slowdown needs a model to compare with. Name it with --baseline.")
+    slowdown = None if max_slowdown is None else parse_percentage(max_slowdown)
     shapes, predictor = parse_shapes(shape), hwprof.load_predictor(device, workdir=workdir)
-    entries: list[Any] = []
-    for model in models:
-        try:
-            entries.append(predictor.predict(model, shapes))
-        except InputError as error:
-            entries.append({"model": model, "error": str(error)})
-            print_error(str(error) if model in str(error) else f"{model}: {error}")
-        else:
-            if not as_json:
-                _show(entries[-1], top)
+    before = None if baseline is None else predictor.predict_many([baseline], shapes)[0]
+    if isinstance(before, InputError):
+        raise InputError(f"--baseline {baseline}: {before}")
+    gate = Gate(max_latency, safe, before, slowdown, allow_unknown)
+    entries: list[dict[str, Any]] = []
+    for model, result in zip(models, predictor.predict_many(models, shapes), strict=True):
+        if isinstance(result, InputError):
+            entries.append(error_entry(model, result))
+            continue
+        problems = gate.problems(result)
+        entries.append(vars(result) | ({"passed": not problems, "problems": problems} if gate.has_limit else {}))
+        if before:
+            entries[-1] |= {"baseline_ms": before.latency_ms, "slowdown": gate.slowdown(result)}
+        if not as_json:
+            _show(result, top)
+            if before:
+                say(f"{gate.slowdown(result):+.1%} against {baseline} ({milliseconds(before.latency_ms)} ms)")
+            if gate.has_limit:
+                say(f"FAIL: {'; '.join(problems)}." if problems else "PASS")
     if as_json:
         print_json(entries)
-    if any(isinstance(entry, dict) for entry in entries):
+    if any("error" in entry for entry in entries):
         raise Exit(InputError.exit_status)
+    if any(entry.get("problems") for entry in entries):
+        raise Exit(NO)
 
 
 def _show(prediction: "Prediction", top: int) -> None:
@@ -51,15 +86,16 @@ def _show(prediction: "Prediction", top: int) -> None:
     parts = [
         (
             kernel.latency_ms,
+            kernel.bound,
             kernel.op,
             ", ".join(kernel.nodes[:_NAMES_SHOWN]) + ", …" * (len(kernel.nodes) > _NAMES_SHOWN),
         )
         for kernel in prediction.kernels[:top]
     ]
     if rest := prediction.kernels[top:]:
-        parts.append((sum(kernel.latency_ms for kernel in rest), f"({len(rest)} more)", ""))
-    parts.append((prediction.overhead_ms, "(call, inputs, outputs)", ""))
+        parts.append((sum(kernel.latency_ms for kernel in rest), "", f"({len(rest)} more)", ""))
+    parts.append((prediction.overhead_ms, "", "(call, inputs, outputs)", ""))
     if top:
         rows = [(milliseconds(time), f"{time / total:.1%}", *labels) for time, *labels in parts]
-        print_table(("ms", "share", "kernel", "nodes"), rows, ">><<")
+        print_table(("ms", "share", "bound", "kernel", "nodes"), rows, ">><<<")
     print_warnings(prediction.warnings)

@@ -45,11 +45,14 @@ class Evaluator(Generic[Candidate]):
         space: Space[Candidate],
         latency_ms: Callable[[Graph], float],
         accuracy: Callable[[Candidate], float],
-        max_latency_ms: float,
+        meets_limit: Callable[[Graph], bool],
         clock: Budget,
+        seconds: Callable[[Candidate], float] = lambda candidate: 0,
     ) -> None:
+        """`seconds` forecasts how long `accuracy` will take."""
+        self._seconds = seconds
         self._space, self._latency_ms, self._accuracy = space, latency_ms, accuracy
-        self._limit, self._clock = max_latency_ms, clock
+        self._meets_limit, self._clock = meets_limit, clock
         self._trials: dict[Hashable, Trial[Candidate]] = {}
         self._durations: list[float] = []
         self._idle = 0
@@ -76,7 +79,7 @@ class Evaluator(Generic[Candidate]):
             latency = self._latency_ms(graph)
             if latency <= self.fastest_ms:
                 fastest, self.fastest_ms = candidate, latency
-            if latency <= self._limit:
+            if self._meets_limit(graph):
                 feasible.append((latency, graph.depth, candidate))
             else:
                 self.over_limit += 1
@@ -91,9 +94,11 @@ class Evaluator(Generic[Candidate]):
         if (key := _structure(graph)) in self._trials:
             return self._trials[key].energy
         latency = self._latency_ms(graph)
-        self.over_limit += latency > self._limit
+        if not self._meets_limit(graph):
+            self.over_limit += 1
+            return None
         # Accuracy is at most 1, so the energy is at least the latency.
-        if latency > min(self._limit, ceiling):
+        if latency > ceiling or (self._trials and self._seconds(candidate) > self._clock.left):
             return None
         start = time.monotonic()
         self._trials[key] = Trial(candidate, latency, self._accuracy(candidate))

@@ -2,9 +2,9 @@
 
 import itertools
 import json
-import math
+import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from random import Random
@@ -12,12 +12,14 @@ from random import Random
 from hwprof.budget import DEFAULT_BUDGET, Budget, Progress, no_progress, parse_duration
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
+from hwprof.graph.graph import Graph
 from hwprof.nas.evaluation import Evaluator, Trial, pareto_front
 from hwprof.nas.results import Network, SearchResult
 from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.task import StereoTask
 from hwprof.nas.strategies import STRATEGIES, Problem
 from hwprof.predictors.file import read_predictor
+from hwprof.predictors.gate import Gate
 from hwprof.predictors.pricing import Pricer
 from hwprof.profile import check_name
 from hwprof.report.search_plots import plot_disparity, plot_front
@@ -25,6 +27,7 @@ from hwprof.workdir import PathLike, Workdir, replacing
 
 _FINISHING_S = 3.0
 _FEW_STEPS = 40
+_PLAINEST = Genotype.parse("valid9x32")
 
 
 def search(
@@ -34,6 +37,7 @@ def search(
     data: PathLike | None = None,
     budget: str | float = DEFAULT_BUDGET,
     max_latency_ms: float | None = None,
+    safe: bool = False,
     strategy: str = "lahc+sa",
     frame: tuple[int, int] | None = None,
     disparities: int | None = None,
@@ -59,20 +63,41 @@ def search(
     progress(0, "reading the images")
     task = StereoTask(None if data is None else Path(data), held_out, frame, disparities, patch, folder, seed)
 
+    training_s, rng = _training_seconds(seconds), Random(seed)
+
     def accuracy(genotype: Genotype) -> float:
         progress(clock.fraction, f"training candidate {len(evaluator.trials) + 1}: {genotype}")
-        return task.train_and_score(genotype, _training_seconds(seconds))
+        return task.train_and_score(genotype, training_s)
 
-    rng = Random(seed)
-    evaluator = Evaluator(task.space, pricer.latency_ms, accuracy, max_latency_ms or math.inf, clock)
-    if (start := evaluator.start(rng)) is not None:
-        STRATEGIES[strategy](Problem(task.space, evaluator.energy, evaluator.progress, rng), start)
+    def cost_s(genotype: Genotype) -> float:
+        return training_s + task.scoring_seconds(genotype)
+
+    meets_limit = _limit(pricer, Gate(max_latency_ms, safe), task.space.to_graph(_PLAINEST))
+    evaluator = Evaluator(task.space, pricer.latency_ms, accuracy, meets_limit, clock, cost_s)
     fitted, names = pricer.parameters, [pair.name for pair in task.held_out]
-    result = SearchResult(fitted.profile.name, fitted.source, task.space.frame, names, evaluator.over_limit)
-    if start is None:
+    result = SearchResult(fitted.profile.name, fitted.source, task.space.frame, names, 0)
+    if (start := evaluator.start(rng)) is None:
         problem = f"No network met --max-latency; the fastest found is predicted at {evaluator.fastest_ms:.1f} ms."
-        return replace(result, warnings=[f"{problem} Raise the limit, or lower --frame or --disparities."])
-    return _finish(result, evaluator.trials, task, pricer, folder)
+        cure = "Raise the limit, or lower --frame or --disparities."
+        return replace(result, over_limit=evaluator.over_limit, warnings=[f"{problem} {cure}"])
+    if cost_s(start) > seconds:
+        raise InputError(f"One candidate takes about {cost_s(start):.0f} s. Raise --budget, or hold out fewer frames.")
+    try:
+        STRATEGIES[strategy](Problem(task.space, evaluator.energy, evaluator.progress, rng), start)
+    finally:
+        if evaluator.trials:  # Also after Ctrl-C, so that the trainings so far are not lost.
+            result = _finish(replace(result, over_limit=evaluator.over_limit), evaluator.trials, task, pricer, folder)
+    return result
+
+
+def _limit(pricer: Pricer, gate: Gate, plainest: Graph) -> Callable[[Graph], bool]:
+    if gate.has_limit and (unknown := pricer.price(plainest).unknown_operators):
+        device = shlex.quote(pricer.parameters.profile.name)
+        raise InputError(
+            f"--max-latency cannot be kept, since the table has no rows for {', '.join(unknown)}. "
+            f"Run `hwprof collect --device {device} --space stereo`, then `hwprof fit --device {device}`."
+        )
+    return lambda graph: not (gate.has_limit and gate.problems(pricer.price(graph)))
 
 
 def _training_seconds(budget_s: float) -> float:
@@ -100,7 +125,7 @@ def _finish(
 
     front = pareto_front(trials)
     best = min(front, key=lambda trial: trial.energy)
-    warnings = pricer.price(task.space.to_graph(best.candidate)).warnings
+    warnings = pricer.price(task.space.to_graph(best.candidate), str(task.files[best.candidate])).warnings
     if (steps := task.steps[best.candidate]) < _FEW_STEPS:
         warnings.append(f"The best network trained for only {steps} steps. Give a longer --budget.")
     plot, picture = folder / "front.png", folder / "disparity.png"

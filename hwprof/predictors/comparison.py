@@ -7,8 +7,9 @@ from scipy.optimize import nnls
 
 from hwprof.predictors.dataset import Dataset
 from hwprof.predictors.kind_model import KindModel
+from hwprof.predictors.physical import fit_rates
 from hwprof.predictors.pricing import CALL_TERMS, price_rows
-from hwprof.predictors.regressors import Regressor, fit_rates
+from hwprof.predictors.regressors import Regressor
 from hwprof.predictors.scores import mac_line
 
 FEWEST_ROWS = 6

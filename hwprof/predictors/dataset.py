@@ -12,8 +12,8 @@ from hwprof.graph.fusion import FusionRules, learn_fusion
 from hwprof.graph.kernel import Kernel, head_of
 from hwprof.predictors.features import context_of, describe_all
 from hwprof.predictors.kind_model import LEAST_MS
+from hwprof.predictors.physical import Samples
 from hwprof.predictors.pricing import call_amounts
-from hwprof.predictors.regressors import Samples
 
 FOLDS = 3
 # A lone kernel keeps its weights in cache, so it counts as no more than a small part of a network.
@@ -38,6 +38,11 @@ class Dataset:
     def sum_by_graph(self, kernel_values: np.ndarray) -> np.ndarray:
         return np.bincount(self.owner, kernel_values, len(self.call_ms))
 
+    @property
+    def can_be_split(self) -> bool:
+        computes = self.samples.column("macs") > 0
+        return len(set(self.fold[self.is_network])) == FOLDS and all(computes[fit].any() for fit, _ in self.splits())
+
     def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Masks of kernels to fit and to test. No graph, and no shape, is on both sides."""
         for fold in range(FOLDS):
@@ -52,7 +57,7 @@ def build_dataset(records: Sequence[Record]) -> Dataset:
     for index, record in enumerate(records):
         assert record.call
         kernels, context = rules.kernels(record.graph), context_of(record.graph)
-        times = _kernel_times(record, kernels)
+        times = kernel_times(record, kernels)
         described += [(kernel, context) for kernel in kernels]
         latencies += times
         shares += [time / record.call.latency_ms * (_LONE_SHARE if record.lone else 1) for time in times]
@@ -82,7 +87,7 @@ def _shape_key(kernel: Kernel) -> str:
     return f"{kernel.head.op}{kernel.head.inputs}" if kernel.nodes else f"{kernel.kind}{kernel.output.shape}"
 
 
-def _kernel_times(record: Record, kernels: Sequence[Kernel]) -> list[float]:
+def kernel_times(record: Record, kernels: Sequence[Kernel]) -> list[float]:
     """Where the runtime fused otherwise than the rules say, its kernel's time goes to ours that has its main node."""
     nodes = {node.name: node for node in record.graph.nodes}
     measured: dict[str, float] = defaultdict(float)

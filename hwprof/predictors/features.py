@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hwprof.graph import ops
-from hwprof.graph.graph import ITEM_BYTES, Graph, Layer
-from hwprof.graph.kernel import Kernel
+from hwprof.graph.graph import Graph, Layer, Node
+from hwprof.graph.kernel import INT8, Kernel
 
 _MIB = 1 << 20
 _CHEAP_FUNCTIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Add", "Sub", "Mul", "Max", "Min", "Neg", "Abs", "HardSwish"}
@@ -31,6 +31,8 @@ TERMS = (
     "launch", "macs", "lane_macs", "window_reads", "read_bytes", "written_bytes", "weight_bytes", "bytes_past_1m",
     "bytes_past_16m", "weights_past_1m", "weights_past_16m", "costly_elements", "hard_sigmoid_elements", "runs",
     "single_row_weights", "cold_launch", "cold_weights",
+    "softmax_elements", "sigmoid_elements", "gelu_elements", "gate_elements", "unaligned_macs", "odd_macs",
+    "odd_patches", "unaligned_bytes",
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -38,7 +40,7 @@ FEATURES = (
     "log_width", "log_depth", "log_channels", "log_group_depth", "log_group_channels", "log_groups", "log_window",
     "log_window_width", "stride", "dilation", "padded", "depth_fill", "channel_fill", "block_fill", "depth_twos",
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
-    "log_work",
+    "log_work", "sigmoids", "gates", "not_planar",
 )  # fmt: skip
 COLUMNS = TERMS + FEATURES
 _in_order = itemgetter(*COLUMNS)
@@ -80,17 +82,23 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
     window = op if isinstance(op, ops.Windowed) else None
     groups = getattr(op, "groups", 1)
     group_depth, group_channels = depth // groups, channels // groups
-    lanes = channels if kernel.kind == "depthwise" else group_channels
+    depthwise = head is not None and head.kind == "depthwise"
+    lanes = channels if depthwise else group_channels
 
     elements, macs = prod(result), kernel.macs
     written = kernel.output.bytes
     read = sum(tensor.bytes for tensor in kernel.inputs)
-    if isinstance(op, ops.Gather | ops.Slice):
+    if isinstance(op, ops.Gather | ops.Slice):  # They read only what they pick.
         read = min(read, written)
-    weights = kernel.parameters * ITEM_BYTES[kernel.inputs[0].dtype]
+    weights = kernel.parameters * (1 if kernel.kind.endswith(INT8) else 4)
     functions = [node.op.label for node in kernel.nodes if isinstance(node.op, ops.Activation | ops.Binary)]
     hard_sigmoids = functions.count("HardSigmoid")
+    sigmoids, gelus = sum(map(functions.count, ("Sigmoid", "Swish", "Tanh"))), functions.count("Gelu")
     costly = sum(function not in _CHEAP_FUNCTIONS for function in functions) - hard_sigmoids
+    gates = sum(_is_gate(node) for node in kernel.nodes)
+    # Channel counts that fit no vector send some runtimes down a general path, through unrolled patches.
+    unaligned = lanes % 16 > 0 or (depth if depthwise else group_depth) % 16 > 0
+    odd = (depth % 4 > 0 and depth > 16) or (groups > 1 and not depthwise and unaligned)
     rows, run = elements // max(channels, 1), _contiguous_run(head) if head else elements
     coldness = min(max((log_work - 25) / 4, 0), 1)
     return {
@@ -105,12 +113,20 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "bytes_past_16m": max(read + written - 16 * _MIB, 0),
         "weights_past_1m": weights * _overflow(log_footprint, 20),
         "weights_past_16m": weights * _overflow(log_footprint, 24),
-        "costly_elements": elements * costly,
+        "costly_elements": elements * (costly - sigmoids - gelus),
+        "sigmoid_elements": elements * sigmoids,
+        "gelu_elements": elements * gelus,
+        "gate_elements": elements * gates,
+        "unaligned_macs": macs * unaligned,
+        "unaligned_bytes": (read + written) * unaligned,
+        "odd_macs": macs * odd,
+        "odd_patches": macs / max(group_channels, 1) * odd,
         "hard_sigmoid_elements": elements * hard_sigmoids,
         "runs": elements / max(run, 1),
         "single_row_weights": weights * (rows < 8),
         "cold_launch": coldness,
         "cold_weights": weights * coldness,
+        "softmax_elements": sum(node.layer.elements for node in kernel.nodes if node.layer.kind == "softmax"),
         "log_macs": log2(1 + macs),
         "log_read": log2(1 + read),
         "log_written": log2(1 + written),
@@ -131,7 +147,7 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "stride": max(window.stride) if window else 1,
         "dilation": max(window.dilation) if window else 1,
         "padded": any(window.pads) if window else 0,
-        "depth_fill": _fill(depth if kernel.kind == "depthwise" else group_depth, 16),
+        "depth_fill": _fill(depth if depthwise else group_depth, 16),
         "channel_fill": _fill(lanes, 16),
         "block_fill": _fill(lanes, 64),
         "depth_twos": (depth & -depth).bit_length(),
@@ -140,6 +156,9 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "operands": sum(not tensor.constant for tensor in kernel.inputs),
         "followers": len(functions),
         "costly": costly,
+        "sigmoids": sigmoids,
+        "gates": gates,
+        "not_planar": window is not None and len(window.kernel) != 2,
         "hard_sigmoids": hard_sigmoids,
         "variant": _variant(head) if head else 0,
         "producer": _NEIGHBOURS.get(kernel.producer, -1),
@@ -157,6 +176,14 @@ def _geometry(op: ops.Op | None, source: ops.Shape, result: ops.Shape) -> tuple[
     if isinstance(op, ops.Dense | ops.MatMul | ops.LayerNorm) or (len(source) < 4 and not isinstance(op, ops.Windowed)):
         return prod(result[:-2]), source[-1], result[-1], result[-2]
     return source[0], source[1], result[1], result[-1]
+
+
+def _is_gate(node: Node) -> bool:
+    """Arithmetic that broadcasts one computed tensor over another, as squeeze-excite does."""
+    if not isinstance(node.op, ops.Binary):
+        return False
+    first, second = node.inputs
+    return first.shape != second.shape and not (first.constant or second.constant)
 
 
 def _fill(count: int, lanes: int) -> float:
@@ -200,6 +227,8 @@ def _variant(layer: Layer) -> int:
             return len(layer.inputs[0]) - 1 - axis
         case ops.Slice(steps=steps):
             return 2 * (max(map(abs, steps)) > 1) + (layer.inputs[0][:2] != layer.output[:2])
+        case ops.BatchNorm():
+            return -1
         case ops.Binary():
             return 1 + (layer.inputs[0] != layer.inputs[1])
     return 0

@@ -14,6 +14,7 @@ from hwprof.predictors.curves import CURVES
 from hwprof.predictors.features import COLUMNS
 from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
 from hwprof.predictors.pricing import CALL_TERMS, Parameters
+from hwprof.predictors.uncertainty import Uncertainty
 from hwprof.profile import Profile
 from hwprof.workdir import replacing
 
@@ -58,7 +59,7 @@ def _parameters(document: dict[str, Any]) -> Parameters:
         models,
         document["roofline"],
         {CALL_TERMS[CALL_TERMS.index(term)]: float(rate) for term, rate in document["call"].items()},
-        float(document["log_error"]),
+        Uncertainty(**document["uncertainty"]),
     )
 
 
@@ -66,6 +67,8 @@ def _checked(parameters: Parameters) -> Parameters:
     """A trial prediction finds damage now, while the file can still be named."""
     row = np.ones((1, len(COLUMNS)))
     results = [physical_ms(parameters.roofline, row), *(model(row) for model in parameters.models.values())]
+    kinds, unsure = list(parameters.models), parameters.uncertainty
+    results += [np.array([unsure.log_spread([kind], [1.0], [unsure.excess(kind, row)[0].max()], 0)]) for kind in kinds]
     if not np.isfinite(results).all():
         raise ValueError("it predicts no number")
     return parameters

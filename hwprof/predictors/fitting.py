@@ -15,10 +15,11 @@ from hwprof.budget import Progress, no_progress
 from hwprof.data.table import open_table
 from hwprof.errors import InputError
 from hwprof.predictors import comparison
+from hwprof.predictors.calibration import calibrate
 from hwprof.predictors.comparison import HeldOut
 from hwprof.predictors.dataset import Dataset, build_dataset
 from hwprof.predictors.file import write_predictor
-from hwprof.predictors.pace import at_typical_pace, paces
+from hwprof.predictors.pace import at_typical_pace, drift, paces
 from hwprof.predictors.pricing import Parameters
 from hwprof.predictors.regressors import REGRESSORS
 from hwprof.predictors.scores import Scores, noise_floor, score
@@ -73,12 +74,13 @@ def fit(
     with open_table(folder.table) as table:
         records = [record for _, record in table.records(profile.name) if record.call]
         references = table.reference_visits(profile.name)
-    if (networks := sum(not record.lone for record in records)) < _FEWEST_NETWORKS:
+    networks, data = sum(not record.lone for record in records), build_dataset(records) if records else None
+    if data is None or networks < _FEWEST_NETWORKS or not data.can_be_split:
         raise InputError(
-            f"Profile {profile.name!r} has {networks} timed networks, and fitting needs {_FEWEST_NETWORKS}. "
-            "Run `hwprof collect` again, with a longer --budget."
+            f"Profile {profile.name!r} has {networks} timed networks, and fitting needs {_FEWEST_NETWORKS} that differ. "
+            "Run `hwprof collect` again, with a longer --budget and without --like."
         )
-    data = at_typical_pace(build_dataset(records), paces(records, references))
+    data = at_typical_pace(data, paces(records, references))
     everything = np.ones(len(data.samples), bool)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
         held_out = _compare(data, progress)
@@ -86,7 +88,7 @@ def fit(
         best = min(results, key=_BADNESS[select]).name
         models = comparison.fit_kinds(data, REGRESSORS[best], everything)
 
-    errors = np.log(data.call_ms / held_out[best].graphs_ms)[data.is_network]
+    visits = [record.call.samples_ms for record in records if record.call and not record.lone]
     parameters = Parameters(
         profile,
         records[0].source,
@@ -95,7 +97,7 @@ def fit(
         models,
         comparison.fit_roofline(data, everything),
         comparison.fit_call(data, np.ones(len(records), bool)),
-        float(np.quantile(np.abs(errors), 0.9, method="higher")),
+        calibrate(data, held_out[best], visits, drift(references)),
     )
     paths = [folder.predictor(profile.name), *([Path(out)] if out else [])]
     for path in paths:
@@ -103,7 +105,6 @@ def fit(
 
     baseline = comparison.cross_validate_mac_line(data)
     plots = _plot(folder, parameters, data, held_out | {"MAC line": baseline})
-    visits = [record.call.samples_ms for record in records if record.call and not record.lone]
     return Fitted(
         profile.name, parameters.source, best, results, _scores("mac_line", data, baseline), noise_floor(visits),
         networks, len(data.samples), str(paths[-1]), plots,

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from hwprof.data.records import Record, ReferenceVisit
 from hwprof.predictors.dataset import Dataset
 from hwprof.predictors.kind_model import LEAST_MS, physical_ms
-from hwprof.predictors.regressors import fit_rates
+from hwprof.predictors.physical import fit_rates
 
 # A kind with fewer rows takes the sensitivity of all kinds together.
 _FEWEST_ROWS = 300
@@ -23,6 +23,15 @@ def pace_curves(visits: Sequence[ReferenceVisit]) -> list[tuple[np.ndarray, np.n
         times, latency = np.array([visit[1:] for visit in visits if visit.name == name]).T
         curves.append((times, median_filter(np.log(latency / np.median(latency)), 3, mode="nearest")))
     return curves
+
+
+def drift(visits: Sequence[ReferenceVisit]) -> float:
+    """How far the machine's speed wanders from one minute to another: a deviation of the logarithm."""
+    deviations = []
+    for times, pace in pace_curves(visits):
+        minutes = (times - times[0]) // 60
+        deviations.append(np.std([np.median(pace[minutes == minute]) for minute in np.unique(minutes)]))
+    return float(np.median(deviations or [0]))
 
 
 def paces(records: Sequence[Record], visits: Sequence[ReferenceVisit]) -> np.ndarray:

@@ -7,9 +7,13 @@ from hwprof.graph.ops import Shape
 
 @dataclass(frozen=True)
 class KernelLatency:
+    """`share` is a fraction of the call. `bound` is "compute" or "memory": which of the two alone would take longer."""
+
     nodes: list[str]
     op: str
     latency_ms: float
+    share: float
+    bound: str
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """`predict`: the latency of users' own files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
@@ -21,7 +22,19 @@ class Predictor:
     def predict(self, model: PathLike, shapes: Mapping[str, Shape] | None = None) -> Prediction:
         """Predicts the latency of an ONNX file. `shapes` sets the sizes of inputs, by name."""
         imported = from_onnx(open_model(Path(model)), shapes)
-        return self._pricer.price(imported.graph, str(model), imported.notes)
+        return self._pricer.price(imported.graph, str(model), imported.notes, shapes)
+
+    def predict_many(
+        self, models: Iterable[PathLike], shapes: Mapping[str, Shape] | None = None
+    ) -> list[Prediction | InputError]:
+        """As `predict`, but a bad file gives its error in place of a prediction."""
+        results: list[Prediction | InputError] = []
+        for model in models:
+            try:
+                results.append(self.predict(model, shapes))
+            except InputError as error:
+                results.append(error)
+        return results
 
 
 def load_predictor(device: PathLike | None = None, *, workdir: PathLike | None = None) -> Predictor:

@@ -1,21 +1,30 @@
 """Prices a graph: the sum of its kernels and the overhead of a call."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import exp
+from operator import attrgetter, mul
 
 import numpy as np
 
+from hwprof.errors import InputError
 from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
-from hwprof.graph.kernel import Kernel
-from hwprof.predictors.features import Context, context_of, describe_all
+from hwprof.graph.kernel import INT8, Kernel
+from hwprof.graph.ops import Shape
+from hwprof.graph.quantise import quantise
+from hwprof.predictors.features import COLUMNS, Context, context_of, describe_all
+from hwprof.predictors.gaps import collect_command, find_gaps
 from hwprof.predictors.kind_model import KindModel, physical_ms
 from hwprof.predictors.prediction import KernelLatency, Prediction
+from hwprof.predictors.uncertainty import Uncertainty
 from hwprof.profile import Profile
 
 CALL_TERMS = ("call", "kernels", "input_bytes", "output_bytes", "cold_call", "colder_call", "cold_kernels")
+_MOST_REMEMBERED = 200_000
+_LAYER, _SORT = attrgetter("layer"), attrgetter("dtype", "constant")
+# An operator priced by its memory traffic alone may well take several times as long.
+_UNKNOWN_FACTOR = 4
 
 
 def call_amounts(graph: Graph, kernels: int, context: Context) -> tuple[float, ...]:
@@ -36,7 +45,7 @@ def price_rows(
 
 @dataclass(frozen=True)
 class Parameters:
-    """What a predictor file holds. Nine in ten held-out networks were within a factor of exp(`log_error`)."""
+    """What a predictor file holds."""
 
     profile: Profile
     source: str
@@ -45,52 +54,88 @@ class Parameters:
     models: dict[str, KindModel]
     roofline: dict[str, float]
     call: dict[str, float]
-    log_error: float
+    uncertainty: Uncertainty
 
 
 class Pricer:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
+        self._has_int8 = any(kind.endswith(INT8) for kind in parameters.models)
+        self._call_rates = [parameters.call.get(term, 0.0) for term in CALL_TERMS]
+        self._slots: dict[Hashable, int] = {}
+        self._prices: list[float] = []
 
     def latency_ms(self, graph: Graph) -> float:
-        return self._times(graph)[2]
+        return self.latencies_ms([graph])[0]
 
-    def price(self, graph: Graph, name: str = "", notes: Sequence[str] = ()) -> Prediction:
+    def latencies_ms(self, graphs: Iterable[Graph]) -> list[float]:
+        """Totals only. Candidates of a search share most kernels, so each kernel's price is remembered."""
+        if len(self._prices) > _MOST_REMEMBERED or len(self._prices) != len(self._slots):  # The latter after an error.
+            self._slots, self._prices = {}, []
+        slots, new, parts = self._slots, [], []
+        for graph in graphs:
+            kernels, context, call_ms = self._split(graph)
+            used = []
+            for kernel in kernels:
+                kind, nodes, inputs, output, producer, consumer = kernel
+                key = (kind, producer, consumer, context, output.shape, *map(_LAYER, nodes), *map(_SORT, inputs))
+                slot = slots.get(key)
+                if slot is None:
+                    slot = slots[key] = len(slots)
+                    new.append((kernel, context))
+                used.append(slot)
+            parts.append((tuple(used), call_ms))
+        if new:
+            self._prices += self._times([kernel for kernel, _ in new], describe_all(new))
+        return [sum(map(self._prices.__getitem__, used)) + call_ms for used, call_ms in parts]
+
+    def price(
+        self, graph: Graph, name: str = "", notes: Sequence[str] = (), shapes: Mapping[str, Shape] | None = None
+    ) -> Prediction:
         fitted = self.parameters
-        kernels, times, total = self._times(graph)
-        parts, unknown = [], defaultdict[str, float](float)
-        for kernel, time in zip(kernels, times, strict=True):
-            if kernel.nodes:
-                names = dict.fromkeys(name for node in kernel.nodes for name in node.file_names)
-                parts.append(KernelLatency(list(names), kernel.label, time))
-                if kernel.kind not in fitted.models and kernel.kind != "reshape":
-                    unknown[kernel.head.op.label] += time
-        warnings = [
-            f"Profile {fitted.profile.name!r} has no rows for this kind of {label}, so it costs its MACs and memory "
-            f"traffic: {time / total:.1%} of the total. Collect for longer, or check with `hwprof measure`."
-            for label, time in unknown.items()
+        kernels, context, call_ms = self._split(graph)
+        rows = describe_all([(kernel, context) for kernel in kernels])
+        times = self._times(kernels, rows)
+        total = sum(times) + call_ms
+        shares = [time / total for time in times]
+        gaps = find_gaps(kernels, rows, shares, fitted.models.keys(), fitted.uncertainty)
+        spread = exp(fitted.uncertainty.log_spread([k.kind for k in kernels], shares, gaps.excess, call_ms / total))
+        moving_ms = physical_ms({t: rate for t, rate in fitted.roofline.items() if t.endswith("_bytes")}, rows)
+        computing = rows[:, COLUMNS.index("macs")] * fitted.roofline.get("macs", 0) > moving_ms
+        parts = [
+            KernelLatency(kernel.file_names, kernel.label, time, time / total, "compute" if computes else "memory")
+            for kernel, time, computes in zip(kernels, times, computing, strict=True)
+            if kernel.nodes
         ]
-        spread, doubt = exp(fitted.log_error), sum(unknown.values())
+        if fitted.profile.precision == "int8" and not graph.quantised:
+            notes = [*notes, "This float model is priced as if it were quantised to int8, the profile's precision."]
         return Prediction(
             model=name,
             device=fitted.profile.name,
             shape={tensor.name: tensor.shape for tensor in graph.inputs},
             source=fitted.source,
             latency_ms=total,
-            low_ms=(total - doubt / 2) / spread,
-            high_ms=(total + 3 * doubt) * spread,
+            low_ms=total / spread,
+            high_ms=total * spread * (1 + _UNKNOWN_FACTOR * gaps.unknown_share),
             overhead_ms=total - sum(part.latency_ms for part in parts),
             kernels=sorted(parts, key=lambda part: -part.latency_ms),
-            unknown_operators=list(unknown),
-            warnings=[*notes, *warnings],
+            unknown_operators=list(gaps.unknown),
+            warnings=[*notes, *gaps.warnings(collect_command(fitted.profile, name, shapes))],
         )
 
-    def _times(self, graph: Graph) -> tuple[list[Kernel], list[float], float]:
-        fitted = self.parameters
-        kernels, context = fitted.rules.kernels(graph), context_of(graph)
+    def _split(self, graph: Graph) -> tuple[list[Kernel], Context, float]:
+        """The kernels that the profile's runtime would launch, and the overhead of the call."""
+        profile = self.parameters.profile
+        if not graph.quantised:
+            graph = quantise(graph) if profile.precision == "int8" else graph
+        elif not self._has_int8:
+            raise InputError(
+                f"The model is quantised, and profile {profile.name!r} has no int8 rows. "
+                f"Run `hwprof collect --device {profile.kind} --precision int8`, fit that profile, and predict with it."
+            )
+        kernels, context = self.parameters.rules.kernels(graph), context_of(graph)
+        return kernels, context, sum(map(mul, self._call_rates, call_amounts(graph, len(kernels), context)))
+
+    def _times(self, kernels: Sequence[Kernel], rows: np.ndarray) -> list[float]:
         kinds = np.array([kernel.kind for kernel in kernels])
-        times = price_rows(
-            fitted.models, fitted.roofline, kinds, describe_all([(k, context) for k in kernels])
-        ).tolist()
-        amounts = dict(zip(CALL_TERMS, call_amounts(graph, len(kernels), context), strict=True))
-        return kernels, times, sum(times) + sum(rate * amounts[term] for term, rate in fitted.call.items())
+        return list(price_rows(self.parameters.models, self.parameters.roofline, kinds, rows).tolist())

@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xgboost
-from scipy.optimize import nnls
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPRegressor
@@ -16,48 +14,12 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from hwprof.predictors import curves
-from hwprof.predictors.features import COLUMNS, FEATURES, TERMS, columns
+from hwprof.predictors.features import FEATURES, columns
 from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
+from hwprof.predictors.physical import Samples, fit_rates
 
 # Rows past this many make the slower learners cost more than they gain.
 _MOST_ROWS = 1500
-
-
-@dataclass(frozen=True)
-class Samples:
-    """`share` is each kernel's part of its network's time, which is how much an error in it matters."""
-
-    rows: np.ndarray
-    latency_ms: np.ndarray
-    share: np.ndarray
-
-    def __getitem__(self, chosen: np.ndarray) -> "Samples":
-        return Samples(self.rows[chosen], self.latency_ms[chosen], self.share[chosen])
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def column(self, name: str) -> np.ndarray:
-        return self.rows[:, COLUMNS.index(name)]
-
-    @property
-    def weight(self) -> np.ndarray:
-        weight = np.sqrt(self.share)
-        return weight / weight.mean()
-
-
-def fit_rates(samples: Samples, terms: Sequence[str] = TERMS) -> dict[str, float]:
-    """Non-negative least squares on relative error, reweighted so that outliers on neither side dominate."""
-    amounts, measured = samples.rows[:, columns(terms)], samples.latency_ms
-    units = np.maximum(amounts.max(axis=0), 1)
-    expected, trust = measured, np.ones(len(measured))
-    for _ in range(5):
-        scale = np.sqrt(samples.weight * trust / (expected * measured))
-        solution = nnls(amounts / units * scale[:, None], measured * scale, maxiter=100 * len(terms))[0] / units
-        rates = {term: float(rate) for term, rate in zip(terms, solution, strict=True) if rate > 0}
-        expected = physical_ms(rates, samples.rows)
-        trust = 1 / np.maximum(np.abs(np.log(measured / expected)) / 0.2, 1)
-    return rates
 
 
 def _scaling(rows: np.ndarray) -> Scaling:

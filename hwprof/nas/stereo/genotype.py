@@ -1,6 +1,7 @@
 """FastStereoNet's encoding of one Siamese tower: two lists of operations."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from hwprof.errors import InputError
@@ -52,15 +53,13 @@ class Genotype(NamedTuple):
         have not parted, and a batch norm of the image or of another batch norm.
         """
         parted, normalised = False, [True, True]
-        for column in range(max(len(self.a), len(self.b))):
-            genes = [(side, genes[column]) for side, genes in enumerate(self) if column < len(genes)]
-            sums = [side for side, gene in genes if gene == SUM]
-            if sums and parted:
-                yield sums[0], column, SUM
+        for column, genes in enumerate(zip_longest(self.a, self.b)):
+            if parted and SUM in genes:
+                yield genes.index(SUM), column, SUM
                 parted, normalised = False, [False, False]
                 continue
-            for side, gene in genes:
-                if gene.kernel or (gene == BATCH_NORM and not normalised[side]):
+            for side, gene in enumerate(genes):
+                if gene and (gene.kernel or (gene == BATCH_NORM and not normalised[side])):
                     yield side, column, gene
                     parted, normalised[side] = True, not gene.kernel
 

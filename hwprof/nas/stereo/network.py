@@ -20,13 +20,13 @@ def deployed_graph(genotype: Genotype, frame: tuple[int, int], disparities: int)
     """Two standardised images in, the left one's disparity map out. The left tower owns the weights."""
     builder = GraphBuilder()
     left, right = (builder.input(name, (1, _IMAGE_CHANNELS, *frame)) for name in ("left", "right"))
-    margin = (0, 0, genotype.patch // 2, genotype.patch // 2)
+    margin = (0, 0, *[genotype.patch // 2] * 2)
     features = _Tower(builder, builder.add(ops.Pad(margin, margin), left, name="pad")).grow(genotype)
-    twins = {left.name: right}
+    twins = {left: right}
     for name, layer, inputs, output, _, _ in tuple(builder.nodes):
-        twin = twins[name] = Tensor("right_" + name, output.shape)
-        builder.nodes.append(Node(twin.name, layer, tuple([twins[tensor.name] for tensor in inputs]), twin, (), name))
-    scores = builder.add(ops.Correlation(disparities), features, twins[features.name], name="correlation")
+        twin = twins[output] = Tensor("right_" + name, output.shape)
+        builder.nodes.append(Node(twin.name, layer, tuple(map(twins.__getitem__, inputs)), twin, (), name))
+    scores = builder.add(ops.Correlation(disparities), features, twins[features], name="correlation")
     return builder.build(builder.add(ops.ArgMax(3), scores, name="disparity"))
 
 

@@ -1,5 +1,6 @@
 """The stereo task of a search: trains a candidate, scores it on held-out data and saves it."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hwprof.errors import InputError
 from hwprof.nas.stereo.crops import CropSampler
 from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.model import Frame, Matcher, open_matcher
+from hwprof.nas.stereo.network import deployed_graph
 from hwprof.nas.stereo.scoring import score_pairs
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.workdir import replacing
@@ -40,8 +42,16 @@ class StereoTask:
         self._example = pairs[0] if len(pairs) == 1 else self.held_out[0]
         self._crops = CropSampler(training, disparities)
         self._folder, self._seed = folder, seed
+        self._macs_per_second = 5e10
         self.files: dict[Genotype, Path] = {}
         self.steps: dict[Genotype, int] = {}
+
+    def scoring_seconds(self, genotype: Genotype) -> float:
+        """A rough forecast, to keep a candidate from overrunning the budget."""
+        return self._scoring_macs(genotype) / self._macs_per_second
+
+    def _scoring_macs(self, genotype: Genotype) -> int:
+        return sum(deployed_graph(genotype, pair.frame, self.space.disparities).macs for pair in self.held_out)
 
     def train_and_score(self, genotype: Genotype, seconds: float) -> float:
         """The accuracy of the deployed ONNX graph: one less its raw D1."""
@@ -51,7 +61,10 @@ class StereoTask:
         path = self.files[genotype] = self._folder / f"candidate-{len(self.files) + 1:03}.onnx"
         with replacing(path) as draft:
             draft.write_bytes(network.to_onnx(self.space.frame).SerializeToString())
-        return 1 - score_pairs(Matcher(network.to_onnx), self.held_out).d1_raw / 100
+        start = time.monotonic()
+        d1 = score_pairs(Matcher(network.to_onnx), self.held_out).d1_raw
+        self._macs_per_second = self._scoring_macs(genotype) / (time.monotonic() - start)
+        return 1 - d1 / 100
 
     def example(self, genotype: Genotype) -> tuple[StereoPair, np.ndarray]:
         """A pair, and the disparity map that a trained candidate gives for it."""

@@ -1,0 +1,71 @@
+"""The parts of a model that the table does not cover, and the command that would cover them."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwprof.graph.kernel import INT8, Kernel
+from hwprof.graph.ops import Shape
+from hwprof.predictors.uncertainty import WATCHED, Uncertainty
+from hwprof.profile import Profile
+
+_WORTH_A_WARNING = 0.01
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Shares of the predicted time: by operator without rows, and by operator and size beyond the rows.
+
+    `excess` says for each kernel how far beyond it lies.
+    """
+
+    unknown: dict[str, float]
+    beyond: dict[tuple[str, str], float]
+    excess: list[float]
+
+    @property
+    def unknown_share(self) -> float:
+        return sum(self.unknown.values())
+
+    def warnings(self, command: str) -> list[str]:
+        problems = [
+            f"{label} has no rows, so it is priced as memory traffic and known MACs: {share:.1%} of the time."
+            for label, share in self.unknown.items()
+        ]
+        if (share := sum(self.beyond.values())) >= _WORTH_A_WARNING:
+            largest = sorted(self.beyond, key=self.beyond.__getitem__, reverse=True)[:_MOST_NAMED]
+            sizes = ", ".join(f"the {size} of {label}" for label, size in largest)
+            problems.append(f"Some sizes lie beyond the table ({sizes}): {share:.1%} of the time.")
+        return [f"{problem} To cover it, run `{command}`." for problem in problems]
+
+
+def find_gaps(
+    kernels: Sequence[Kernel], rows: np.ndarray, shares: Sequence[float], fitted: Collection[str], known: Uncertainty
+) -> Gaps:
+    kinds, sizes = np.array([kernel.kind for kernel in kernels]), [name for name, _ in WATCHED.values()]
+    excess = np.zeros((len(kernels), len(WATCHED)))
+    for kind in set(kinds.tolist()) & set(fitted):
+        excess[kinds == kind] = known.excess(kind, rows[kinds == kind])
+    unknown: dict[str, float] = defaultdict(float)
+    beyond: dict[tuple[str, str], float] = defaultdict(float)
+    furthest = excess.max(axis=1).tolist()
+    for kernel, share, distance, size in zip(kernels, shares, furthest, excess.argmax(axis=1), strict=True):
+        lacks_rows = bool(kernel.nodes) and kernel.kind not in fitted and kernel.head.kind != "reshape"
+        if lacks_rows or distance:
+            label = (kernel.head.op.label if kernel.nodes else kernel.label) + " (int8)" * kernel.kind.endswith(INT8)
+            if lacks_rows:
+                unknown[label] += share
+            else:
+                beyond[label, sizes[size]] += share
+    return Gaps(dict(unknown), dict(beyond), furthest)
+
+
+def collect_command(profile: Profile, model: str, shapes: Mapping[str, Shape] | None) -> str:
+    words = ["hwprof", "collect", "--device", profile.name, "--like", model]
+    for name, shape in (shapes or {}).items():
+        words += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
+    return f"{shlex.join(words)} --budget 2m && hwprof fit --device {shlex.quote(profile.name)}"

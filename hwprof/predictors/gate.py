@@ -1,0 +1,49 @@
+"""Limits that a prediction passes or fails."""
+
+import re
+from dataclasses import dataclass
+
+from hwprof.errors import InputError
+from hwprof.predictors.prediction import Prediction
+
+
+def parse_percentage(text: str) -> float:
+    """A fraction. The sign is required, since a bare 0.05 could mean 5% or 0.05%."""
+    if not (match := re.fullmatch(r"(-?\d{1,9}(?:\.\d+)?)\s*%", text.strip())):
+        raise InputError(f"{text!r} is not a percentage. Write it like 5% or 2.5%.")
+    return float(match[1]) / 100
+
+
+@dataclass(frozen=True)
+class Gate:
+    max_latency_ms: float | None = None
+    safe: bool = False
+    baseline: Prediction | None = None
+    max_slowdown: float | None = None
+    allow_unknown: bool = False
+
+    @property
+    def has_limit(self) -> bool:
+        return self.max_latency_ms is not None or self.max_slowdown is not None
+
+    def slowdown(self, prediction: Prediction) -> float | None:
+        return prediction.latency_ms / self.baseline.latency_ms - 1 if self.baseline else None
+
+    def problems(self, prediction: Prediction) -> list[str]:
+        problems = []
+        what, value = (
+            ("the top of its interval", prediction.high_ms) if self.safe else ("its latency", prediction.latency_ms)
+        )
+        if self.max_latency_ms is not None and value > self.max_latency_ms:
+            problems.append(f"{what}, {value:.4g} ms, is over the limit of {self.max_latency_ms:g} ms")
+        unknown = list(prediction.unknown_operators)
+        if self.baseline and self.max_slowdown is not None:
+            unknown += self.baseline.unknown_operators
+            if (slowdown := self.slowdown(prediction) or 0) > self.max_slowdown:
+                problems.append(
+                    f"it is {slowdown:+.1%} against the baseline, over the limit of {self.max_slowdown:+.1%}"
+                )
+        if unknown and self.has_limit and not self.allow_unknown:
+            names = ", ".join(dict.fromkeys(unknown))
+            problems.append(f"the table has no rows for {names}; collect them, or pass --allow-unknown")
+        return problems
