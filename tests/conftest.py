@@ -8,10 +8,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import pytest
 from PIL import Image
+from simulated_device import fitted_to, simulated
 from typer.testing import CliRunner
 
 import hwprof
 from hwprof.cli import app
+from hwprof.predictors.file import write_predictor
+from hwprof.profiler.sampling.networks import random_stereo
+from hwprof.profiler.sampling.transformers import random_transformer
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +53,16 @@ def _fitted(tmp_path_factory):
 def workdir(_fitted, tmp_path):
     """The default work folder, with a real table and predictor for this machine's CPU."""
     return Path(shutil.copytree(_fitted, tmp_path / "hwprof-work"))
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """The predictor file of a made-up device."""
+    records = [simulated(seed) for seed in range(80)] + [simulated(seed, make=random_transformer) for seed in range(20)]
+    records += [simulated(seed, make=random_stereo) for seed in range(15)]
+    path = tmp_path_factory.mktemp("toy") / "toy.json"
+    write_predictor(fitted_to(records), path)
+    return path
 
 
 @pytest.fixture

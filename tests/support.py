@@ -12,6 +12,7 @@ from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 
 LIGHT_MODELS = Path(onnx.__file__).parent / "backend/test/data/light"
+EXPORTS = Path(__file__).parent / "exports"
 
 
 def run_onnx(model, feed):

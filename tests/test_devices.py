@@ -6,12 +6,14 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from support import conv_model, parse, read, save
+from support import EXPORTS, conv_model, parse, read, save
 
 from hwprof.errors import DeviceError
 from hwprof.graph.graph import Tensor
+from hwprof.graph.quantise import quantise
 from hwprof.profiler.counters import CounterMap
 from hwprof.profiler.kinds import KINDS, open_device
+from hwprof.profiler.sampling.likes import Like
 from hwprof.profiler.sampling.sampler import Sampler
 from hwprof.profiler.worker import Worker
 from hwprof.workdir import Workdir
@@ -50,9 +52,31 @@ def test_counters_lead_back_to_fused_nodes(device):
     assert {kernel.nodes for kernel in kernels if kernel.timing} >= {("c", "n", "r"), ("y",)}
 
 
+def test_a_quantised_convolution_is_one_kernel_apart_from_the_next(device):
+    text = "(float[1,32,64,64] x) => (y) { a = Conv(x, w) r = Relu(a) b = Conv(r, v) y = Relu(b) }"
+    kernels, _ = timed_kernels(device, quantise(read(text, w=(48, 32, 3, 3), v=(32, 48, 3, 3))))
+    assert [kernel.nodes[:2] for kernel in kernels if kernel.timing and len(kernel.nodes) > 1] == [
+        ("a", "r"),
+        ("b", "y"),
+    ]
+
+
+def test_collect_fit_and_predict_in_int8(device, cli):
+    networks = 0
+    while networks < 6:
+        networks += cli(
+            "collect", "--device", device.profile.kind, "--precision", "int8", "--budget", 5, "--json"
+        ).value["networks"]
+    cli("fit")
+    (result,) = cli("predict", EXPORTS / "plain-int8-qdq.onnx", "--json").value
+    assert (result["device"], result["latency_ms"] > 0) == (f"{device.profile.kind}-int8", True)
+    assert cli("measure", EXPORTS / "plain-int8-qdq.onnx", "--budget", 0.1, "--json").value[0]["latency_ms"] > 0
+    assert "not quantised" in cli("measure", save(conv_model()), status=2).stderr
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_every_node_and_every_counter_is_in_exactly_one_kernel(device, seed):
-    graph = Sampler(None, 20).draw(Random(seed)).graph
+    graph = Sampler(None, 20).draw(Random(seed)).record.graph
     kernels, model = timed_kernels(device, graph)
     names = [name for kernel in kernels for name in kernel.nodes if not name.startswith("<")]
     assert sorted(names) == sorted(node.name for node in graph.nodes if node.inputs)
@@ -86,3 +110,13 @@ def test_the_openvino_worker_loads_no_telemetry():
     worker = Worker([sys.executable, "-c", script])
     assert worker.ask("anything", 60) == {"loaded": []}
     worker.close()
+
+
+def test_an_operator_with_several_results_keeps_its_time(device):
+    text = "(float[200,1,64] x) => (y) { [cell] y, h, c = LSTM<hidden_size=64>(x, w, r) }"
+    path = Path(save(parse(text, w=(1, 256, 64), r=(1, 256, 64))))
+    subject = Like(path, {}).original
+    model = device.load(path, subject.inputs, True)
+    device.visit(model, 5)
+    kernels = CounterMap(subject.record.graph, model.kernels, subject.makers).records(model.visits, model.latency_ms)
+    assert max((k for k in kernels if k.timing), key=lambda k: k.timing.latency_ms).nodes == ("cell",)

@@ -6,6 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 import xgboost
+from simulated_device import simulated
 from sklearn import metrics
 from sklearn.base import RegressorMixin
 from sklearn.neighbors import KNeighborsRegressor
@@ -13,8 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from support import LIGHT_MODELS
 
 import hwprof
-from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
-from hwprof.graph.fusion import FusionRules
+from hwprof.data.records import ReferenceVisit
 from hwprof.predictors import comparison, regressors
 from hwprof.predictors.dataset import build_dataset
 from hwprof.predictors.file import read_predictor, write_predictor
@@ -24,17 +24,6 @@ from hwprof.predictors.scores import score
 from hwprof.profiler.sampling.networks import random_cnn
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-
-def simulated(seed, slowdown=1.0):
-    """A network on a made-up device, whose true costs are known."""
-    graph = random_cnn(Random(seed))
-    kernels = []
-    for kernel in FusionRules().kernels(graph):
-        time = slowdown * (0.01 + 2e-8 * kernel.macs + 1e-7 * kernel.output.bytes)
-        kernels.append(KernelRecord(tuple(n.name for n in kernel.nodes) or (kernel.name,), Timing(time, [time])))
-    total = slowdown * 0.1 + sum(kernel.timing.latency_ms for kernel in kernels)
-    return Record(graph, "cnn", False, Timing(total, [total]), kernels, visited_at=[10.0 * seed])
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from hwprof.profiler.sampling.sampler import Sampler
 
 
 def sampled(seed):
-    return Sampler(None, 20).draw(Random(seed)).graph
+    return Sampler(None, 20).draw(Random(seed)).record.graph
 
 
 def structure(graph):

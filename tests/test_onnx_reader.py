@@ -111,6 +111,7 @@ def test_other_dynamic_sizes_need_a_shape():
         ("a = Relu(y) y = Relu(a)", None, "cycle"),
         ("[finder] y = NonZero(x)", None, "'finder'.*only known when the model runs"),
         (ints("s", 1, 616) + " y = Reshape(x, s)", {"x": (1, 4, 8, 8)}, "dynamic axes"),
+        (ints("s", 1, 4, 9, 9) + ' y = Resize(x, "", "", s)', {"x": (8, 4, 11, 14)}, "dynamic axes"),
         ("y = Relu(x)", {"z": (1,)}, "inputs are 'x'"),
         ("y = Relu(x)", {"x": (1, 2)}, "4 axes"),
         ("y = Relu(x)", {"x": (1, 4, 10**7, 10**7)}, "limit"),

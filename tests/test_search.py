@@ -1,6 +1,8 @@
+import json
 from pathlib import Path
 
 import pytest
+from simulated_device import fitted_to, simulated
 
 import hwprof
 from hwprof.data.stereo import read_pairs
@@ -8,6 +10,7 @@ from hwprof.nas.stereo.crops import CropSampler
 from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.model import Matcher
 from hwprof.nas.stereo.scoring import score_pairs
+from hwprof.predictors.file import write_predictor
 
 
 def test_training_learns_to_match_unseen_rows(monkeypatch):
@@ -75,3 +78,27 @@ def test_the_demo_ends_with_the_winners_predicted_and_measured_latency(cli):
     assert latencies.startswith("Predicted ")
     assert " ms, measured " in latencies
     assert Path(picture.partition(": ")[2]).is_file()
+
+
+def test_no_trained_candidate_is_over_the_limit(toy, kitti):
+    options = {"data": kitti, "disparities": 16, "frame": (100, 100), "budget": 10}
+    result = hwprof.search("stereo", toy, max_latency_ms=15, safe=True, **options)
+    trained = hwprof.load_predictor(toy).predict_many(Path(result.folder).glob("*.onnx"))
+    assert result.over_limit > 0
+    assert len(trained) == result.evaluations > 0
+    assert max(prediction.high_ms for prediction in trained) <= 15
+
+
+def test_ctrl_c_keeps_the_results_so_far(toy, kitti):
+    def interrupt(fraction, status):
+        if "candidate 2" in status:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        hwprof.search("stereo", toy, data=kitti, disparities=16, budget=60, run="cut", progress=interrupt)
+    assert json.loads(Path("hwprof-work/searches/cut/result.json").read_text())["evaluations"] == 1
+
+
+def test_a_limit_is_refused_where_the_table_lacks_stereos_operators(cli):
+    write_predictor(fitted_to([simulated(seed) for seed in range(9)]), Path("cnn.json"))
+    assert "--space stereo" in cli("search", "--device", "cnn.json", "--max-latency", 5000, status=2).stderr

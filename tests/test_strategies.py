@@ -49,7 +49,13 @@ def test_late_acceptance_stops_when_idle():
 def test_the_evaluator_trains_a_network_once_and_never_a_hopeless_one():
     trained = []
     space = StereoSpace((10, 10), 4)
-    evaluator = Evaluator(space, lambda graph: graph.macs / 1e6, lambda g: trained.append(g) or 0.5, 20, Budget(60))
+    evaluator = Evaluator(
+        space,
+        lambda graph: graph.macs / 1e6,
+        lambda g: trained.append(g) or 0.5,
+        lambda graph: graph.macs < 2e7,
+        Budget(60),
+    )
     small, passive, large = map(Genotype.parse, ("valid9x32 bn", "valid9x32 bn bn", "valid9x64 same13x64"))
     assert evaluator.energy(small, 1) is None
     assert evaluator.energy(large, math.inf) is None

@@ -1,0 +1,38 @@
+"""A made-up device whose true costs are known, for tests that must not depend on this machine's timings."""
+
+from random import Random
+
+from hwprof.data.records import KernelRecord, Record, Timing
+from hwprof.graph.fusion import FusionRules
+from hwprof.predictors import comparison
+from hwprof.predictors.calibration import calibrate
+from hwprof.predictors.dataset import build_dataset
+from hwprof.predictors.pricing import Parameters
+from hwprof.predictors.regressors import REGRESSORS
+from hwprof.profile import Profile
+from hwprof.profiler.sampling.networks import random_cnn
+
+
+def simulated(seed, slowdown=1.0, make=random_cnn):
+    graph, kernels = make(Random(seed)), []
+    for kernel in FusionRules().kernels(graph):
+        speed = 4 if kernel.kind.endswith("int8") else 1
+        time = slowdown * (0.01 + 2e-8 * kernel.macs / speed + 1e-7 * kernel.output.bytes)
+        kernels.append(KernelRecord(tuple(n.name for n in kernel.nodes) or (kernel.name,), Timing(time, [time])))
+    total = slowdown * 0.1 + sum(kernel.timing.latency_ms for kernel in kernels)
+    return Record(graph, "cnn", False, Timing(total, [total]), kernels, visited_at=[10.0 * seed])
+
+
+def fitted_to(records, precision="float32"):
+    data, regressor = build_dataset(records), REGRESSORS["physical"]
+    kernels, graphs = data.owner >= 0, data.fold >= 0
+    return Parameters(
+        Profile("toy", "cpu", "made up", "none", precision, 1, "unknown"),
+        "estimate",
+        "physical",
+        data.rules,
+        comparison.fit_kinds(data, regressor, kernels),
+        comparison.fit_roofline(data, kernels),
+        comparison.fit_call(data, graphs),
+        calibrate(data, comparison.cross_validate(data, regressor), [], 0),
+    )
