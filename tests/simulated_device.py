@@ -34,5 +34,5 @@ def fitted_to(records, precision="float32"):
         comparison.fit_kinds(data, regressor, kernels),
         comparison.fit_roofline(data, kernels),
         comparison.fit_call(data, graphs),
-        calibrate(data, comparison.cross_validate(data, regressor), [], 0),
+        calibrate(data, comparison.cross_validate(data, regressor), [r.call.samples_ms for r in records], 0),
     )

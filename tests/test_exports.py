@@ -81,6 +81,7 @@ def test_a_shape_in_external_data_is_read():
 
 def test_integer_operators_stay_int8_across_a_pool():
     text = """(uint8[1,1,9,9] x) => (y) <float s = {1}, uint8 z = {0}, uint8[1,1,2,2] w = {1,1,1,1}> {
-        a = QLinearConv(x, s, z, w, s, z, s, z) p = MaxPool<kernel_shape=[2,2]>(a) y = QLinearConv(p, s, z, w, s, z, s, z)
+        a = QLinearConv(x, s, z, w, s, z, s, z) p = MaxPool<kernel_shape=[2,2]>(a)
+        y = QLinearConv(p, s, z, w, s, z, s, z)
     }"""
     assert [kernel.kind for kernel in FusionRules().kernels(read(text)) if kernel.macs] == ["conv/int8"] * 2

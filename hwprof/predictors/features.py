@@ -31,7 +31,8 @@ TERMS = (
     "launch", "macs", "lane_macs", "window_reads", "read_bytes", "written_bytes", "weight_bytes", "bytes_past_1m",
     "bytes_past_16m", "weights_past_1m", "weights_past_16m", "costly_elements", "hard_sigmoid_elements", "runs",
     "single_row_weights", "cold_launch", "cold_weights",
-    "softmax_elements", "sigmoid_elements", "gelu_elements", "gate_elements", "unaligned_macs", "odd_macs",
+    "softmax_elements", "sigmoid_elements", "gelu_elements", "mish_elements",
+    "gate_elements", "unaligned_macs", "odd_macs",
     "odd_patches", "unaligned_bytes",
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
@@ -113,7 +114,8 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "bytes_past_16m": max(read + written - 16 * _MIB, 0),
         "weights_past_1m": weights * _overflow(log_footprint, 20),
         "weights_past_16m": weights * _overflow(log_footprint, 24),
-        "costly_elements": elements * (costly - sigmoids - gelus),
+        "costly_elements": elements * (costly - sigmoids - gelus - functions.count("Mish")),
+        "mish_elements": elements * functions.count("Mish"),
         "sigmoid_elements": elements * sigmoids,
         "gelu_elements": elements * gelus,
         "gate_elements": elements * gates,

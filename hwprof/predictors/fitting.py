@@ -77,7 +77,7 @@ def fit(
     networks, data = sum(not record.lone for record in records), build_dataset(records) if records else None
     if data is None or networks < _FEWEST_NETWORKS or not data.can_be_split:
         raise InputError(
-            f"Profile {profile.name!r} has {networks} timed networks, and fitting needs {_FEWEST_NETWORKS} that differ. "
+            f"Profile {profile.name!r} has {networks} timed networks; fitting needs {_FEWEST_NETWORKS} that differ. "
             "Run `hwprof collect` again, with a longer --budget and without --like."
         )
     data = at_typical_pace(data, paces(records, references))

@@ -20,22 +20,29 @@ WATCHED = {
     "dilation": ("dilation", 0.5),
     "not_planar": ("number of axes", 0.0),
 }
-CALL_ERROR = 0.25
 _UNSEEN_KIND_ERROR = 0.5
 _ERROR_PER_OCTAVE = 0.08
 _MOST_OCTAVES = 6
+
+
+def combined_error(errors: np.ndarray) -> float:
+    """Errors of different kernels partly cancel, but those of a repeated kernel add up."""
+    distinct, repeats = np.unique(errors, return_counts=True)
+    return float(np.linalg.norm(distinct * repeats))
 
 
 @dataclass(frozen=True)
 class Uncertainty:
     """`errors` has each kind's mean held-out error, and `largest` the largest of its sizes in the table.
 
-    `scale` turns a network's mix of those errors into half a 90% interval; `drift` is the like for the machine.
+    The scales turn the kernels' combined error, and the call's share of the time, into half a 90% interval.
+    `drift` is the like for the machine.
     """
 
     errors: dict[str, float]
     largest: dict[str, dict[str, float]]
-    scale: float
+    kernel_scale: float
+    call_scale: float
     drift: float
 
     def excess(self, kind: str, rows: np.ndarray) -> np.ndarray:
@@ -46,5 +53,6 @@ class Uncertainty:
     def log_spread(
         self, kinds: Sequence[str], shares: Sequence[float], excess: Sequence[float], call_share: float
     ) -> float:
-        mix = np.dot(shares, [self.errors.get(kind, _UNSEEN_KIND_ERROR) for kind in kinds]) + CALL_ERROR * call_share
-        return hypot(self.scale * mix, self.drift) + _ERROR_PER_OCTAVE * float(np.dot(shares, excess))
+        combined = combined_error(np.multiply(shares, [self.errors.get(kind, _UNSEEN_KIND_ERROR) for kind in kinds]))
+        inside = hypot(self.kernel_scale * combined, self.call_scale * call_share, self.drift)
+        return inside + _ERROR_PER_OCTAVE * float(np.dot(shares, excess))

@@ -146,7 +146,7 @@ class _Reader:
                     self.notes.append(
                         f"The result of {node.proto.op_type} ({name!r}) was taken to have its input's shape."
                     )
-            operands = results[:1] or [value for value in node.inputs if value is not None]
+            operands = [value for value in (results[:1] if results else node.inputs) if value is not None]
             results.append(node.add(ops.Opaque(FURTHER_RESULT if results else node.proto.op_type, *result), *operands))
         return results
 

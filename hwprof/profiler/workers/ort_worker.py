@@ -48,7 +48,7 @@ class OrtModel(Model):
         total = sum(times)
         self.shares = [0.0] + [time / total for time in times] + [0.0]
         # The profile has no edges, so each kernel is taken to read the one before it.
-        launched = [{"names": list(self.feed), "role": "input", "inputs": []}]
+        launched: List[Dict[str, Any]] = [{"names": list(self.feed), "role": "input", "inputs": []}]
         for position, event in enumerate(warm[0]):
             name = re.sub(r"^fused |_kernel_time$", "", event["name"])
             role = "conversion" if CONVERSION.match(name) else "compute"
