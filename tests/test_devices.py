@@ -52,6 +52,12 @@ def test_counters_lead_back_to_fused_nodes(device):
     assert {kernel.nodes for kernel in kernels if kernel.timing} >= {("c", "n", "r"), ("y",)}
 
 
+def test_a_dense_layer_keeps_its_time_and_its_activation(device):
+    graph = read("(float[1,2048] x) => (y) { d = Gemm(x, w, b) y = Relu(d) }", w=(2048, 2048), b=(2048,))
+    timed = [kernel for kernel in timed_kernels(device, graph)[0] if kernel.timing]
+    assert max(timed, key=lambda kernel: kernel.timing.latency_ms).nodes == ("d", "y")
+
+
 def test_a_quantised_convolution_is_one_kernel_apart_from_the_next(device):
     text = "(float[1,32,64,64] x) => (y) { a = Conv(x, w) r = Relu(a) b = Conv(r, v) y = Relu(b) }"
     kernels, _ = timed_kernels(device, quantise(read(text, w=(48, 32, 3, 3), v=(32, 48, 3, 3))))
@@ -80,6 +86,8 @@ def test_every_node_and_every_counter_is_in_exactly_one_kernel(device, seed):
     kernels, model = timed_kernels(device, graph)
     names = [name for kernel in kernels for name in kernel.nodes if not name.startswith("<")]
     assert sorted(names) == sorted(node.name for node in graph.nodes if node.inputs)
+    heavy = {node.name for node in graph.nodes if node.layer.macs > 1e6}
+    assert heavy <= {name for kernel in kernels if kernel.timing for name in kernel.nodes}
     charged = [index for _, indices in CounterMap(graph, model.kernels).groups for index in indices]
     assert len(charged) == len(set(charged))
     assert set(charged) >= {index for index, time in enumerate(model.visits[0].kernels_ms) if time > 0.02}

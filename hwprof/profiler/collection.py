@@ -10,7 +10,7 @@ from hwprof.data.table import Table, open_table
 from hwprof.errors import DeviceError, WorkerLostError
 from hwprof.graph.ops import Shape
 from hwprof.profiler.counters import CounterMap
-from hwprof.profiler.device import Device, LoadedModel
+from hwprof.profiler.device import VISIT_MS, Device, LoadedModel
 from hwprof.profiler.kinds import open_device
 from hwprof.profiler.reference import References
 from hwprof.profiler.sampling.likes import read_likes
@@ -21,7 +21,7 @@ _VISITS = 5
 _FEWEST_CALLS = 3
 # The machine has slow phases that last for seconds, so a graph stays loaded and its visits are spread out.
 _REVISIT_S = 6.0
-_VISIT_MS = {False: 15.0, True: 2.0}  # for a network, and for a lone kernel
+_LONE_VISIT_MS = 2.0
 _POOL_BYTES = 2 << 30
 _SAVE_INTERVAL_S = 2.0
 _UNLOAD_S = 0.015
@@ -157,7 +157,7 @@ class Collector:
     def _visit(self, member: _Member, clock: Budget) -> None:
         start, model = clock.spent, member.model
         try:
-            self._device.visit(model, _VISIT_MS[member.record.lone])
+            self._device.visit(model, _LONE_VISIT_MS if member.record.lone else VISIT_MS)
         except DeviceError as error:
             self._fail(member.record, error)
             finished = True

@@ -66,7 +66,11 @@ class CounterMap:
         """For each of the runtime's kernels, the node or boundary that pays for it."""
         charged: list[str | None] = [None] * len(launched)
         outputs = iter(graph.outputs)
+        flowing: set[int] = set()
         for index, kernel in enumerate(launched):
+            if kernel["role"] != "input" and flowing.isdisjoint(kernel["inputs"]):
+                continue  # It prepares weights, once, though under the name of the layer that reads them.
+            flowing.add(index)
             feeders = [launched[source] for source in kernel["inputs"]]
             if kernel["role"] == "compute":
                 names = [owner for name in kernel["names"] if (owner := self._owner(name))]

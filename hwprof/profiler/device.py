@@ -16,6 +16,8 @@ from hwprof.graph.weights import random_weights
 from hwprof.profile import Profile
 from hwprof.profiler.worker import Worker
 
+# Caches keep warming for several calls, so collecting and measuring must make visits of one length.
+VISIT_MS = 20.0
 _START_TIMEOUT_S = 120.0
 # Caches hold nothing that matters to a call this long.
 _SELF_WARMING_MS = 100.0
@@ -92,7 +94,7 @@ class Device:
             path.write_bytes(to_onnx(graph, random_weights(graph), opset=14).SerializeToString())
             return self.load(path, graph.inputs, counters, timeout_s)
 
-    def visit(self, model: LoadedModel, span_ms: float) -> None:
+    def visit(self, model: LoadedModel, span_ms: float = VISIT_MS) -> None:
         warm_ups = 0 if model.latency_ms > _SELF_WARMING_MS else 1 if model.latency_ms > span_ms / 4 else 2
         timeout_s = 10 + 20 * (model.first_call_ms + span_ms) / 1000
         counters = bool(model.kernels)

@@ -17,7 +17,6 @@ from hwprof.workdir import PathLike, Workdir
 
 _SECONDS_A_MODEL = 4.0
 _FEWEST_VISITS = 5
-_VISIT_MS = 30.0
 _QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 
 
@@ -85,7 +84,7 @@ def _interleave(device: Device, models: Sequence[LoadedModel], budget: Budget | 
     while models and (rounds < fewest or clock.left > sum(model.latency_ms for model in models) / 2000):
         rounds += 1
         for model in rng.sample(models, len(models)):
-            device.visit(model, _VISIT_MS)
+            device.visit(model)
             progress(clock.fraction, f"round {rounds}")
 
 

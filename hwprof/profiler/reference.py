@@ -11,8 +11,7 @@ from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.graph import Graph
 from hwprof.profiler.device import Device, LoadedModel
 
-_INTERVAL_S = 0.5
-_VISIT_MS = 4.0
+_INTERVAL_S = 1.0
 _LOAD_TIMEOUT_S = 60.0
 
 
@@ -32,7 +31,7 @@ class References:
             self._models = {name: self._device.load_graph(graph, False, _LOAD_TIMEOUT_S) for name, graph in graphs}
             start = time.monotonic()
         for name, model in self._models.items():
-            self._device.visit(model, _VISIT_MS)
+            self._device.visit(model)
             self._visits.append(ReferenceVisit(name, model.visits[-1].at, model.visits[-1].median_ms))
             del model.visits[:-1]
         # On a slow device, too, the references take no more than a tenth of the time.
