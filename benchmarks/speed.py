@@ -12,6 +12,7 @@ from random import Random
 import numpy as np
 import onnx
 from onnx_nets import Net
+from suites import LIGHT_MODELS
 
 import hwprof
 from hwprof.graph.onnx_io.reader import MOST_NODES
@@ -21,7 +22,7 @@ from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer
 from hwprof.workdir import Workdir
 
-LIGHT_RESNET = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"
+LIGHT_RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 
 
 def seconds(action):
