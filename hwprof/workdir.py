@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +10,11 @@ from hwprof.errors import InputError
 from hwprof.profile import Profile
 
 PathLike = str | os.PathLike[str]
+
+
+def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """One path counts as a list of one, not as its letters."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 class Workdir:
@@ -59,10 +64,8 @@ class Workdir:
             return matches[0]
         if matches:
             raise InputError(f"{self.root} holds several profiles. Choose one with --device: {', '.join(matches)}.")
-        if kinds:
-            raise InputError(
-                f"{self.root} has no profile {device!r}. Choose --device from: {', '.join(sorted(kinds))}."
-            )
+        if known := ", ".join(sorted(kinds)):
+            raise InputError(f"{self.root} has no profile {device!r}. Collect it, or choose --device from: {known}.")
         wanted = f"no profile {device!r}" if device else "no profile"
         raise InputError(f"{self.root} holds {wanted} yet. Run `hwprof collect --device cpu`, then `hwprof fit`.")
 

@@ -100,7 +100,7 @@ def test_a_dynamic_batch_becomes_one_with_a_note():
 
 
 def test_other_dynamic_sizes_need_a_shape():
-    with pytest.raises(InputError, match="--shape x=1x16xHxW"):
+    with pytest.raises(InputError, match="--shape x=1x16x<H>x<W>"):
         from_onnx(conv_model("1,16,H,W"))
     assert from_onnx(conv_model("1,16,H,W"), {"x": (2, 16, 5, 7)}).graph.outputs[0].shape == (2, 32, 5, 7)
 

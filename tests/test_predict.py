@@ -87,3 +87,10 @@ def test_an_unknown_operator_passes_no_limit_unless_allowed(toy, cli):
     command = "predict", save(parse("(float[1,8] x) => (y) { y = Hardmax(x) }")), "--device", toy, "--max-latency", 1000
     assert "Hardmax" in cli(*command, status=3).stdout
     assert "PASS" in cli(*command, "--allow-unknown").stdout
+    against = "--baseline", command[1], "--max-slowdown", "100000%", "--device", toy
+    assert "the baseline has operators" in cli("predict", save(conv_model(), "new.onnx"), *against, status=3).stdout
+
+
+def test_one_path_is_a_list_of_one(toy):
+    predictor, path = hwprof.load_predictor(toy), save(conv_model())
+    assert predictor.predict_many(path) == [predictor.predict(path)]

@@ -11,6 +11,8 @@ from hwprof.graph.weights import random_weights
 from hwprof.nas.stereo.genotype import OPERATIONS, Genotype
 from hwprof.nas.stereo.network import deployed_graph, tower_graph
 from hwprof.nas.stereo.space import StereoSpace
+from hwprof.predictors.file import read_predictor
+from hwprof.predictors.pricing import Pricer
 
 CONTENT_CNN = Genotype.parse("valid5x32 bn " * 2 + "valid5x64 bn " * 7)
 
@@ -102,3 +104,10 @@ def test_content_cnn_has_its_published_size_and_its_towers_share_weights():
     assert graph.parameters == pytest.approx(695_000, rel=0.005)
     reread = from_onnx(to_onnx(graph, random_weights(graph))).graph
     assert (reread.macs, labels(reread)[-2:]) == (graph.macs, ["Correlation", "ArgMax"])
+
+
+def test_a_candidate_and_its_onnx_file_have_the_same_price(workdir):
+    space, pricer = StereoSpace((48, 96), 16), Pricer(read_predictor(workdir / "predictors/cpu.json"))
+    for graph in map(space.to_graph, walk(space, 0, 30)):
+        reread = from_onnx(to_onnx(graph, random_weights(graph))).graph
+        assert pricer.latency_ms(reread) == pytest.approx(pricer.latency_ms(graph))

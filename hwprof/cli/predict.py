@@ -44,8 +44,6 @@ def predict(
     """
     from hwprof.predictors.gate import Gate, parse_percentage
 
-    if max_latency is not None and not max_latency > 0:
-        raise InputError("--max-latency must be a positive number of milliseconds.")
     if max_slowdown is not None and baseline is None:
         raise InputError("--max-slowdown needs a model to compare with. Name it with --baseline.")
     slowdown = None if max_slowdown is None else parse_percentage(max_slowdown)

@@ -7,6 +7,7 @@ from typing import Any
 
 from hwprof.data.records import Record, Timing
 from hwprof.data.table import open_table
+from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
 from hwprof.graph.kernel import kernels_of
 from hwprof.workdir import Workdir, replacing
@@ -19,6 +20,8 @@ _COLUMNS = (
 
 def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
     """Returns the number of rows written."""
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
     profile = workdir.choose_collected(device).name
     count = 0
     with (

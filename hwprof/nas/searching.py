@@ -55,8 +55,7 @@ def search(
         raise InputError(f"Unknown space {space!r}. Choose --space from: stereo.")
     if strategy not in STRATEGIES:
         raise InputError(f"Unknown strategy {strategy!r}. Choose --strategy from: {', '.join(STRATEGIES)}.")
-    if max_latency_ms is not None and not max_latency_ms > 0:
-        raise InputError("--max-latency must be a positive number of milliseconds.")
+    gate = Gate(max_latency_ms, safe)
     require_extra("nas", "keras", "tensorflow")
     pricer = Pricer(read_predictor(work.choose_predictor(device)))
     folder = _new_folder(work, run)
@@ -72,7 +71,7 @@ def search(
     def cost_s(genotype: Genotype) -> float:
         return training_s + task.scoring_seconds(genotype)
 
-    meets_limit = _limit(pricer, Gate(max_latency_ms, safe), task.space.to_graph(_PLAINEST))
+    meets_limit = _limit(pricer, gate, task.space.to_graph(_PLAINEST))
     evaluator = Evaluator(task.space, pricer.latency_ms, accuracy, meets_limit, clock, cost_s)
     fitted, names = pricer.parameters, [pair.name for pair in task.held_out]
     result = SearchResult(fitted.profile.name, fitted.source, task.space.frame, names, 0)

@@ -64,7 +64,8 @@ class Context(NamedTuple):
 
 def context_of(graph: Graph) -> Context:
     sizes = [node.layer.elements for node in graph.nodes] or [1]
-    parameters = graph.parameters
+    # Shared weights count each time: an ONNX file is read without tracking them, and must get the same price.
+    parameters = sum([node.layer.parameters for node in graph.nodes])
     footprint, work = 4 * (parameters + 2 * max(sizes)), graph.macs + 8 * (sum(sizes) + parameters)
     return Context(min(round(2 * log2(footprint + 1)) / 2, 26.5), min(round(2 * log2(work + 1)) / 2, 32))
 

@@ -40,7 +40,9 @@ class Gaps:
             largest = sorted(self.beyond, key=self.beyond.__getitem__, reverse=True)[:_MOST_NAMED]
             sizes = ", ".join(f"the {size} of {label}" for label, size in largest)
             problems.append(f"Some sizes lie beyond the table ({sizes}): {share:.1%} of the time.")
-        return [f"{problem} To cover it, run `{command}`." for problem in problems]
+        if problems:
+            problems[-1] += f" To cover this model, run `{command}`."
+        return problems
 
 
 def find_gaps(

@@ -22,6 +22,12 @@ class Gate:
     max_slowdown: float | None = None
     allow_unknown: bool = False
 
+    def __post_init__(self) -> None:
+        if self.max_latency_ms is not None and not self.max_latency_ms > 0:
+            raise InputError("--max-latency must be a positive number of milliseconds.")
+        if self.safe and self.max_latency_ms is None:
+            raise InputError("--safe has no limit to keep. Give one with --max-latency.")
+
     @property
     def has_limit(self) -> bool:
         return self.max_latency_ms is not None or self.max_slowdown is not None
@@ -36,14 +42,15 @@ class Gate:
         )
         if self.max_latency_ms is not None and value > self.max_latency_ms:
             problems.append(f"{what}, {value:.4g} ms, is over the limit of {self.max_latency_ms:g} ms")
-        unknown = list(prediction.unknown_operators)
+        unknown = {"it": prediction.unknown_operators}
         if self.baseline and self.max_slowdown is not None:
-            unknown += self.baseline.unknown_operators
+            unknown["the baseline"] = self.baseline.unknown_operators
             if (slowdown := self.slowdown(prediction) or 0) > self.max_slowdown:
                 problems.append(
                     f"it is {slowdown:+.1%} against the baseline, over the limit of {self.max_slowdown:+.1%}"
                 )
-        if unknown and self.has_limit and not self.allow_unknown:
-            names = ", ".join(dict.fromkeys(unknown))
-            problems.append(f"the table has no rows for {names}; collect them, or pass --allow-unknown")
+        for whose, operators in unknown.items():
+            if operators and self.has_limit and not self.allow_unknown:
+                cure = "run `hwprof collect --like` on that file, or pass --allow-unknown"
+                problems.append(f"{whose} has operators that the table lacks ({', '.join(operators)}): {cure}")
         return problems

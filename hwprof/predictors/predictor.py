@@ -10,7 +10,7 @@ from hwprof.graph.ops import Shape
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.prediction import Prediction
 from hwprof.predictors.pricing import Pricer
-from hwprof.workdir import PathLike, Workdir
+from hwprof.workdir import PathLike, Workdir, as_paths
 
 
 class Predictor:
@@ -29,7 +29,7 @@ class Predictor:
     ) -> list[Prediction | InputError]:
         """As `predict`, but a bad file gives its error in place of a prediction."""
         results: list[Prediction | InputError] = []
-        for model in models:
+        for model in as_paths(models):
             try:
                 results.append(self.predict(model, shapes))
             except InputError as error:

@@ -13,7 +13,7 @@ from hwprof.graph.onnx_io.model_file import open_model, settle_inputs
 from hwprof.graph.ops import Shape
 from hwprof.profiler.device import Device, LoadedModel
 from hwprof.profiler.kinds import open_device
-from hwprof.workdir import PathLike, Workdir
+from hwprof.workdir import PathLike, Workdir, as_paths
 
 _SECONDS_A_MODEL = 4.0
 _FEWEST_VISITS = 5
@@ -46,7 +46,7 @@ def measure(
     progress: Progress = no_progress,
 ) -> list[Measurement | InputError]:
     """Times ONNX files side by side, for `budget` in all or a few seconds each. A bad file gives its error."""
-    paths = [str(model) for model in models]
+    paths = [str(model) for model in as_paths(models)]
     clock = None if budget is None else Budget(parse_duration(budget))
     with open_device(device, Workdir(workdir), threads, precision) as opened:
         entries = [_load(opened, Path(path), shapes or {}) for path in paths]

@@ -59,7 +59,9 @@ def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[
                 raise InputError(f"Input {name!r} has {len(dims)} axes, but --shape gives {len(shapes[name])}.")
             sizes = list(shapes[name])
         elif not kind.HasField("shape") or 0 in sizes[1:]:
-            example = "x".join(str(size or dim.dim_param or "?") for size, dim in zip(sizes, dims, strict=True))
+            example = "x".join(
+                str(size or f"<{dim.dim_param or 'size'}>") for size, dim in zip(sizes, dims, strict=True)
+            )
             raise InputError(
                 f"Input {name!r} has dynamic sizes. Give numbers for them: --shape {name}={example or '…'}"
             )

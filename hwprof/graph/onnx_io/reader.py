@@ -77,7 +77,7 @@ class _Reader:
             outputs = self._walk(self.source)
         except ShapeError as error:
             cure = (
-                "If --shape contradicts constants inside the model, export it again with dynamic axes."
+                "Check --shape; if it contradicts constants inside the model, export that again with dynamic axes."
                 if self.resized
                 else "The file is inconsistent; export it again."
             )

@@ -16,7 +16,7 @@ from hwprof.graph.ops import Shape
 from hwprof.graph.rescale import rescale
 from hwprof.profiler.sampling.draws import batch_size, log_uniform
 from hwprof.profiler.sampling.subject import Subject
-from hwprof.workdir import PathLike
+from hwprof.workdir import PathLike, as_paths
 
 FAMILY = "like"
 _UNCHANGED_SHARE = 0.15
@@ -82,7 +82,7 @@ class Like:
 
 def read_likes(paths: Iterable[PathLike], shapes: Mapping[str, Shape]) -> list[Like]:
     """Each of `shapes` applies to the models that have an input of that name."""
-    likes = [Like(Path(path), shapes) for path in paths]
+    likes = [Like(Path(path), shapes) for path in as_paths(paths)]
     if unused := shapes.keys() - {tensor.name for like in likes for tensor in like.original.inputs}:
         raise InputError(f"--shape names {min(unused)!r}, which is no input of a --like model. Check the name.")
     return likes
