@@ -13,14 +13,18 @@ if TYPE_CHECKING:
     from hwprof.predictors.fitting import fit
     from hwprof.predictors.prediction import Prediction
     from hwprof.predictors.predictor import Predictor, load_predictor
+    from hwprof.profiler.checking import check
     from hwprof.profiler.collection import collect
+    from hwprof.profiler.device_kind import DeviceKind
     from hwprof.profiler.measurement import measure
 
 __all__ = [
+    "DeviceKind",
     "HwprofError",
     "InputError",
     "Prediction",
     "Predictor",
+    "check",
     "collect",
     "evaluate",
     "fit",
@@ -29,10 +33,12 @@ __all__ = [
     "search",
 ]
 _HOMES = {
+    "DeviceKind": "profiler.device_kind",
     "HwprofError": "errors",
     "InputError": "errors",
     "Prediction": "predictors.prediction",
     "Predictor": "predictors.predictor",
+    "check": "profiler.checking",
     "collect": "profiler.collection",
     "evaluate": "nas.stereo.scoring",
     "fit": "predictors.fitting",

@@ -23,3 +23,7 @@ class DeviceError(HwprofError):
 
 class WorkerLostError(DeviceError):
     """A device's worker crashed or hung, and took every loaded model with it."""
+
+
+class DeviceGoneError(HwprofError):
+    """A device did not come back, or did not cool down, so nothing more can be timed."""

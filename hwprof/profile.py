@@ -17,6 +17,7 @@ class Profile:
     precision: str
     threads: int
     power_mode: str
+    mode: str = ""
 
     def differences(self, other: "Profile") -> list[str]:
         theirs = asdict(other)

@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 import hwprof
 from hwprof.cli import app
 from hwprof.predictors.file import write_predictor
+from hwprof.profiler.ncs2 import environment
 from hwprof.profiler.sampling.networks import random_stereo
 from hwprof.profiler.sampling.transformers import random_transformer
 
@@ -22,6 +24,7 @@ from hwprof.profiler.sampling.transformers import random_transformer
 def _away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HWPROF_WORKDIR", raising=False)
+    monkeypatch.setattr(environment, "_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture
@@ -63,6 +66,26 @@ def toy(tmp_path_factory):
     path = tmp_path_factory.mktemp("toy") / "toy.json"
     write_predictor(fitted_to(records), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def _ncs2_cache(tmp_path_factory):
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        pytest.skip("Intel's Myriad compiler has a wheel for x86-64 Linux only")
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(environment, "_folder", lambda: folder)
+        result = CliRunner().invoke(app, ["devices", "--setup", "ncs2"], catch_exceptions=False)
+    assert result.stdout.startswith("Built"), result.output
+    return folder
+
+
+@pytest.fixture
+def ncs2_env(_ncs2_cache, monkeypatch):
+    """The real OpenVINO 2021.4.2, set up from nothing once for all tests."""
+    monkeypatch.setattr(environment, "_folder", lambda: _ncs2_cache)
+    yield environment.managed()
+    environment.choose(None)
 
 
 @pytest.fixture

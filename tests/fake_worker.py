@@ -1,15 +1,13 @@
-"""The real CPU worker with a fault: `fake_worker.py FAULT FOLDER` strikes once, at the sixth model."""
+"""The real CPU worker with the fault that $FAULT names. It strikes once, at the sixth model."""
 
 import os
-import sys
 import time
 from pathlib import Path
 
-fault, folder = sys.argv[1:]
-sys.path.insert(0, folder)
+from hwprof_worker import serve
+from openvino_worker import OpenVino
 
-from openvino_worker import OpenVino  # noqa: E402
-from serve import serve  # noqa: E402
+fault = os.environ["FAULT"]
 
 
 class Faulty(OpenVino):

@@ -1,15 +1,21 @@
-"""ONNX Runtime as the independent reference, and small models to test with."""
+"""ONNX Runtime as the independent reference, small models to test with, and short collections."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 
+import hwprof
+from hwprof.budget import Budget
+from hwprof.data.table import open_table
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
+from hwprof.profiler import collection
+from hwprof.workdir import Workdir
 
 LIGHT_MODELS = Path(onnx.__file__).parent / "backend/test/data/light"
 EXPORTS = Path(__file__).parent / "exports"
@@ -67,3 +73,29 @@ def save(model, name="model.onnx"):
 def conv_model(shape="1,16,56,56", channels=32):
     text = f"(float[{shape}] x) => (float[?,?,?,?] y) {{ [conv] c = Conv<pads=[1,1,1,1]>(x, w) [relu] y = Relu(c) }}"
     return parse(text, w=(channels, 16, 3, 3))
+
+
+def stored(profile=None):
+    """Runs and records of a profile in the default work folder."""
+    with open_table(Workdir().table) as table:
+        return list(table.records(profile or table.profiles()[0].name))
+
+
+def collect_until(done, device, **options):
+    """Samples as a short budget would, but ends when `done` likes the stored records, however slow the machine is."""
+    clock = Budget(5)
+
+    def watch(fraction, status):
+        assert clock.spent < 200
+        clock.seconds = 0 if done([record for _, record in stored()]) else clock.spent + 20
+
+    with mock.patch.object(collection, "Budget", lambda seconds: clock):
+        return hwprof.collect(device, progress=watch, **options)
+
+
+def can_be_fitted(records):
+    return sum(bool(record.call) and not record.lone for record in records) >= 9
+
+
+def recovered(records):
+    return any(record.error for record in records) and all(record.call for record in records[-2:])

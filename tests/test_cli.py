@@ -12,14 +12,16 @@ RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 
 def test_the_public_api():
     assert sorted(hwprof.__all__) == [
-        "HwprofError", "InputError", "Prediction", "Predictor",
-        "collect", "evaluate", "fit", "load_predictor", "measure", "search",
+        "DeviceKind", "HwprofError", "InputError", "Prediction", "Predictor",
+        "check", "collect", "evaluate", "fit", "load_predictor", "measure", "search",
     ]  # fmt: skip
     assert all(callable(getattr(hwprof, name)) for name in hwprof.__all__)
 
 
 def test_devices(cli):
-    cpu = cli("devices", "--json").value[0]
+    cpu, *others = cli("devices", "--json").value
+    assert [device["name"] for device in others] == ["ort", "gpu", "ncs2", "openvino"]
+    assert all(device["hint"] for device in others)
     assert (cpu["name"], cpu["available"]) == ("cpu", True)
     assert "OpenVINO" in cpu["hint"]
 
@@ -103,6 +105,15 @@ def test_the_work_folder_comes_from_the_environment(workdir, cli, monkeypatch):
         ("collect --device cpu --threads 0", "from 1 to"),
         ("collect --device cpu --precision int3", "float32"),
         ("collect --device cpu --name ../x", "letters, digits"),
+        ("collect --device cpu --mode graph", "Leave --mode out"),
+        ("collect --device cpu:1", "Leave ':1' out"),
+        ("collect --device gpu:first", "like gpu:1"),
+        ("collect --device openvino", "like openvino:GPU"),
+        ("collect --device ncs2", "hwprof devices --setup ncs2"),
+        ("collect --device cpu --host=-oProxyCommand=true", "user@board"),
+        ("collect --device cpu --env nowhere", "Give --env a Python"),
+        ("devices --setup cpu", "Only ncs2"),
+        ("check m.onnx --device cpu", "No such file"),
         ("fit --select luck", "mape, mse, r2"),
         ("search --space x", "stereo"),
         ("search --strategy x", "lahc+sa"),

@@ -1,32 +1,23 @@
 import csv
 import sqlite3
-import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from random import Random
 
 import pytest
-from support import read
+from support import collect_until, read, recovered, stored
 
 import hwprof
-from hwprof.budget import Budget, no_progress, parse_duration
+from hwprof.budget import no_progress, parse_duration
 from hwprof.data.records import KernelRecord, Record, Timing
 from hwprof.data.table import open_table
 from hwprof.errors import InputError
 from hwprof.profile import Profile
-from hwprof.profiler import collection
-from hwprof.profiler.device import Device
+from hwprof.profiler import collector
 from hwprof.profiler.kinds import KINDS
-from hwprof.profiler.sampling.sampler import Sampler
 from hwprof.workdir import Workdir
 
 PROFILE = Profile("lab", "cpu", "some CPU", "some runtime", "float32", 1, "unknown")
-
-
-def stored(profile="cpu"):
-    with open_table(Workdir().table) as table:
-        return list(table.records(profile))
 
 
 def exported(cli, *options):
@@ -57,23 +48,20 @@ def test_a_second_run_adds_new_graphs(workdir, cli):
 
 @pytest.mark.parametrize(("fault", "reason"), [("crash", "last words"), ("hang", "no answer"), ("error", "memory")])
 def test_a_fault_becomes_a_row_with_its_reason_and_collection_goes_on(fault, reason, monkeypatch):
-    monkeypatch.setattr(collection, "_LOAD_TIMEOUT_S", 5)
-    command = [sys.executable, str(Path(__file__).with_name("fake_worker.py")), fault, str(KINDS["cpu"].script.parent)]
-    clock = Budget(300)
-
-    def stop_after_recovery(fraction, status):
-        records = [record for _, record in stored()]
-        if any(record.error for record in records) and records[-1].call and len(records) > 5:
-            clock.seconds = 0
-
-    with Device(command, "cpu", "cpu", 1, "float32") as device, open_table(Workdir().table) as table:
-        collector = collection.Collector(
-            device, table, table.start_run(device.profile, {}), Sampler(None, 5), Random(0)
-        )
-        assert collector.run(clock, stop_after_recovery).failed == 1
+    monkeypatch.setattr(collector, "_LOAD_TIMEOUT_S", 5)
+    monkeypatch.setenv("FAULT", fault)
+    monkeypatch.setitem(KINDS, "cpu", replace(KINDS["cpu"], script=Path(__file__).with_name("fake_worker.py")))
+    assert collect_until(recovered, "cpu").failed == 1
     (failure,) = [record for _, record in stored() if record.error]
     assert reason in failure.error
     assert failure.call is None
+
+
+def test_a_dry_run_stores_nothing(cli):
+    result = cli("collect", "--device", "ort", "--dry-run", "--budget", 2, "--json").value
+    assert (result["rows"], result["failed"], result["source"]) == (0, 0, "estimate")
+    assert result["planned"] == result["networks"] + result["lone_kernels"] > 0
+    assert not Path("hwprof-work").exists()
 
 
 def test_an_interrupted_collection_keeps_its_rows():
@@ -95,8 +83,10 @@ def test_other_settings_make_another_profile_and_never_mix(workdir, cli):
 
 def test_records_come_back_whole_and_names_stay_text_in_csv(cli):
     graph = read('(float[1,8] x) => (y) { ["=cmd()"] y = Relu(x) }')
-    kernels = [KernelRecord(("<output =cmd()>",), None), KernelRecord(("=cmd()",), Timing(1.0, [1.0, 1.5]))]
-    record = Record(graph, "cnn", False, Timing(2.0, [2.0, 2.5]), kernels, visited_at=[5.0, 6.0])
+    kernels = [KernelRecord(("<output =cmd()>",), None), KernelRecord(("=cmd()",), Timing(1.0, [1.0], launch_ms=0.1))]
+    record = Record(
+        graph, "cnn", False, Timing(2.0, [2.0, 2.5], 1.5), kernels, None, "measured", [5.0], [{"streams": 1}]
+    )
     with open_table(Workdir().table) as table, table.transaction():
         table.save(table.start_run(PROFILE, {}), record)
     assert replace(stored("lab")[0][1], graph=graph) == record

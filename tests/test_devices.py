@@ -1,7 +1,10 @@
 """The contract that every kind of device keeps."""
 
 import ast
+import re
+import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -12,14 +15,17 @@ from hwprof.errors import DeviceError
 from hwprof.graph.graph import Tensor
 from hwprof.graph.quantise import quantise
 from hwprof.profiler.counters import CounterMap
+from hwprof.profiler.device_kind import WORKERS
 from hwprof.profiler.kinds import KINDS, open_device
 from hwprof.profiler.sampling.likes import Like
 from hwprof.profiler.sampling.sampler import Sampler
-from hwprof.profiler.worker import Worker
 from hwprof.workdir import Workdir
 
+# These read ONNX, fuse, and have int8.
+full_runtimes = pytest.mark.parametrize("device", ["cpu", "ort"], indirect=True)
 
-@pytest.fixture(scope="module", params=KINDS)
+
+@pytest.fixture(scope="module", params=["cpu", "ort", "gpu:CPU"])
 def device(request, tmp_path_factory):
     with open_device(request.param, Workdir(tmp_path_factory.mktemp("empty"))) as opened:
         yield opened
@@ -35,11 +41,12 @@ def timed_kernels(device, graph):
 
 def test_the_default_profile_is_one_thread_of_float32(device):
     profile = device.profile
-    assert (profile.name, profile.threads, profile.precision) == (profile.kind, 1, "float32")
+    assert (profile.name, profile.threads, profile.precision) == (profile.kind.replace(":", "-"), 1, "float32")
     assert profile.hardware
-    assert profile.runtime[-1].isdigit()
+    assert re.search(r"\d+\.\d+", profile.runtime)
 
 
+@full_runtimes
 def test_counters_lead_back_to_fused_nodes(device):
     graph = read(
         """(float[1,32,64,64] x) => (y) {
@@ -52,12 +59,14 @@ def test_counters_lead_back_to_fused_nodes(device):
     assert {kernel.nodes for kernel in kernels if kernel.timing} >= {("c", "n", "r"), ("y",)}
 
 
+@full_runtimes
 def test_a_dense_layer_keeps_its_time_and_its_activation(device):
     graph = read("(float[1,2048] x) => (y) { d = Gemm(x, w, b) y = Relu(d) }", w=(2048, 2048), b=(2048,))
     timed = [kernel for kernel in timed_kernels(device, graph)[0] if kernel.timing]
     assert max(timed, key=lambda kernel: kernel.timing.latency_ms).nodes == ("d", "y")
 
 
+@full_runtimes
 def test_a_quantised_convolution_is_one_kernel_apart_from_the_next(device):
     text = "(float[1,32,64,64] x) => (y) { a = Conv(x, w) r = Relu(a) b = Conv(r, v) y = Relu(b) }"
     kernels, _ = timed_kernels(device, quantise(read(text, w=(48, 32, 3, 3), v=(32, 48, 3, 3))))
@@ -67,6 +76,7 @@ def test_a_quantised_convolution_is_one_kernel_apart_from_the_next(device):
     ]
 
 
+@full_runtimes
 def test_collect_fit_and_predict_in_int8(device, cli):
     networks = 0
     while networks < 6:
@@ -100,9 +110,33 @@ def test_a_refused_model_leaves_the_device_working(device):
     assert device.load(Path(save(conv_model("N,16,H,W"))), inputs, False).first_call_ms > 0
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_workers_keep_to_python_3_6_and_need_nothing_of_hwprof(kind):
-    for script in KINDS[kind].script.parent.glob("*.py"):
+def test_check_answers_with_the_runtimes_reason(device, cli):
+    options = "--device", device.profile.kind, "--json"
+    assert cli("check", save(conv_model()), *options).value["supported"]
+    result = cli("check", save(parse("(float[1,8] x) => (y) { y = custom.Mystery(x) }")), *options, status=3).value
+    assert not result["supported"]
+    assert "Mystery" in result["problems"][0]
+
+
+def test_openvino_never_moves_to_another_device(cli):
+    for name in ("AUTO", "NPU.9"):
+        assert "OpenVINO finds only CPU" in cli("collect", "--device", f"openvino:{name}", status=1).stderr
+
+
+def test_the_counters_of_an_openvino_accelerator_lead_back_to_nodes(monkeypatch):
+    Path("worker.py").write_text(
+        "import openvino_worker as w; w.CpuModel = w.OpenVinoModel; w.serve(w.OpenVino)  # As for a GPU or NPU."
+    )
+    monkeypatch.setitem(KINDS, "openvino", replace(KINDS["openvino"], script=Path("worker.py")))
+    text = "(float[1,32,64,64] x) => (y) { c = Conv(x, w) r = Relu(c) y = MaxPool<kernel_shape=[3,3]>(r) }"
+    with open_device("openvino:cpu", Workdir()) as device:
+        kernels, _ = timed_kernels(device, read(text, w=(32, 32, 3, 3)))
+    assert device.profile.name == "openvino-CPU"
+    assert {kernel.nodes for kernel in kernels if kernel.timing} >= {("c", "r"), ("y",)}
+
+
+def test_workers_keep_to_python_3_6_and_need_nothing_of_hwprof():
+    for script in WORKERS.glob("*.py"):
         tree = ast.parse(script.read_text(), feature_version=(3, 6))
         modules = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
         assert not {module.split(".")[0] for module in modules} & {"hwprof", "__future__", "dataclasses"}
@@ -110,16 +144,14 @@ def test_workers_keep_to_python_3_6_and_need_nothing_of_hwprof(kind):
 
 def test_the_openvino_worker_loads_no_telemetry():
     script = (
-        f"import sys; sys.path.insert(0, {str(KINDS['cpu'].script.parent)!r}); import json, openvino_worker; input();"
-        "openvino_worker.OpenVino(1, 'float32');"
-        "loaded = [name for name, module in sys.modules.items() if module and name.startswith('openvino_telemetry')];"
-        "print(json.dumps({'hwprof': 1, 'result': {'loaded': loaded}}))"
+        "import sys, types, openvino_worker;"
+        "openvino_worker.OpenVino(types.SimpleNamespace(unit=None, threads=1, precision='float32'));"
+        "print([name for name, module in sys.modules.items() if module and name.startswith('openvino_telemetry')])"
     )
-    worker = Worker([sys.executable, "-c", script])
-    assert worker.ask("anything", 60) == {"loaded": []}
-    worker.close()
+    assert subprocess.check_output([sys.executable, "-B", "-c", script], cwd=WORKERS, text=True) == "[]\n"
 
 
+@full_runtimes
 def test_an_operator_with_several_results_keeps_its_time(device):
     text = "(float[200,1,64] x) => (y) { [cell] y, h, c = LSTM<hidden_size=64>(x, w, r) }"
     path = Path(save(parse(text, w=(1, 256, 64), r=(1, 256, 64))))

@@ -42,7 +42,7 @@ def test_no_network_and_no_shape_is_on_both_sides_of_a_split(data):
 
 
 def test_the_physical_regressor_recovers_known_costs_on_held_out_networks(data):
-    held_out = comparison.cross_validate(data, regressors.REGRESSORS["physical"])
+    held_out = comparison.cross_validate(data, regressors.REGRESSORS["physical"], None)
     baseline = comparison.cross_validate_mac_line(data)
     assert score(held_out.graphs_ms, data.call_ms).mape < 1 < score(baseline.graphs_ms, data.call_ms).mape
 

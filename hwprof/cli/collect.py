@@ -1,4 +1,5 @@
-from typing import TYPE_CHECKING, Annotated
+import shlex
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Option
 
@@ -7,17 +8,21 @@ from hwprof.budget import DEFAULT_BUDGET
 from hwprof.cli.options import (
     BudgetOption,
     DeviceOption,
+    EnvOption,
+    HostOption,
     JsonOption,
+    ModeOption,
     PrecisionOption,
     ShapeOption,
     ThreadsOption,
     WorkdirOption,
     parse_shapes,
 )
-from hwprof.cli.output import print_json, progress_display, say
+from hwprof.cli.output import print_json, print_warnings, progress_display, say
 
 if TYPE_CHECKING:
-    from hwprof.profiler.collection import Collected
+    from hwprof.profiler.collector import Collected
+    from hwprof.profiler.rehearsal import Rehearsed
 
 
 def collect(
@@ -32,7 +37,11 @@ def collect(
     name: Annotated[str | None, Option(help="The profile's name. Default: the device and its settings.")] = None,
     threads: ThreadsOption = None,
     precision: PrecisionOption = None,
+    mode: ModeOption = None,
+    host: HostOption = None,
+    env: EnvOption = None,
     seed: Annotated[int | None, Option(help="Seeds the sample. Default: a new sample for each run.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only compile what would be timed. Needs no NCS2.")] = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -50,15 +59,21 @@ def collect(
             name=name,
             threads=threads,
             precision=precision,
+            mode=mode,
+            host=host,
+            env=env,
             seed=seed,
+            dry_run=dry_run,
             workdir=workdir,
             progress=progress,
         )
     if as_json:
         print_json(result)
+    elif dry_run:
+        _show_rehearsal(cast("Rehearsed", result))
     else:
         show(result)
-        say("Next: hwprof fit")
+        say(f"Next: hwprof fit --device {shlex.quote(result.profile)}")
 
 
 def show(result: "Collected") -> None:
@@ -66,3 +81,17 @@ def show(result: "Collected") -> None:
         f"Added {result.rows} {result.source} rows to profile '{result.profile}', from {result.networks} networks "
         f"and {result.lone_kernels} lone kernels; {result.failed} failed."
     )
+    print_warnings(result.warnings)
+
+
+def _show_rehearsal(result: "Rehearsed") -> None:
+    compiled = result.planned - result.failed
+    say(f"Compiled {compiled} of {result.planned} graphs ({compiled / result.planned:.1%}) for '{result.profile}'.")
+    for failure in result.failures:
+        say(f"- {failure}")
+    timing_s = result.estimated_s - result.compile_s
+    say(
+        f"The run would take about {result.estimated_s:.0f} s: {result.compile_s:.0f} s of compiling, and an estimated "
+        f"{timing_s:.0f} s of timing. Nothing was timed or stored."
+    )
+    print_warnings(result.warnings)

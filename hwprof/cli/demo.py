@@ -5,7 +5,7 @@ from hwprof.budget import DEFAULT_BUDGET, Budget, parse_duration
 from hwprof.cli import collect, fit, search
 from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
 from hwprof.cli.output import milliseconds, print_json, progress_display, say
-from hwprof.errors import InputError
+from hwprof.errors import HwprofError, InputError
 from hwprof.extras import require_extra
 
 _SHORTEST_S = 60
@@ -36,7 +36,7 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
         found = hwprof.search("stereo", fitted.profile, budget=seconds, workdir=workdir, progress=progress)
     assert found.best
     (measured,) = hwprof.measure([found.best.onnx], fitted.profile, budget=measuring_s, workdir=workdir)
-    if isinstance(measured, InputError):
+    if isinstance(measured, HwprofError):
         raise measured
     if as_json:
         print_json(asdict(found) | {"best": asdict(found.best) | {"measured_ms": measured.latency_ms}})

@@ -5,8 +5,11 @@ from typer import Exit, Option
 import hwprof
 from hwprof.cli.options import (
     DeviceOption,
+    EnvOption,
+    HostOption,
     JsonOption,
     ModelsArgument,
+    ModeOption,
     PrecisionOption,
     ShapeOption,
     ThreadsOption,
@@ -14,7 +17,7 @@ from hwprof.cli.options import (
     parse_shapes,
 )
 from hwprof.cli.output import error_entry, milliseconds, print_json, print_warnings, progress_display, say
-from hwprof.errors import InputError
+from hwprof.errors import HwprofError
 
 
 def measure(
@@ -24,6 +27,9 @@ def measure(
     budget: Annotated[str | None, Option(metavar="TIME", help="How long to run. Default: 4s for each model.")] = None,
     threads: ThreadsOption = None,
     precision: PrecisionOption = None,
+    mode: ModeOption = None,
+    host: HostOption = None,
+    env: EnvOption = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -39,20 +45,26 @@ def measure(
             budget=budget,
             threads=threads,
             precision=precision,
+            mode=mode,
+            host=host,
+            env=env,
             workdir=workdir,
             progress=progress,
         )
     entries: list[Any] = []
     for model, result in zip(models, results, strict=True):
-        if isinstance(result, InputError):
+        if isinstance(result, HwprofError):
             entries.append(error_entry(model, result))
             continue
         entries.append(result)
         if not as_json:
             median, p95 = milliseconds(result.latency_ms), milliseconds(result.p95_ms)
             say(f"{model}: {median} ms on {result.device}, measured (95th percentile: {p95} ms)")
+            if result.device_ms is not None and result.transfer_ms is not None:
+                device_ms, transfer_ms = milliseconds(result.device_ms), milliseconds(result.transfer_ms)
+                say(f"  {device_ms} ms on the device, {transfer_ms} ms in transfer")
             print_warnings(result.warnings)
     if as_json:
         print_json(entries)
-    if any(isinstance(result, InputError) for result in results):
-        raise Exit(InputError.exit_status)
+    if statuses := [result.exit_status for result in results if isinstance(result, HwprofError)]:
+        raise Exit(max(statuses))

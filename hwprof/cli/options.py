@@ -20,7 +20,15 @@ ProfileOption = Annotated[str | None, Option("--device", help="A profile, or its
 BudgetOption = Annotated[str, Option("--budget", metavar="TIME", help="How long to run: 300, 90s, 5m or 2h.")]
 ThreadsOption = Annotated[int | None, Option("--threads", help="Threads for the runtime. Default: 1.")]
 PrecisionOption = Annotated[
-    str | None, Option("--precision", help="float32 (the default), int8, or on cpu bfloat16 or float16.")
+    str | None, Option("--precision", help="float32, float16, bfloat16, tf32 or int8, as far as the device has it.")
+]
+ModeOption = Annotated[str | None, Option("--mode", help="On gpu: eager (the default), or graph for CUDA graphs.")]
+HostOption = Annotated[
+    str | None, Option("--host", metavar="SSH", help="Reach the device on another machine, like user@board.")
+]
+EnvOption = Annotated[
+    str | None,
+    Option("--env", metavar="PATH", help="The Python, environment or OpenVINO installation that has the runtime."),
 ]
 ShapeOption = Annotated[
     list[str] | None, Option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input. Repeat it for others.")

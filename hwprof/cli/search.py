@@ -8,6 +8,8 @@ from hwprof.cli.options import (
     BudgetOption,
     DataOption,
     DeviceOption,
+    EnvOption,
+    HostOption,
     JsonOption,
     SafeOption,
     WorkdirOption,
@@ -36,6 +38,8 @@ def search(
     ] = None,
     seed: Annotated[int, Option(help="Seeds the search and the trainings.")] = 0,
     run: Annotated[str | None, Option(metavar="NAME", help="Names the results' folder. Default: the time.")] = None,
+    host: HostOption = None,
+    env: EnvOption = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -59,6 +63,8 @@ def search(
             held_out=split_names(held_out),
             seed=seed,
             run=run,
+            host=host,
+            env=env,
             workdir=workdir,
             progress=progress,
         )
@@ -69,6 +75,7 @@ def search(
 
 def show(result: SearchResult) -> None:
     refused = f"; {result.over_limit} were over the latency limit" if result.over_limit else ""
+    refused += f"; {result.unsupported} failed the device's check" if result.unsupported else ""
     say(f"Trained {result.evaluations} candidates{refused}.")
     if result.best:
         say(f"Scored on {', '.join(result.held_out)}.")

@@ -1,6 +1,7 @@
 """Writes a profile's rows as CSV."""
 
 import csv
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from hwprof.workdir import Workdir, replacing
 
 _COLUMNS = (
     "profile", "run", "graph", "family", "scope", "source", "op", "kind", "nodes", "attributes", "inputs", "output",
-    "producer", "consumer", "macs", "parameters", "latency_ms", "samples_ms", "error",
+    "producer", "consumer", "macs", "parameters", "latency_ms", "samples_ms", "device_ms", "transfer_ms", "launch_ms",
+    "conditions", "error",
 )  # fmt: skip
 
 
@@ -47,6 +49,7 @@ def _rows(record: Record) -> Iterator[dict[str, Any]]:
         "output": _shapes(graph.outputs),
         "macs": graph.macs,
         "parameters": graph.parameters,
+        "conditions": json.dumps(record.conditions) if record.conditions else None,
         "error": record.error,
         **_times(record.call),
     }
@@ -76,7 +79,10 @@ def _shapes(tensors: Iterable[Tensor]) -> str:
 
 
 def _times(timing: Timing | None) -> dict[str, Any]:
-    return {"latency_ms": timing.latency_ms, "samples_ms": " ".join(map(str, timing.samples_ms))} if timing else {}
+    if timing is None:
+        return {}
+    times = {column: getattr(timing, column) for column in ("latency_ms", "device_ms", "transfer_ms", "launch_ms")}
+    return times | {"samples_ms": " ".join(map(str, timing.samples_ms))}
 
 
 def _as_text(value: Any) -> Any:

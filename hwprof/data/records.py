@@ -1,7 +1,7 @@
 """What the latency table holds about one timed graph."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hwprof.graph.graph import Graph
 
@@ -16,10 +16,20 @@ class ReferenceVisit(NamedTuple):
 
 @dataclass(frozen=True)
 class Timing:
-    """`samples_ms` has one value for each visit."""
+    """`samples_ms` has one value for each visit.
+
+    `device_ms` is the part of a call spent on the device. `launch_ms` is the host's time for queueing a kernel, where
+    that overlaps with the kernels before it.
+    """
 
     latency_ms: float
     samples_ms: list[float]
+    device_ms: float | None = None
+    launch_ms: float | None = None
+
+    @property
+    def transfer_ms(self) -> float | None:
+        return None if self.device_ms is None else self.latency_ms - self.device_ms
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class KernelRecord:
 class Record:
     """A network, or with `lone` a single kernel run as a model of its own. A failure has `error` and no timing.
 
-    `visited_at` has the Unix time of each visit.
+    `visited_at` has the Unix time of each visit, and `conditions` the device's state in each, if it tells any.
     """
 
     graph: Graph
@@ -45,6 +55,7 @@ class Record:
     error: str | None = None
     source: str = "measured"
     visited_at: list[float] = field(default_factory=list)
+    conditions: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def rows(self) -> int:

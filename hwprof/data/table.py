@@ -33,7 +33,8 @@ CREATE TABLE IF NOT EXISTS graphs (
     source TEXT NOT NULL,
     graph BLOB NOT NULL,
     unlaunched TEXT NOT NULL DEFAULT '[]',
-    visited_at TEXT NOT NULL DEFAULT '[]'
+    visited_at TEXT NOT NULL DEFAULT '[]',
+    conditions TEXT NOT NULL DEFAULT '[]'
 );
 CREATE TABLE IF NOT EXISTS reference_visits (
     run INTEGER NOT NULL REFERENCES runs,
@@ -47,6 +48,9 @@ CREATE TABLE IF NOT EXISTS timings (
     nodes TEXT,
     latency_ms REAL CHECK (latency_ms > 0),
     samples_ms TEXT,
+    device_ms REAL,
+    transfer_ms REAL,
+    launch_ms REAL,
     error TEXT,
     CHECK ((latency_ms IS NULL) != (error IS NULL))
 );
@@ -120,35 +124,36 @@ class Table:
             )
         unlaunched = [kernel.nodes for kernel in record.kernels if kernel.timing is None]
         self._db.execute(
-            "UPDATE graphs SET unlaunched = ?, visited_at = ? WHERE id = ?",
-            (json.dumps(unlaunched), json.dumps(record.visited_at), key),
+            "UPDATE graphs SET unlaunched = ?, visited_at = ?, conditions = ? WHERE id = ?",
+            (json.dumps(unlaunched), json.dumps(record.visited_at), json.dumps(record.conditions), key),
         )
         self._db.execute("DELETE FROM timings WHERE graph = ?", (key,))
         scope = "alone" if record.lone else "in_network"
         rows: list[tuple[Any, ...]] = [(key, "whole", None, *_columns(record.call), record.error)]
         rows += [(key, scope, json.dumps(k.nodes), *_columns(k.timing), None) for k in record.kernels if k.timing]
-        self._db.executemany("INSERT INTO timings VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._db.executemany("INSERT INTO timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         return key
 
     def records(self, profile: str, newest: int = -1) -> Iterator[tuple[int, Record]]:
         """The records of a profile, or only its `newest`, each with its run."""
         graphs = self._db.execute(
-            "SELECT graphs.id, run, family, lone, source, graph, unlaunched, visited_at "
+            "SELECT graphs.id, run, family, lone, source, graph, unlaunched, visited_at, conditions "
             "FROM graphs JOIN runs ON runs.id = run WHERE profile = ? ORDER BY graphs.id DESC LIMIT ?",
             (profile, newest),
         ).fetchall()
-        for key, run, family, lone, source, graph, unlaunched, visited_at in reversed(graphs):
+        for key, run, family, lone, source, graph, unlaunched, visited_at, conditions in reversed(graphs):
             call, failure = None, None
             kernels = [KernelRecord(tuple(nodes), None) for nodes in json.loads(unlaunched)]
-            query = "SELECT nodes, latency_ms, samples_ms, error FROM timings WHERE graph = ?"
-            for nodes, latency_ms, samples_ms, error in self._db.execute(query, (key,)):
-                timing = None if error else Timing(latency_ms, json.loads(samples_ms))
+            query = "SELECT nodes, latency_ms, samples_ms, device_ms, launch_ms, error FROM timings WHERE graph = ?"
+            for nodes, latency_ms, samples_ms, device_ms, launch_ms, error in self._db.execute(query, (key,)):
+                timing = None if error else Timing(latency_ms, json.loads(samples_ms), device_ms, launch_ms)
                 if nodes is None:
                     call, failure = timing, error
                 else:
                     kernels.append(KernelRecord(tuple(json.loads(nodes)), timing))
             parsed = graph_from_json(zlib.decompress(graph).decode())
-            yield run, Record(parsed, family, bool(lone), call, kernels, failure, source, json.loads(visited_at))
+            visits = json.loads(visited_at), json.loads(conditions)
+            yield run, Record(parsed, family, bool(lone), call, kernels, failure, source, *visits)
 
     def save_reference_visits(self, run: int, visits: Iterable[ReferenceVisit]) -> None:
         self._db.executemany("INSERT INTO reference_visits VALUES (?, ?, ?, ?)", [(run, *visit) for visit in visits])
@@ -166,7 +171,8 @@ class Table:
         return key
 
 
-def _columns(timing: Timing | None) -> tuple[float | None, str | None]:
+def _columns(timing: Timing | None) -> tuple[float | str | None, ...]:
     if timing is None:
-        return None, None
-    return timing.latency_ms, json.dumps([round(sample, 5) for sample in timing.samples_ms])
+        return (None,) * 5
+    samples = json.dumps([round(sample, 5) for sample in timing.samples_ms])
+    return timing.latency_ms, samples, timing.device_ms, timing.transfer_ms, timing.launch_ms

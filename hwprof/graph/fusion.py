@@ -19,7 +19,7 @@ class FusionRules:
     """`observed` says, under the key "host>follower", whether a kernel takes in the only reader of its result.
 
     Where the runtime was never seen to decide, activations and per-channel scales join a convolution, dense layer
-    or element-wise kernel, as they do in nearly every runtime.
+    or element-wise kernel, as they do in nearly every runtime that fuses at all.
     """
 
     observed: Mapping[str, bool] = field(default_factory=dict)
@@ -29,6 +29,8 @@ class FusionRules:
         for rule in _rules(host, follower):
             if rule in self.observed:
                 return self.observed[rule]
+        if self.observed and not any(self.observed.values()):
+            return False
         return follower == "quantize" or (host.partition("+")[0] in _HOSTS and follower.startswith(_POST_OPS))
 
     @cached_property
@@ -77,7 +79,7 @@ def _reads(graph: Graph) -> Counter[str]:
 
 
 def _role(node: Node) -> str:
-    """For element-wise nodes and pads, of which runtimes merge some sorts and not others."""
+    """For element-wise nodes, pads and pools, of which runtimes merge some sorts and not others."""
     op = node.layer.op
     if isinstance(op, ops.Activation):
         return "activation:" + op.function
@@ -90,6 +92,8 @@ def _role(node: Node) -> str:
         return "merge" if op.function == "Add" and first.shape == second.shape else "gate"
     if isinstance(op, ops.Pad) and (op.mode != "constant" or op.value):
         return "border"
+    if isinstance(op, ops.Pool) and op.function == "Max" and op.kernel == op.stride == (2, 2):
+        return "halving"
     return node.layer.kind
 
 
@@ -102,7 +106,7 @@ def _group(graph: Graph, reads: Counter[str], joins: Callable[[str, str, str, No
         if not inputs:
             continue
         kind = layer.kind
-        role = _role(node) if kind == "elementwise" or kind == "pad" else kind
+        role = _role(node) if kind in ("elementwise", "pad", "pool") else kind
         for tensor in inputs:
             chain = chains.get(tensor.name)
             if chain and joins(chain[0], role, tensor.name, node):

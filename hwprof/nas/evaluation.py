@@ -14,6 +14,7 @@ from hwprof.nas.space import Candidate, Space
 
 _FEASIBLE_DRAWS, _MOST_DRAWS = 200, 3000
 _START_SHARE = 0.2
+_MOST_REFUSED_STARTS = 10
 # After this many proposals in a row that need no training, the neighbourhood is used up.
 _MOST_IDLE_PROPOSALS = 3000
 
@@ -48,9 +49,11 @@ class Evaluator(Generic[Candidate]):
         meets_limit: Callable[[Graph], bool],
         clock: Budget,
         seconds: Callable[[Candidate], float] = lambda candidate: 0,
+        runs_on_device: Callable[[Graph], bool] = lambda graph: True,
     ) -> None:
-        """`seconds` forecasts how long `accuracy` will take."""
-        self._seconds = seconds
+        """`seconds` forecasts how long `accuracy` will take. `runs_on_device` may be slow, so it is asked last."""
+        self._seconds, self._runs_on_device = seconds, runs_on_device
+        self._verdicts: dict[Hashable, bool] = {}
         self._space, self._latency_ms, self._accuracy = space, latency_ms, accuracy
         self._meets_limit, self._clock = meets_limit, clock
         self._trials: dict[Hashable, Trial[Candidate]] = {}
@@ -62,6 +65,10 @@ class Evaluator(Generic[Candidate]):
     @property
     def trials(self) -> list[Trial[Candidate]]:
         return list(self._trials.values())
+
+    @property
+    def unsupported(self) -> int:
+        return list(self._verdicts.values()).count(False)
 
     def progress(self) -> float:
         """1 as soon as another training would not fit in the budget."""
@@ -84,9 +91,23 @@ class Evaluator(Generic[Candidate]):
             else:
                 self.over_limit += 1
             if feasible and draw >= _FEASIBLE_DRAWS:
-                cheaper = sorted(feasible, key=lambda entry: entry[0])[: 1 + int(_START_SHARE * len(feasible))]
-                return max(cheaper, key=lambda entry: entry[1])[2]
+                return self._first_supported(feasible)
         return None
+
+    def _first_supported(self, feasible: list[tuple[float, int, Candidate]]) -> Candidate | None:
+        by_latency, count = sorted(feasible, key=lambda entry: entry[0]), 1 + int(_START_SHARE * len(feasible))
+        deepest = max(by_latency[:count], key=lambda entry: entry[1])
+        for _, _, candidate in (deepest, *by_latency[:_MOST_REFUSED_STARTS]):
+            if self._is_supported(self._space.to_graph(candidate)):
+                return candidate
+            if self._clock.left <= 0:
+                break
+        return None
+
+    def _is_supported(self, graph: Graph) -> bool:
+        if (key := _structure(graph)) not in self._verdicts:
+            self._verdicts[key] = self._runs_on_device(graph)
+        return self._verdicts[key]
 
     def energy(self, candidate: Candidate, ceiling: float) -> float | None:
         self._idle += 1
@@ -101,6 +122,8 @@ class Evaluator(Generic[Candidate]):
         if latency > ceiling or (self._trials and self._seconds(candidate) > self._clock.left):
             return None
         start = time.monotonic()
+        if not self._is_supported(graph):
+            return None
         self._trials[key] = Trial(candidate, latency, self._accuracy(candidate))
         self._durations.append(time.monotonic() - start)
         self._idle = 0

@@ -19,7 +19,7 @@ class Network:
 class SearchResult:
     """`best` has the lowest latency over accuracy, and is None if nothing met the limit. `front` is fastest first.
 
-    `source` is that of the rows behind the predictor.
+    `source` is that of the rows behind the predictor. `unsupported` counts what the device's compiler refused.
     """
 
     device: str
@@ -27,6 +27,7 @@ class SearchResult:
     frame: tuple[int, int]
     held_out: list[str]
     over_limit: int
+    unsupported: int = 0
     evaluations: int = 0
     best: Network | None = None
     front: list[Network] = field(default_factory=list)

@@ -22,6 +22,7 @@ from hwprof.predictors.file import read_predictor
 from hwprof.predictors.gate import Gate
 from hwprof.predictors.pricing import Pricer
 from hwprof.profile import check_name
+from hwprof.profiler.screening import open_screen
 from hwprof.report.search_plots import plot_disparity, plot_front
 from hwprof.workdir import PathLike, Workdir, replacing
 
@@ -45,10 +46,15 @@ def search(
     held_out: Sequence[str] = (),
     seed: int = 0,
     run: str | None = None,
+    host: str | None = None,
+    env: str | None = None,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> SearchResult:
-    """Searches for stereo networks that are accurate, and fast on `device` at the `frame` height and width."""
+    """Searches for stereo networks that are accurate, and fast on `device` at the `frame` height and width.
+
+    For the NCS2, each candidate is compiled before it is trained. `host` and `env` say where the compiler is.
+    """
     seconds, work = parse_duration(budget), Workdir(workdir)
     clock = Budget(seconds - min(_FINISHING_S, seconds / 10))
     if space != "stereo":
@@ -72,21 +78,28 @@ def search(
         return training_s + task.scoring_seconds(genotype)
 
     meets_limit = _limit(pricer, gate, task.space.to_graph(_PLAINEST))
-    evaluator = Evaluator(task.space, pricer.latency_ms, accuracy, meets_limit, clock, cost_s)
     fitted, names = pricer.parameters, [pair.name for pair in task.held_out]
     result = SearchResult(fitted.profile.name, fitted.source, task.space.frame, names, 0)
-    if (start := evaluator.start(rng)) is None:
-        problem = f"No network met --max-latency; the fastest found is predicted at {evaluator.fastest_ms:.1f} ms."
-        cure = "Raise the limit, or lower --frame or --disparities."
-        return replace(result, over_limit=evaluator.over_limit, warnings=[f"{problem} {cure}"])
-    if cost_s(start) > seconds:
-        raise InputError(f"One candidate takes about {cost_s(start):.0f} s. Raise --budget, or hold out fewer frames.")
-    try:
-        STRATEGIES[strategy](Problem(task.space, evaluator.energy, evaluator.progress, rng), start)
-    finally:
-        if evaluator.trials:  # Also after Ctrl-C, so that the trainings so far are not lost.
-            result = _finish(replace(result, over_limit=evaluator.over_limit), evaluator.trials, task, pricer, folder)
-    return result
+    with open_screen(fitted.profile, host, env, clock) as screen:
+        evaluator = Evaluator(task.space, pricer.latency_ms, accuracy, meets_limit, clock, cost_s, screen.passes)
+        start = evaluator.start(rng)
+        if start is not None and cost_s(start) > seconds:
+            cure = "Raise --budget, or hold out fewer frames."
+            raise InputError(f"One candidate takes about {cost_s(start):.0f} s. {cure}")
+        try:
+            if start is not None:
+                STRATEGIES[strategy](Problem(task.space, evaluator.energy, evaluator.progress, rng), start)
+        finally:
+            result = replace(result, over_limit=evaluator.over_limit, unsupported=evaluator.unsupported)
+            if evaluator.trials:  # Also after Ctrl-C, so that the trainings so far are not lost.
+                result = _finish(result, evaluator.trials, task, pricer, folder)
+    if result.best:
+        return result
+    if screen.last_problem:
+        problem = f"The device's compiler refused every network tried. The last: {screen.last_problem}"
+        return replace(result, warnings=[f"{problem} Lower --frame or --disparities."])
+    problem = f"No network met --max-latency; the fastest found is predicted at {evaluator.fastest_ms:.1f} ms."
+    return replace(result, warnings=[f"{problem} Raise the limit, or lower --frame or --disparities."])
 
 
 def _limit(pricer: Pricer, gate: Gate, plainest: Graph) -> Callable[[Graph], bool]:

@@ -1,6 +1,6 @@
 """Cross-validates the regressors on one data set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
@@ -8,8 +8,8 @@ from scipy.optimize import nnls
 from hwprof.predictors.dataset import Dataset
 from hwprof.predictors.kind_model import KindModel
 from hwprof.predictors.physical import fit_rates
-from hwprof.predictors.pricing import CALL_TERMS, price_rows
-from hwprof.predictors.regressors import Regressor
+from hwprof.predictors.pricing import CALL_TERMS, Launches, price_rows
+from hwprof.predictors.regressors import REGRESSORS, Regressor
 from hwprof.predictors.scores import mac_line
 
 FEWEST_ROWS = 6
@@ -41,23 +41,41 @@ def fit_roofline(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
     return rates
 
 
+def fit_launches(data: Dataset, chosen: np.ndarray) -> Launches | None:
+    if data.launches is None:
+        return None
+    models = fit_kinds(replace(data, samples=data.launches), REGRESSORS["physical"], chosen)
+    return Launches(models, float(np.median(data.launches.latency_ms[chosen])))
+
+
+def cross_validate_launches(data: Dataset) -> np.ndarray | None:
+    launches_ms = np.zeros(len(data.samples))
+    for fitted, tested in data.splits():
+        if (launches := fit_launches(data, fitted)) is None:
+            return None
+        launches_ms[tested] = launches(data.kinds[tested], data.samples.rows[tested])
+    return launches_ms
+
+
 def fit_call(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
     """The part of a call that no kernel's counter shows."""
     call_ms, amounts = data.call_ms[chosen], data.call_amounts[chosen]
-    outside = call_ms - data.sum_by_graph(data.samples.latency_ms)[chosen]
+    launches_ms = None if data.launches is None else data.launches.latency_ms
+    outside = call_ms - data.busy_ms(data.samples.latency_ms, launches_ms)[chosen]
     units, scale = np.maximum(amounts.max(axis=0), 1), 1 / np.sqrt(call_ms * np.maximum(outside, 0.01 * call_ms))
     rates = nnls(amounts / units * scale[:, None], outside * scale)[0] / units
     return dict(zip(CALL_TERMS, rates.tolist(), strict=True))
 
 
-def cross_validate(data: Dataset, regressor: Regressor) -> HeldOut:
+def cross_validate(data: Dataset, regressor: Regressor, launches_ms: np.ndarray | None) -> HeldOut:
+    """`launches_ms` is from `cross_validate_launches`, and the same for every regressor."""
     kernels_ms, call_ms = np.zeros(len(data.samples)), np.zeros(len(data.call_ms))
     for fold, (fitted, tested) in enumerate(data.splits()):
         models, roofline = fit_kinds(data, regressor, fitted), fit_roofline(data, fitted)
         kernels_ms[tested] = price_rows(models, roofline, data.kinds[tested], data.samples.rows[tested])
         rates = fit_call(data, data.fold != fold)
         call_ms[data.fold == fold] = data.call_amounts[data.fold == fold] @ np.array(list(rates.values()))
-    return HeldOut(kernels_ms, data.sum_by_graph(kernels_ms) + call_ms)
+    return HeldOut(kernels_ms, data.busy_ms(kernels_ms, launches_ms) + call_ms)
 
 
 def cross_validate_mac_line(data: Dataset) -> HeldOut:

@@ -33,7 +33,7 @@ TERMS = (
     "single_row_weights", "cold_launch", "cold_weights",
     "softmax_elements", "sigmoid_elements", "gelu_elements", "mish_elements",
     "gate_elements", "unaligned_macs", "odd_macs",
-    "odd_patches", "unaligned_bytes",
+    "odd_patches", "unaligned_bytes", "bias_elements",
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -41,7 +41,7 @@ FEATURES = (
     "log_width", "log_depth", "log_channels", "log_group_depth", "log_group_channels", "log_groups", "log_window",
     "log_window_width", "stride", "dilation", "padded", "depth_fill", "channel_fill", "block_fill", "depth_twos",
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
-    "log_work", "sigmoids", "gates", "not_planar",
+    "log_work", "sigmoids", "gates", "not_planar", "biased",
 )  # fmt: skip
 COLUMNS = TERMS + FEATURES
 _in_order = itemgetter(*COLUMNS)
@@ -102,6 +102,8 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
     unaligned = lanes % 16 > 0 or (depth if depthwise else group_depth) % 16 > 0
     odd = (depth % 4 > 0 and depth > 16) or (groups > 1 and not depthwise and unaligned)
     rows, run = elements // max(channels, 1), _contiguous_run(head) if head else elements
+    # An eager runtime adds a bias in a pass of its own.
+    biased = len(kernel.nodes) == 1 and getattr(op, "bias", False)
     coldness = min(max((log_work - 25) / 4, 0), 1)
     return {
         "launch": 1,
@@ -122,6 +124,7 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "gate_elements": elements * gates,
         "unaligned_macs": macs * unaligned,
         "unaligned_bytes": (read + written) * unaligned,
+        "bias_elements": elements * biased,
         "odd_macs": macs * odd,
         "odd_patches": macs / max(group_channels, 1) * odd,
         "hard_sigmoid_elements": elements * hard_sigmoids,
@@ -161,6 +164,7 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "costly": costly,
         "sigmoids": sigmoids,
         "gates": gates,
+        "biased": biased,
         "not_planar": window is not None and len(window.kernel) != 2,
         "hard_sigmoids": hard_sigmoids,
         "variant": _variant(head) if head else 0,

@@ -13,7 +13,7 @@ from hwprof.graph.fusion import FusionRules
 from hwprof.predictors.curves import CURVES
 from hwprof.predictors.features import COLUMNS
 from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
-from hwprof.predictors.pricing import CALL_TERMS, Parameters
+from hwprof.predictors.pricing import CALL_TERMS, Launches, Parameters
 from hwprof.predictors.uncertainty import Uncertainty
 from hwprof.profile import Profile
 from hwprof.workdir import replacing
@@ -24,8 +24,9 @@ FORMAT_VERSION = 1
 
 def write_predictor(parameters: Parameters, path: Path) -> None:
     document = {"format": FORMAT, "version": FORMAT_VERSION, **asdict(parameters)}
-    for kind, model in parameters.models.items():
-        document["models"][kind]["curve_type"] = type(model.curve).__name__
+    for part, entry in ((parameters, document), (parameters.launches, document["launches"])):
+        for kind, model in part.models.items() if part else ():
+            entry["models"][kind]["curve_type"] = type(model.curve).__name__
     with replacing(path) as draft:
         draft.write_text(json.dumps(document, indent=1, default=_encode_array), encoding="utf-8")
 
@@ -45,21 +46,25 @@ def read_predictor(path: Path) -> Parameters:
         raise InputError(f"{path} is damaged, or is not a predictor file. {cure}") from error
 
 
-def _parameters(document: dict[str, Any]) -> Parameters:
-    models = {
+def _models(entries: dict[str, Any]) -> dict[str, KindModel]:
+    return {
         kind: KindModel(model["rates"], Scaling(**model["scaling"]), CURVES[model["curve_type"]](**model["curve"]))
-        for kind, model in document["models"].items()
+        for kind, model in entries.items()
     }
-    rules = document["rules"]
+
+
+def _parameters(document: dict[str, Any]) -> Parameters:
+    rules, launches = document["rules"], document["launches"]
     return Parameters(
         Profile(**document["profile"]),
         str(document["source"]),
         str(document["regressor"]),
         FusionRules(dict(rules["observed"]), bool(rules["drops_dead_nodes"])),
-        models,
+        _models(document["models"]),
         document["roofline"],
         {CALL_TERMS[CALL_TERMS.index(term)]: float(rate) for term, rate in document["call"].items()},
         Uncertainty(**document["uncertainty"]),
+        None if launches is None else Launches(_models(launches["models"]), float(launches["usual_ms"])),
     )
 
 
@@ -67,6 +72,7 @@ def _checked(parameters: Parameters) -> Parameters:
     """A trial prediction finds damage now, while the file can still be named."""
     row = np.ones((1, len(COLUMNS)))
     results = [physical_ms(parameters.roofline, row), *(model(row) for model in parameters.models.values())]
+    results += [model(row) for model in parameters.launches.models.values()] if parameters.launches else []
     kinds, unsure = list(parameters.models), parameters.uncertainty
     results += [np.array([unsure.log_spread([kind], [1.0], [unsure.excess(kind, row)[0].max()], 0)]) for kind in kinds]
     if not np.isfinite(results).all():

@@ -87,6 +87,7 @@ def fit(
         results = [_scores(name, data, held_out[name]) for name in REGRESSORS]
         best = min(results, key=_BADNESS[select]).name
         models = comparison.fit_kinds(data, REGRESSORS[best], everything)
+        launches = comparison.fit_launches(data, everything)
 
     visits = [record.call.samples_ms for record in records if record.call and not record.lone]
     parameters = Parameters(
@@ -98,6 +99,7 @@ def fit(
         comparison.fit_roofline(data, everything),
         comparison.fit_call(data, np.ones(len(records), bool)),
         calibrate(data, held_out[best], visits, drift(references)),
+        launches,
     )
     paths = [folder.predictor(profile.name), *([Path(out)] if out else [])]
     for path in paths:
@@ -112,9 +114,12 @@ def fit(
 
 
 def _compare(data: Dataset, progress: Progress) -> dict[str, HeldOut]:
-    pool = ThreadPoolExecutor(cpu_count())
+    pool, launches_ms = ThreadPoolExecutor(cpu_count()), comparison.cross_validate_launches(data)
     try:
-        jobs = {name: pool.submit(comparison.cross_validate, data, fit) for name, fit in reversed(REGRESSORS.items())}
+        jobs = {
+            name: pool.submit(comparison.cross_validate, data, fit, launches_ms)
+            for name, fit in reversed(REGRESSORS.items())
+        }
         for done, _ in enumerate(as_completed(jobs.values()), 1):
             progress(done / (len(jobs) + 1), f"{done} of {len(jobs)} regressors")
         return {name: jobs[name].result() for name in REGRESSORS}

@@ -7,7 +7,11 @@ from hwprof.graph.ops import Shape
 
 @dataclass(frozen=True)
 class KernelLatency:
-    """`share` is a fraction of the call. `bound` is "compute" or "memory": which of the two alone would take longer."""
+    """`share` is a fraction of the call. `bound` is "compute" or "memory": which of the two alone would take longer.
+
+    On a GPU, `latency_ms` includes any wait for the host to launch the kernel. If that is most of it,
+    `bound` is "launch".
+    """
 
     nodes: list[str]
     op: str

@@ -17,6 +17,7 @@ from hwprof.predictors.features import COLUMNS, Context, context_of, describe_al
 from hwprof.predictors.gaps import collect_command, find_gaps
 from hwprof.predictors.kind_model import KindModel, physical_ms
 from hwprof.predictors.prediction import KernelLatency, Prediction
+from hwprof.predictors.queueing import with_waits
 from hwprof.predictors.uncertainty import Uncertainty
 from hwprof.profile import Profile
 
@@ -25,6 +26,7 @@ _MOST_REMEMBERED = 200_000
 _LAYER, _SORT = attrgetter("layer"), attrgetter("dtype", "constant")
 # An operator priced by its memory traffic alone may well take several times as long.
 _UNKNOWN_FACTOR = 4
+_WITHOUT_INT8 = ("gpu", "ncs2")
 
 
 def call_amounts(graph: Graph, kernels: int, context: Context) -> tuple[float, ...]:
@@ -44,6 +46,17 @@ def price_rows(
 
 
 @dataclass(frozen=True)
+class Launches:
+    """The host's time for queueing a kernel, on a device that meanwhile runs the earlier ones."""
+
+    models: dict[str, KindModel]
+    usual_ms: float
+
+    def __call__(self, kinds: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return price_rows(self.models, {"launch": self.usual_ms}, kinds, rows)
+
+
+@dataclass(frozen=True)
 class Parameters:
     """What a predictor file holds."""
 
@@ -55,6 +68,7 @@ class Parameters:
     roofline: dict[str, float]
     call: dict[str, float]
     uncertainty: Uncertainty
+    launches: Launches | None = None
 
 
 class Pricer:
@@ -64,6 +78,7 @@ class Pricer:
         self._call_rates = [parameters.call.get(term, 0.0) for term in CALL_TERMS]
         self._slots: dict[Hashable, int] = {}
         self._prices: list[float] = []
+        self._launches: list[float] = []
 
     def latency_ms(self, graph: Graph) -> float:
         return self.latencies_ms([graph])[0]
@@ -71,7 +86,7 @@ class Pricer:
     def latencies_ms(self, graphs: Iterable[Graph]) -> list[float]:
         """Totals only. Candidates of a search share most kernels, so each kernel's price is remembered."""
         if len(self._prices) > _MOST_REMEMBERED or len(self._prices) != len(self._slots):  # The latter after an error.
-            self._slots, self._prices = {}, []
+            self._slots, self._prices, self._launches = {}, [], []
         slots, new, parts = self._slots, [], []
         for graph in graphs:
             kernels, context, call_ms = self._split(graph)
@@ -86,8 +101,16 @@ class Pricer:
                 used.append(slot)
             parts.append((tuple(used), call_ms))
         if new:
-            self._prices += self._times([kernel for kernel, _ in new], describe_all(new))
-        return [sum(map(self._prices.__getitem__, used)) + call_ms for used, call_ms in parts]
+            times, launches = self._times([kernel for kernel, _ in new], describe_all(new))
+            self._launches += [] if launches is None else launches.tolist()
+            self._prices += times.tolist()
+        return [self._busy_ms(used) + call_ms for used, call_ms in parts]
+
+    def _busy_ms(self, slots: Sequence[int]) -> float:
+        if not self._launches:
+            return sum(map(self._prices.__getitem__, slots))
+        times, launches = (np.array([known[slot] for slot in slots]) for known in (self._prices, self._launches))
+        return float(with_waits(times, launches).sum())
 
     def price(
         self, graph: Graph, name: str = "", notes: Sequence[str] = (), shapes: Mapping[str, Shape] | None = None
@@ -95,16 +118,18 @@ class Pricer:
         fitted = self.parameters
         kernels, context, call_ms = self._split(graph)
         rows = describe_all([(kernel, context) for kernel in kernels])
-        times = self._times(kernels, rows)
+        running, launches = self._times(kernels, rows)
+        times = (running if launches is None else with_waits(running, launches)).tolist()
         total = sum(times) + call_ms
-        shares = [time / total for time in times]
+        shares = (running / total).tolist()
         gaps = find_gaps(kernels, rows, shares, fitted.models.keys(), fitted.uncertainty)
-        spread = exp(fitted.uncertainty.log_spread([k.kind for k in kernels], shares, gaps.excess, call_ms / total))
+        spread = exp(fitted.uncertainty.log_spread([k.kind for k in kernels], shares, gaps.excess, 1 - sum(shares)))
         moving_ms = physical_ms({t: rate for t, rate in fitted.roofline.items() if t.endswith("_bytes")}, rows)
         computing = rows[:, COLUMNS.index("macs")] * fitted.roofline.get("macs", 0) > moving_ms
+        bounds = np.where(times > 2 * running, "launch", np.where(computing, "compute", "memory")).tolist()
         parts = [
-            KernelLatency(kernel.file_names, kernel.label, time, time / total, "compute" if computes else "memory")
-            for kernel, time, computes in zip(kernels, times, computing, strict=True)
+            KernelLatency(kernel.file_names, kernel.label, time, time / total, bound)
+            for kernel, time, bound in zip(kernels, times, bounds, strict=True)
             if kernel.nodes
         ]
         if fitted.profile.precision == "int8" and not graph.quantised:
@@ -129,13 +154,17 @@ class Pricer:
         if not graph.quantised:
             graph = quantise(graph) if profile.precision == "int8" else graph
         elif not self._has_int8:
-            raise InputError(
-                f"The model is quantised, and profile {profile.name!r} has no int8 rows. "
+            cure = (
                 f"Run `hwprof collect --device {profile.kind} --precision int8`, fit that profile, and predict with it."
             )
+            if profile.kind.startswith(_WITHOUT_INT8):
+                cure = "This device runs only float models; predict the float export."
+            raise InputError(f"The model is quantised, and profile {profile.name!r} has no int8 rows. {cure}")
         kernels, context = self.parameters.rules.kernels(graph), context_of(graph)
         return kernels, context, sum(map(mul, self._call_rates, call_amounts(graph, len(kernels), context)))
 
-    def _times(self, kernels: Sequence[Kernel], rows: np.ndarray) -> list[float]:
-        kinds = np.array([kernel.kind for kernel in kernels])
-        return list(price_rows(self.parameters.models, self.parameters.roofline, kinds, rows).tolist())
+    def _times(self, kernels: Sequence[Kernel], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """On the device, and for launching."""
+        fitted, kinds = self.parameters, np.array([kernel.kind for kernel in kernels])
+        launches = None if fitted.launches is None else fitted.launches(kinds, rows)
+        return price_rows(fitted.models, fitted.roofline, kinds, rows), launches

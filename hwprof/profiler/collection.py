@@ -1,44 +1,19 @@
-"""`collect`: times sampled graphs on a device and stores the rows."""
+"""`collect`: opens a device and the table, and fills the one from the other."""
 
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 
 from hwprof.budget import DEFAULT_BUDGET, Budget, Progress, no_progress, parse_duration
-from hwprof.data.records import Record, Timing
-from hwprof.data.table import Table, open_table
-from hwprof.errors import DeviceError, WorkerLostError
+from hwprof.data.table import open_table
 from hwprof.graph.ops import Shape
-from hwprof.profiler.counters import CounterMap
-from hwprof.profiler.device import VISIT_MS, Device, LoadedModel
-from hwprof.profiler.kinds import open_device
-from hwprof.profiler.reference import References
+from hwprof.profiler.collector import Collected, Collector
+from hwprof.profiler.kinds import DeviceOptions, open_device
+from hwprof.profiler.rehearsal import rehearse
 from hwprof.profiler.sampling.likes import read_likes
-from hwprof.profiler.sampling.sampler import Sampler, memory_bytes
+from hwprof.profiler.sampling.sampler import Sampler, Target
 from hwprof.workdir import PathLike, Workdir
 
-_VISITS = 5
-_FEWEST_CALLS = 3
-# The machine has slow phases that last for seconds, so a graph stays loaded and its visits are spread out.
-_REVISIT_S = 6.0
-_LONE_VISIT_MS = 2.0
-_POOL_BYTES = 2 << 30
-_SAVE_INTERVAL_S = 2.0
-_UNLOAD_S = 0.015
-_LOAD_TIMEOUT_S = 60.0
 _RECENT_RECORDS = 100
-
-
-@dataclass(frozen=True)
-class Collected:
-    """`rows` counts the timings that this run added, and `failed` the graphs that the device refused."""
-
-    profile: str
-    rows: int
-    failed: int
-    networks: int
-    lone_kernels: int
-    source: str = "measured"
 
 
 def collect(
@@ -51,142 +26,35 @@ def collect(
     name: str | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    mode: str | None = None,
+    host: str | None = None,
+    env: str | None = None,
     seed: int | None = None,
+    dry_run: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Collected:
     """Profiles a device for `budget`, adding to what the work folder's table already holds.
 
     With `like`, it times those ONNX files and variations of them. `shapes` gives their dynamic sizes.
+    With `dry_run`, it only compiles what such a run would time, and stores nothing.
     """
     clock, folder = Budget(parse_duration(budget)), Workdir(workdir)
     likes = read_likes(like, shapes or {})
     sampler = Sampler(space, clock.seconds, likes)
-    with open_device(device, folder, threads, precision, name) as opened, open_table(folder.table) as table:
-        profile, seed = opened.profile, table.run_count() if seed is None else seed
-        sampler.prepare(profile.precision, [record for _, record in table.records(profile.name, _RECENT_RECORDS)])
+    with open_device(device, folder, DeviceOptions(threads, precision, mode, name, host, env, dry_run)) as opened:
+        profile, kind = opened.profile, opened.kind
+        runs, earlier = 0, []
+        if folder.table.exists():
+            with open_table(folder.table) as table:
+                runs, earlier = table.run_count(), [entry[1] for entry in table.records(profile.name, _RECENT_RECORDS)]
+        sampler.prepare(Target(profile.precision, opened.memory_bytes, kind.ms_per_work, kind.adapt), earlier)
+        seed = runs if seed is None else seed
+        if dry_run:
+            return rehearse(opened, sampler, random.Random(seed), clock, progress)
         for original in (entry.original for entry in likes):
             assert original.file
             opened.unload(opened.load_own_file(original.file, original.inputs))
-        run = table.start_run(profile, {"budget_s": clock.seconds, "families": sampler.families, "seed": seed})
-        return Collector(opened, table, run, sampler, random.Random(seed)).run(clock, progress)
-
-
-@dataclass(eq=False)
-class _Member:
-    record: Record
-    model: LoadedModel
-    counters: CounterMap
-    memory: int
-    key: int | None = None
-    due: float = 0.0
-    visit_s: float = 0.0
-
-    @property
-    def owed_s(self) -> float:
-        return (_VISITS - len(self.model.visits)) * self.visit_s + _UNLOAD_S
-
-    def timed_record(self) -> Record:
-        visits = self.model.visits
-        call = Timing(self.model.latency_ms, [visit.median_ms for visit in visits])
-        kernels = self.counters.records(visits, call.latency_ms)
-        return replace(self.record, call=call, kernels=kernels, visited_at=[visit.at for visit in visits])
-
-
-class Collector:
-    """Keeps a pool of compiled graphs: new ones join while old ones are visited again, and leave."""
-
-    def __init__(self, device: Device, table: Table, run: int, sampler: Sampler, rng: random.Random) -> None:
-        self._device, self._table, self._run, self._sampler, self._rng = device, table, run, sampler, rng
-        self._references = References(device)
-        self._pool: list[_Member] = []
-        self._unsaved: dict[_Member, None] = {}
-        self._saved: dict[int, tuple[int, bool]] = {}
-        self._failures: list[str] = []
-
-    def run(self, clock: Budget, progress: Progress) -> Collected:
-        next_save = 0.0
-        try:
-            while clock.left > 0 or not (self._saved or self._unsaved or self._failures):
-                try:
-                    self._step(clock)
-                except WorkerLostError as error:
-                    if not self._references.loaded:
-                        raise DeviceError(f"The device cannot run a small convolution: {error}") from error
-                    self._pool.clear()  # Its members keep the visits that they had.
-                    self._references.forget()
-                if clock.spent >= next_save:
-                    self._save()
-                    next_save, done = clock.spent + _SAVE_INTERVAL_S, self._summary()
-                    progress(
-                        clock.fraction, f"{done.networks} networks, {done.lone_kernels} lone kernels, {done.rows} rows"
-                    )
-        finally:
-            self._save()
-        if not self._saved:
-            raise DeviceError(f"The device ran none of the sampled graphs. The last failure: {self._failures[-1]}")
-        return self._summary()
-
-    def _step(self, clock: Budget) -> None:
-        self._references.visit_if_due()
-        member = min(self._pool, key=lambda member: member.due, default=None)
-        full = sum(member.memory for member in self._pool) > _POOL_BYTES
-        closing = 1.2 * sum(member.owed_s for member in self._pool) > clock.left
-        if member is None or not (full or closing or member.due <= clock.spent):
-            member = self._admit(clock)
-        if member:
-            self._visit(member, clock)
-
-    def _admit(self, clock: Budget) -> _Member | None:
-        timeout_s = min(_LOAD_TIMEOUT_S, max(clock.left + clock.seconds / 20, 10))
-        subject = self._sampler.draw(self._rng, clock.left)
-        record, graph = subject.record, subject.record.graph
-        if (self._saved or self._unsaved) and _FEWEST_CALLS * self._sampler.estimate_ms(graph) / 1000 > clock.left:
-            return None
-        try:
-            if subject.file:
-                model = self._device.load(subject.file, subject.inputs, counters=True, timeout_s=timeout_s)
-            else:
-                model = self._device.load_graph(graph, counters=True, timeout_s=timeout_s)
-        except DeviceError as error:
-            self._fail(record, error)
-            return None
-        self._pool.append(_Member(record, model, CounterMap(graph, model.kernels, subject.makers), memory_bytes(graph)))
-        return self._pool[-1]
-
-    def _visit(self, member: _Member, clock: Budget) -> None:
-        start, model = clock.spent, member.model
-        try:
-            self._device.visit(model, _LONE_VISIT_MS if member.record.lone else VISIT_MS)
-        except DeviceError as error:
-            self._fail(member.record, error)
-            finished = True
-        else:
-            member.visit_s, member.due = clock.spent - start, clock.spent + _REVISIT_S * self._rng.uniform(0.5, 1.5)
-            finished = len(model.visits) >= _VISITS
-            if len(model.visits) == 1:
-                self._sampler.observe(member.timed_record())
-            self._unsaved[member] = None
-        if finished:
-            self._pool.remove(member)
-            self._device.unload(model)
-
-    def _save(self) -> None:
-        with self._table.transaction():
-            self._table.save_reference_visits(self._run, self._references.take_visits())
-            for member in self._unsaved:
-                record = member.timed_record()
-                member.key = self._table.save(self._run, record, member.key)
-                self._saved[member.key] = record.rows, record.lone
-        self._unsaved.clear()
-
-    def _fail(self, record: Record, error: DeviceError) -> None:
-        self._failures.append(str(error))
-        with self._table.transaction():
-            self._table.save(self._run, replace(record, error=str(error)))
-        if isinstance(error, WorkerLostError):
-            raise error
-
-    def _summary(self) -> Collected:
-        rows, lone = sum(rows for rows, _ in self._saved.values()), sum(lone for _, lone in self._saved.values())
-        return Collected(self._device.profile.name, rows, len(self._failures), len(self._saved) - lone, lone)
+        with open_table(folder.table) as table:
+            run = table.start_run(profile, {"budget_s": clock.seconds, "families": sampler.families, "seed": seed})
+            return Collector(opened, table, run, sampler, random.Random(seed)).run(clock, progress)

@@ -11,7 +11,7 @@ from hwprof.data.records import KernelRecord, Timing
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
-from hwprof.profiler.device import Visit
+from hwprof.profiler.visits import Visit
 
 _RESOLUTION_MS = 0.001
 # Our writer and the runtimes name a node's parts by adding to its name.
@@ -49,7 +49,9 @@ class CounterMap:
     def records(self, visits: Sequence[Visit], latency_ms: float) -> list[KernelRecord]:
         """Scales each visit to the call's median, which takes out the machine's slow phases."""
         raw = np.array([visit.kernels_ms for visit in visits])
-        means = np.array([np.mean(visit.calls_ms) for visit in visits])
+        launches = np.array([visit.launches_ms for visit in visits])
+        # The host's phases do not reach a device that has a clock of its own.
+        means = np.array([latency_ms if visit.device_ms else np.mean(visit.calls_ms) for visit in visits])
         calls = np.array([len(visit.calls_ms) for visit in visits])
         # A counter that keeps an average loses up to one tick for every call so far.
         rounding = _RESOLUTION_MS * (np.cumsum(calls + 2) / calls)
@@ -59,7 +61,9 @@ class CounterMap:
             scaled = samples * latency_ms / means
             undisturbed = scaled <= 1.2 * np.median(scaled) + rounding
             typical = float(np.average(scaled[undisturbed], weights=calls[undisturbed]))
-            records.append(KernelRecord(names, Timing(typical, samples.tolist()) if typical > 0 else None))
+            launch_ms = float(np.median(launches[:, indices].sum(axis=1))) if launches.size else None
+            timing = Timing(typical, samples.tolist(), launch_ms=launch_ms)
+            records.append(KernelRecord(names, timing if typical > 0 else None))
         return records
 
     def _charge(self, graph: Graph, launched: Sequence[Mapping[str, Any]]) -> list[str | None]:
@@ -113,7 +117,7 @@ class CounterMap:
                 self._join(node.name, readers[0].name)
                 node = readers[0]
         for node in graph.nodes:
-            if node.name not in reported and node.layer.kind in ("elementwise", "quantize"):
+            if node.name not in reported and node.layer.kind in ("elementwise", "quantize", "pool"):
                 hosts = [t.name for t in node.inputs if t.name in reported and len(self._consumers[t.name]) == 1]
                 if hosts := [name for name in hosts if makers[name].layer.kind != "reshape"]:
                     reported.add(node.name)

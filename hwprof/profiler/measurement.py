@@ -2,27 +2,34 @@
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hwprof.budget import Budget, Progress, no_progress, parse_duration
-from hwprof.errors import InputError
-from hwprof.graph.onnx_io.model_file import open_model, settle_inputs
+from hwprof.errors import DeviceError, DeviceGoneError, HwprofError, InputError, WorkerLostError
+from hwprof.graph.graph import Tensor
+from hwprof.graph.onnx_io.model_file import is_quantised, open_model, settle_inputs
 from hwprof.graph.ops import Shape
-from hwprof.profiler.device import Device, LoadedModel
-from hwprof.profiler.kinds import open_device
+from hwprof.profiler.device import Device
+from hwprof.profiler.kinds import DeviceOptions, open_device
+from hwprof.profiler.visits import LoadedModel
 from hwprof.workdir import PathLike, Workdir, as_paths
 
 _SECONDS_A_MODEL = 4.0
 _FEWEST_VISITS = 5
-_QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+_MOST_FAULTS = 2
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`samples_ms` has the median of each visit; `latency_ms` is their median, and `p95_ms` is over single calls."""
+    """`samples_ms` has the median of each visit; `latency_ms` is their median, and `p95_ms` is over single calls.
+
+    Where the device tells, `device_ms` and `transfer_ms` split the latency, and `conditions` is its last state.
+    """
 
     model: str
     device: str
@@ -32,6 +39,9 @@ class Measurement:
     samples_ms: list[float]
     warnings: list[str]
     source: str = "measured"
+    device_ms: float | None = None
+    transfer_ms: float | None = None
+    conditions: dict[str, Any] = field(default_factory=dict)
 
 
 def measure(
@@ -42,54 +52,96 @@ def measure(
     budget: str | float | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    mode: str | None = None,
+    host: str | None = None,
+    env: str | None = None,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
-) -> list[Measurement | InputError]:
-    """Times ONNX files side by side, for `budget` in all or a few seconds each. A bad file gives its error."""
-    paths = [str(model) for model in as_paths(models)]
+) -> list[Measurement | HwprofError]:
+    """Times ONNX files side by side, for `budget` in all or a few seconds each. One that fails gives its error."""
+    entries = [_Entry(str(model)) for model in as_paths(models)]
     clock = None if budget is None else Budget(parse_duration(budget))
-    with open_device(device, Workdir(workdir), threads, precision) as opened:
-        entries = [_load(opened, Path(path), shapes or {}) for path in paths]
-        loaded = [entry.model for entry in entries if isinstance(entry, _Entry)]
-        _interleave(opened, loaded, clock, progress)
-        return [
-            _summarise(path, opened.profile.name, entry) if isinstance(entry, _Entry) else entry
-            for path, entry in zip(paths, entries, strict=True)
-        ]
+    options = DeviceOptions(threads, precision, mode, host=host, env=env)
+    with open_device(device, Workdir(workdir), options) as opened:
+        for entry in entries:
+            entry.read(shapes or {}, opened.profile.precision)
+        waiting = [entry for entry in entries if entry.error is None]
+        try:
+            while group := waiting[: opened.kind.most_measured]:
+                share = clock and Budget(clock.left * len(group) / len(waiting))
+                _Interleaver(opened, group).run(share, progress)
+                del waiting[: len(group)]
+        except DeviceGoneError as error:
+            for entry in waiting:
+                entry.error = entry.error or error
+        return [entry.error or _summarise(entry, opened) for entry in entries]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Entry:
-    model: LoadedModel
-    shape: dict[str, Shape]
-    notes: list[str]
+    path: str
+    inputs: Sequence[Tensor] = ()
+    notes: list[str] = field(default_factory=list)
+    model: LoadedModel | None = None
+    faults: int = 0
+    error: HwprofError | None = None
+
+    def read(self, shapes: Mapping[str, Shape], precision: str) -> None:
+        try:
+            model = open_model(Path(self.path))
+            self.inputs, self.notes = settle_inputs(model, shapes)
+            if precision == "int8" and not is_quantised(model):
+                cure = "Quantise it, or use a float profile."
+                raise InputError(f"{self.path} is not quantised, so it would not run in int8. {cure}")
+        except InputError as error:
+            self.error = error
 
 
-def _load(device: Device, path: Path, shapes: Mapping[str, Shape]) -> _Entry | InputError:
-    try:
-        model = open_model(path)
-        inputs, notes = settle_inputs(model, shapes)
-        if device.profile.precision == "int8" and not _QUANTISERS & {node.op_type for node in model.graph.node}:
-            return InputError(
-                f"{path} is not quantised, so it would not run in int8. Quantise it, or use a float profile."
-            )
-        return _Entry(device.load_own_file(path, inputs), {t.name: t.shape for t in inputs}, notes + device.warnings)
-    except InputError as error:
-        return error
+class _Interleaver:
+    """A fault takes every model with it. They are loaded again, and keep their visits."""
+
+    def __init__(self, device: Device, entries: Sequence[_Entry]) -> None:
+        self._device, self._entries = device, entries
+        self._loaded: dict[_Entry, LoadedModel] = {}
+
+    def run(self, budget: Budget | None, progress: Progress) -> None:
+        for entry in self._entries:
+            self._attempt(entry, visit=False)
+        rng, rounds = random.Random(0), 0
+        clock, fewest = (budget, 1) if budget else (Budget(_SECONDS_A_MODEL * len(self._entries)), _FEWEST_VISITS)
+        while live := [entry for entry in self._entries if entry.error is None]:
+            if rounds >= fewest and clock.left < sum(e.model.latency_ms for e in live if e.model) / 2000:
+                break
+            rounds += 1
+            for entry in rng.sample(live, len(live)):
+                self._attempt(entry, visit=True)
+                progress(clock.fraction, f"round {rounds}")
+        for model in self._loaded.values():
+            with suppress(DeviceError):
+                self._device.unload(model)
+
+    def _attempt(self, entry: _Entry, visit: bool) -> None:
+        while entry.error is None:
+            try:
+                if entry not in self._loaded:
+                    model = self._device.load_own_file(Path(entry.path), entry.inputs)
+                    model.visits = entry.model.visits if entry.model else []
+                    entry.model = self._loaded[entry] = model
+                if visit:
+                    self._device.visit(self._loaded[entry])
+                return
+            except WorkerLostError as error:
+                self._loaded.clear()
+                entry.faults += 1
+                entry.notes.append(f"The device was restarted after a fault: {error}")
+                entry.error = error if entry.faults >= _MOST_FAULTS else None
+            except (InputError, DeviceError) as error:
+                entry.error = error
 
 
-def _interleave(device: Device, models: Sequence[LoadedModel], budget: Budget | None, progress: Progress) -> None:
-    rng, rounds = random.Random(0), 0
-    clock, fewest = (budget, 1) if budget else (Budget(_SECONDS_A_MODEL * len(models)), _FEWEST_VISITS)
-    while models and (rounds < fewest or clock.left > sum(model.latency_ms for model in models) / 2000):
-        rounds += 1
-        for model in rng.sample(models, len(models)):
-            device.visit(model)
-            progress(clock.fraction, f"round {rounds}")
-
-
-def _summarise(path: str, device: str, entry: _Entry) -> Measurement:
-    model, warnings = entry.model, list(entry.notes)
+def _summarise(entry: _Entry, device: Device) -> Measurement:
+    model, warnings = entry.model, entry.notes + device.warnings
+    assert model
     samples = [visit.median_ms for visit in model.visits]
     low, high = np.percentile(samples, [25, 75])
     if len(samples) < _FEWEST_VISITS:
@@ -98,5 +150,14 @@ def _summarise(path: str, device: str, entry: _Entry) -> Measurement:
         warnings.append(f"Timings spread by {spread:.0%}. Close other programs, or give a longer --budget.")
     p95 = np.percentile([call for visit in model.visits for call in visit.calls_ms], 95)
     return Measurement(
-        path, device, entry.shape, model.latency_ms, max(float(p95), model.latency_ms), samples, warnings
+        entry.path,
+        device.profile.name,
+        {tensor.name: tensor.shape for tensor in entry.inputs},
+        model.latency_ms,
+        max(float(p95), model.latency_ms),
+        samples,
+        warnings,
+        device_ms=model.device_ms,
+        transfer_ms=None if model.device_ms is None else model.latency_ms - model.device_ms,
+        conditions=model.visits[-1].conditions,
     )

@@ -9,7 +9,8 @@ from hwprof.data.records import ReferenceVisit
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.graph import Graph
-from hwprof.profiler.device import Device, LoadedModel
+from hwprof.profiler.device import Device
+from hwprof.profiler.visits import LoadedModel
 
 _INTERVAL_S = 1.0
 _LOAD_TIMEOUT_S = 60.0
@@ -21,25 +22,26 @@ class References:
         self._models: dict[str, LoadedModel] = {}
         self._visits: list[ReferenceVisit] = []
         self._due = 0.0
+        self._graphs = reference_graphs()
+        # The network that was loaded or timed last, which takes the blame for a fault.
+        self.latest = self._graphs["compute"]
 
     def visit_if_due(self) -> None:
         start = time.monotonic()
         if start < self._due:
             return
         if not self._models:
-            graphs = reference_graphs().items()
-            self._models = {name: self._device.load_graph(graph, False, _LOAD_TIMEOUT_S) for name, graph in graphs}
+            for name, graph in self._graphs.items():
+                self.latest = graph
+                self._models[name] = self._device.load_graph(graph, False, _LOAD_TIMEOUT_S)
             start = time.monotonic()
         for name, model in self._models.items():
+            self.latest = self._graphs[name]
             self._device.visit(model)
             self._visits.append(ReferenceVisit(name, model.visits[-1].at, model.visits[-1].median_ms))
             del model.visits[:-1]
         # On a slow device, too, the references take no more than a tenth of the time.
         self._due = start + max(_INTERVAL_S, 10 * (time.monotonic() - start))
-
-    @property
-    def loaded(self) -> bool:
-        return bool(self._models)
 
     def take_visits(self) -> list[ReferenceVisit]:
         visits, self._visits = self._visits, []

@@ -1,5 +1,6 @@
 """The host's end of a worker process."""
 
+import base64
 import json
 import queue
 import subprocess
@@ -7,18 +8,32 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from hwprof.errors import DeviceError, WorkerLostError
+from hwprof.profiler.launch import Place
 
 _LONGEST_REASON = 400
+_GRACE_S = 3.0
+_PIECE_BYTES, _PIECE_TIMEOUT_S = 2 << 20, 60.0
+
+
+class RefusalError(DeviceError):
+    """What a worker raised: `type` is the name of its class, and `text` all that it said."""
+
+    def __init__(self, type: str, text: str) -> None:
+        self.type, self.text = type, " ".join(text.split())
+        # Runtimes put the cause last, after a trail of source locations.
+        super().__init__(self.text if type == "Unavailable" else f"{type}: {self.text}"[-_LONGEST_REASON:])
 
 
 class Worker:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, place: Place, script: Path) -> None:
+        program = place.program(script)
         # A session of its own keeps Ctrl-C from the worker, which ends when its input closes.
         self._process = subprocess.Popen(
-            command,
+            place.command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -26,36 +41,60 @@ class Worker:
             errors="replace",
             start_new_session=True,
         )
+        self._lines: queue.Queue[str | None] = queue.Queue()
         self._replies: queue.Queue[dict[str, Any] | None] = queue.Queue()
         self._chatter: deque[str] = deque(maxlen=3)
         self._requests = 0
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._lines.put(program)
+        # Writing has a thread too, so that a stalled connection meets the time-out.
+        for job in (self._speak, self._listen):
+            threading.Thread(target=job, daemon=True).start()
 
     def ask(self, command: str, timeout_s: float, **arguments: Any) -> dict[str, Any]:
-        assert self._process.stdin
         self._requests += 1
-        with suppress(OSError):  # The listener reports a dead worker, with its last words.
-            request = {"hwprof": self._requests, "command": command, "arguments": arguments}
-            print(json.dumps(request), file=self._process.stdin, flush=True)
+        request = {"hwprof": self._requests, "command": command, "timeout_s": timeout_s, "arguments": arguments}
+        self._lines.put(json.dumps(request))
         try:
             reply = self._replies.get(timeout=timeout_s)
         except queue.Empty:
-            self.close()
+            self.close(grace_s=0)
             raise WorkerLostError(f"the worker gave no answer to '{command}' within {timeout_s:.0f} s") from None
         if reply is None:
             self.close()
             raise WorkerLostError(f"the worker ended with status {self._process.returncode}: {' '.join(self._chatter)}")
-        if "error" in reply:
-            # Runtimes put the cause last, after a trail of source locations.
-            raise DeviceError(" ".join(reply["error"].split())[-_LONGEST_REASON:])
-        return dict(reply["result"])
+        if "error" not in reply:
+            return dict(reply["result"])
+        refusal = RefusalError(reply["type"], reply["error"])
+        if reply["fatal"]:
+            self.close()
+            raise WorkerLostError(str(refusal))
+        raise refusal
 
-    def close(self) -> None:
+    def upload(self, folder: Path, names: Sequence[str]) -> str:
+        """Copies a model's files to a worker on another machine, and gives the first one's path there."""
+        paths: list[str] = []
+        for name in names:
+            with (folder / name).open("rb") as file:
+                for _ in range(0, (folder / name).stat().st_size + 1, _PIECE_BYTES):
+                    data = base64.b64encode(file.read(_PIECE_BYTES)).decode()
+                    paths.append(self.ask("upload", _PIECE_TIMEOUT_S, name=name, data=data, first=not paths)["path"])
+        return paths[0]
+
+    def close(self, grace_s: float = _GRACE_S) -> None:
+        """A worker that may end by itself releases its device in good order."""
+        self._lines.put(None)
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace_s)
+        finally:
+            self._process.kill()
+            self._process.wait()
+
+    def _speak(self) -> None:
         assert self._process.stdin
-        self._process.kill()
-        self._process.wait()
-        with suppress(OSError):
-            self._process.stdin.close()
+        with suppress(OSError), self._process.stdin as pipe:  # The listener reports a dead worker.
+            for line in iter(self._lines.get, None):
+                print(line, file=pipe, flush=True)
 
     def _listen(self) -> None:
         assert self._process.stdout
@@ -68,5 +107,5 @@ class Worker:
                 if isinstance(message, dict) and message.get("hwprof") == self._requests:
                     self._replies.put(message)
                 elif line.strip():
-                    self._chatter.append(line.strip())
+                    self._chatter.append(line.strip()[:_LONGEST_REASON])
         self._replies.put(None)

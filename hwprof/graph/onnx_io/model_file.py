@@ -14,6 +14,8 @@ from hwprof.graph.graph import Tensor
 from hwprof.graph.onnx_io.constants import MOST_FOLDED_ELEMENTS, exact_dtype
 from hwprof.graph.ops import Shape
 
+_QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "ConvInteger"}
+
 
 def open_model(path: Path) -> onnx.ModelProto:
     """Weights in external data stay on disk; only short lists, which may be shapes, are read."""
@@ -33,6 +35,23 @@ def open_model(path: Path) -> onnx.ModelProto:
                     load_external_data_for_tensor(tensor, str(path.parent))
                     tensor.data_location = onnx.TensorProto.DEFAULT
     return model
+
+
+def is_quantised(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in _QUANTISERS for node in model.graph.node)
+
+
+def data_files(path: Path) -> list[str]:
+    """The files of external weights that a model names, relative to its folder."""
+    tensors = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
+    names = sorted({ExternalDataInfo(tensor).location for tensor in tensors if uses_external_data(tensor)})
+    for name in names:
+        inside = not Path(name).is_absolute() and ".." not in Path(name).parts
+        if not (inside and (path.parent / name).resolve().is_relative_to(path.resolve().parent)):
+            raise InputError(f"{path} keeps weights outside its folder, in {name!r}. Export it again.")
+        if not (path.parent / name).is_file():
+            raise InputError(f"{path} keeps weights in {name!r}, which is missing. Put that file beside it.")
+    return names
 
 
 def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list[Tensor], list[str]]:

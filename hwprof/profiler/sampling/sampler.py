@@ -3,6 +3,7 @@
 import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from math import inf
 from random import Random
 
@@ -26,7 +27,7 @@ FAMILIES: dict[str, tuple[Callable[[Random], Graph], float]] = {
 _LONE_SHARE = 0.35
 _RIVALS = 3
 # Compiling, warming and visiting a graph takes about as long as this many calls.
-_CALLS_IN_ALL = 30
+CALLS_IN_ALL = 30
 _MOST_PARAMETERS = 25_000_000
 _MOST_BYTES = 600 << 20
 _MACS_PER_BYTE = 3
@@ -41,28 +42,37 @@ def _work(graph: Graph) -> float:
     return graph.macs + _MACS_PER_BYTE * (graph.activation_bytes + 4 * graph.parameters) + 1
 
 
+@dataclass(frozen=True)
+class Target:
+    """What sampling needs to know of a device. The last two are those of its `DeviceKind`."""
+
+    precision: str = "float32"
+    memory_bytes: int | None = None
+    ms_per_work: float = 1e-7
+    adapt: Callable[[Graph, Random], Graph | None] = lambda graph, rng: graph
+
+
 class Sampler:
     def __init__(self, space: str | None, budget_s: float, likes: Sequence[liked.Like] = ()) -> None:
         if space is not None and space not in FAMILIES:
             raise InputError(f"Unknown space {space!r}. Choose --space from: {', '.join(FAMILIES)}.")
         self.families = ([space] if space else []) + ([liked.FAMILY] if likes else []) or list(FAMILIES)
         self._shares = [FAMILIES[name][1] for name in self.families] if len(self.families) > 2 else None
-        self._likes, self._guide, self._int8 = likes, Guide(), False
+        self._likes, self._guide = likes, Guide()
         self._longest_ms = min(max(budget_s * 2.5, 10), 600)
-        # A cautious guess, which the device's own times soon replace.
-        self._ms_per_work = deque([1e-7], maxlen=25)
+        self._aim_at(Target())
 
-    def prepare(self, precision: str, earlier: Iterable[Record]) -> None:
-        """Takes the profile's precision, and records that it already has."""
-        self._int8 = precision == "int8"
+    def prepare(self, target: Target, earlier: Iterable[Record]) -> None:
+        """Takes the device, and records that its profile already has."""
+        self._aim_at(target)
         for like in self._likes:
-            like.check_precision(precision)
+            like.check_precision(target.precision)
         for record in earlier:
             self.observe(record)
 
     def draw(self, rng: Random, left_s: float = inf) -> Subject:
         """Of a few graphs of one family and size, the one whose time is least sure."""
-        affordable_ms = max(left_s * 1000 / _CALLS_IN_ALL, 1)
+        affordable_ms = max(left_s * 1000 / CALLS_IN_ALL, 1)
         (family,) = rng.choices(self.families, self._shares)
         if family == liked.FAMILY:
             return self._in_precision(self._draw_like(min(3 * self._longest_ms, affordable_ms), rng))
@@ -83,12 +93,17 @@ class Sampler:
     def estimate_ms(self, graph: Graph) -> float:
         return _work(graph) * statistics.median(self._ms_per_work)
 
+    def _aim_at(self, target: Target) -> None:
+        self._target, self._ms_per_work = target, deque([target.ms_per_work], maxlen=25)
+        self._most_bytes = min(_MOST_BYTES, (target.memory_bytes or inf) / 2)
+
     def _draw_random(self, family: str, lone: bool, least_ms: float, most_ms: float, rng: Random) -> Subject:
         while True:
-            graph = FAMILIES[family][0](rng)
+            if (graph := self._target.adapt(FAMILIES[family][0](rng), rng)) is None:
+                continue
             if lone:
                 graph = lone_kernel(graph, rng)
-            small = graph.parameters <= _MOST_PARAMETERS and memory_bytes(graph) <= _MOST_BYTES
+            small = graph.parameters <= _MOST_PARAMETERS and memory_bytes(graph) <= self._most_bytes
             if small and least_ms <= self.estimate_ms(graph) <= most_ms:
                 return Subject(Record(graph, family, lone))
             least_ms, most_ms = least_ms * 0.85, most_ms * 1.02
@@ -101,6 +116,6 @@ class Sampler:
 
     def _in_precision(self, subject: Subject) -> Subject:
         record = subject.record
-        if not self._int8 or record.graph.quantised:
+        if self._target.precision != "int8" or record.graph.quantised:
             return subject
         return Subject(Record(quantise(record.graph), record.family, record.lone))

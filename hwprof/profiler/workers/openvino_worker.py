@@ -1,10 +1,10 @@
-"""Runs models with OpenVINO."""
+"""Runs models with OpenVINO: on the CPU, or on the device that the unit names."""
 
 import sys
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
-import numpy as np
-from serve import Model, Runtime, cpu_description, serve
+from hwprof_worker import Feed, Model, Runtime, Unavailable, in_sequence, serve
+from layer_counters import CountedModel
 
 # For each precision: OpenVINO's hint, and the capability that a device lists if it has that arithmetic.
 PRECISIONS = {
@@ -16,17 +16,37 @@ PRECISIONS = {
 ROLES = {"Input": "input", "Output": "output", "Reorder": "conversion", "Convert": "conversion", "Const": "constant"}
 
 
-class OpenVinoModel(Model):
-    def __init__(self, compiled: Any, feed: Dict[str, np.ndarray]) -> None:
+class OpenVinoModel(CountedModel):
+    """Of an accelerator, whose plugin may have no runtime graph to show: its counters alone name the kernels."""
+
+    def __init__(self, compiled: Any, feed: Feed, averaged: bool) -> None:
+        super().__init__(averaged)
         self.compiled, self.feed = compiled, feed
         self.request = compiled.create_infer_request()
-        self.calls = 0
-        self.names: List[str] = []
 
     def call(self) -> None:
         self.request.infer(self.feed)
         self.calls += 1
 
+    def after_call(self) -> Optional[float]:
+        if self.names and not self.averaged:
+            self.add_last_call()
+        return None
+
+    def kernels(self) -> List[Dict[str, Any]]:
+        ran = {e.node_name: e.node_type for e in self.request.profiling_info if e.status == type(e.status).EXECUTED}
+        self.names = [None, *ran, None]
+        converts = {name for name, sort in ran.items() if sort.title() in ("Reorder", "Convert", "Parameter", "Result")}
+        return in_sequence(self.feed, [([name], "conversion" if name in converts else "compute") for name in ran])
+
+    def counters_ms(self) -> Dict[str, float]:
+        counters: Dict[str, float] = {}
+        for entry in self.request.profiling_info:
+            counters[entry.node_name] = counters.get(entry.node_name, 0.0) + entry.real_time.total_seconds() * 1000
+        return counters
+
+
+class CpuModel(OpenVinoModel):
     def kernels(self) -> List[Dict[str, Any]]:
         nodes = self.compiled.get_runtime_model().get_ordered_ops()
         self.names = [node.get_friendly_name() for node in nodes]
@@ -40,42 +60,54 @@ class OpenVinoModel(Model):
             for node in nodes
         ]
 
-    def start_counting(self) -> None:
-        self.counted = self.totals_ms()
-
-    def kernels_ms(self, calls_ms: List[float]) -> List[float]:
-        return [(total - before) / len(calls_ms) for before, total in zip(self.counted, self.totals_ms())]
-
-    def totals_ms(self) -> List[float]:
-        # The counters are averages over every call so far, in whole microseconds.
-        averages = {entry.node_name: entry.real_time.total_seconds() for entry in self.request.profiling_info}
-        return [averages.get(name, 0.0) * self.calls * 1000 for name in self.names]
-
 
 class OpenVino(Runtime):
-    def __init__(self, threads: int, precision: str) -> None:
+    def __init__(self, settings: Any) -> None:
         # Importing openvino sends a usage event unless this package looks absent.
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         import openvino
 
         self.core, self.version = openvino.Core(), openvino.__version__.split("-")[0]
-        hint, capability = PRECISIONS[precision]
-        if capability not in self.core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
-            raise ValueError("this CPU has no {} arithmetic; use --precision float32".format(precision))
-        # Without the hint, OpenVINO picks bfloat16 wherever the CPU has it.
-        self.config = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": hint}
+        self.unit = "CPU" if settings.unit is None else settings.unit
+        self.units = [] if settings.unit is None else self.core.available_devices
+        # AUTO and HETERO are not among them, and would move work to another device unseen.
+        if self.unit != "CPU" and not {self.unit, self.unit + ".0"} & set(self.units):
+            raise Unavailable(
+                "OpenVINO finds only {}. Name one, like openvino:GPU, or install the device's driver.".format(
+                    ", ".join(self.units)
+                )
+            )
+        hint, capability = PRECISIONS[settings.precision]
+        if capability not in self.core.get_property(self.unit, "OPTIMIZATION_CAPABILITIES"):
+            raise Unavailable("This {} has no {}. Choose another --precision.".format(self.unit, settings.precision))
+        if self.unit == "CPU":
+            # Without the hint, OpenVINO picks bfloat16 wherever the CPU has it.
+            self.config = {
+                "INFERENCE_NUM_THREADS": settings.threads,
+                "NUM_STREAMS": 1,
+                "INFERENCE_PRECISION_HINT": hint,
+            }
+        else:
+            self.config = {"PERFORMANCE_HINT": "LATENCY"}
+            if settings.precision != "int8":
+                self.config["INFERENCE_PRECISION_HINT"] = hint
 
-    def describe(self) -> Dict[str, str]:
-        return dict(cpu_description(), runtime="OpenVINO " + self.version)
+    def describe(self) -> Dict[str, Any]:
+        description = {"runtime": "OpenVINO " + self.version, "units": self.units}
+        if self.unit != "CPU":
+            description["hardware"] = self.core.get_property(self.unit, "FULL_DEVICE_NAME")
+        return description
 
-    def compile(self, path: str, feed: Dict[str, np.ndarray], counters: bool) -> Model:
+    def compile(self, path: str, feed: Feed, counters: bool) -> Model:
         model = self.core.read_model(path)
         shapes = {name: list(values.shape) for name, values in feed.items()}
         if any(
             not port.partial_shape.is_static or list(port.shape) != shapes.get(port.any_name) for port in model.inputs
         ):
             model.reshape(shapes)
-        return OpenVinoModel(self.core.compile_model(model, "CPU", dict(self.config, PERF_COUNT=counters)), feed)
+        compiled = self.core.compile_model(model, self.unit, dict(self.config, PERF_COUNT=counters))
+        wrapper = CpuModel if self.unit == "CPU" else OpenVinoModel
+        return wrapper(compiled, feed, averaged=self.unit.startswith(("CPU", "GPU")))
 
 
 if __name__ == "__main__":

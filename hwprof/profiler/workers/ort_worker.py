@@ -8,8 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Dict, List
 
-import numpy as np
-from serve import Model, Runtime, cpu_description, serve, timed_ms
+from hwprof_worker import Feed, Model, Runtime, in_sequence, serve, timed_ms
 
 PROFILED_CALLS = 5
 PROFILING_MS = 120.0
@@ -20,7 +19,7 @@ CONVERSION = re.compile(r"(ReorderInput|ReorderOutput|Transpose)(_token_\d+)?$")
 class OrtModel(Model):
     """The profiler slows calls down and cannot be restarted, so it runs once, to find each kernel's share of a call."""
 
-    def __init__(self, session: Any, feed: Dict[str, np.ndarray], scratch: Any) -> None:
+    def __init__(self, session: Any, feed: Feed, scratch: Any) -> None:
         self.session, self.feed, self.scratch = session, feed, scratch
         self.shares: List[float] = []
 
@@ -47,13 +46,8 @@ class OrtModel(Model):
         times = [statistics.median_low(event["dur"] for event in repeats) + 0.5 for repeats in zip(*warm)]
         total = sum(times)
         self.shares = [0.0] + [time / total for time in times] + [0.0]
-        # The profile has no edges, so each kernel is taken to read the one before it.
-        launched: List[Dict[str, Any]] = [{"names": list(self.feed), "role": "input", "inputs": []}]
-        for position, event in enumerate(warm[0]):
-            name = re.sub(r"^fused |_kernel_time$", "", event["name"])
-            role = "conversion" if CONVERSION.match(name) else "compute"
-            launched.append({"names": [name], "role": role, "inputs": [position]})
-        return [*launched, {"names": [], "role": "output", "inputs": [len(times)]}]
+        names = [re.sub(r"^fused |_kernel_time$", "", event["name"]) for event in warm[0]]
+        return in_sequence(self.feed, [([n], "conversion" if CONVERSION.match(n) else "compute") for n in names])
 
     def kernels_ms(self, calls_ms: List[float]) -> List[float]:
         mean = statistics.mean(calls_ms)
@@ -61,16 +55,16 @@ class OrtModel(Model):
 
 
 class Ort(Runtime):
-    def __init__(self, threads: int, precision: str) -> None:
+    def __init__(self, settings: Any) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Official builds report usage unless this is set before import.
         import onnxruntime
 
-        self.runtime, self.threads = onnxruntime, threads
+        self.runtime, self.threads = onnxruntime, settings.threads
 
-    def describe(self) -> Dict[str, str]:
-        return dict(cpu_description(), runtime="ONNX Runtime " + self.runtime.__version__)
+    def describe(self) -> Dict[str, Any]:
+        return {"runtime": "ONNX Runtime " + self.runtime.__version__}
 
-    def compile(self, path: str, feed: Dict[str, np.ndarray], counters: bool) -> Model:
+    def compile(self, path: str, feed: Feed, counters: bool) -> Model:
         options, scratch = self.runtime.SessionOptions(), None
         options.intra_op_num_threads, options.log_severity_level = self.threads, 4
         # Otherwise the threads of the model timed last keep spinning while the next is timed.

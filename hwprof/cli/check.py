@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import hwprof
+from hwprof.cli.options import (
+    DeviceOption,
+    EnvOption,
+    HostOption,
+    JsonOption,
+    PrecisionOption,
+    ShapeOption,
+    WorkdirOption,
+    parse_shapes,
+)
+from hwprof.cli.output import NO, print_json, print_warnings, say
+
+
+def check(
+    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")],
+    device: DeviceOption = None,
+    shape: ShapeOption = None,
+    blob: Annotated[Path | None, Option(metavar="FILE", help="On ncs2: save the compiled model.")] = None,
+    precision: PrecisionOption = None,
+    host: HostOption = None,
+    env: EnvOption = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find out whether a device can run a model. For ncs2, no stick is needed.
+
+    Example: hwprof check model.onnx --device ncs2 --blob model.blob
+    """
+    result = hwprof.check(
+        model, device, shapes=parse_shapes(shape), blob=blob, precision=precision, host=host, env=env, workdir=workdir
+    )
+    if as_json:
+        print_json(result)
+    else:
+        say(f"{model} is {'supported' if result.supported else 'not supported'} on {result.device} ({result.runtime}).")
+        for problem in result.problems:
+            say(f"- {problem}")
+        if result.supported and result.memory_bytes:
+            say(f"It needs {result.memory_bytes / 1e6:.1f} MB of the stick's memory.")
+        if result.relative_error is not None:
+            say(f"FP16 moves its outputs by {result.relative_error:.2%} (an estimate, on random inputs).")
+        if result.blob:
+            say(f"Blob: {result.blob}")
+        print_warnings(result.warnings)
+    if not result.supported:
+        raise Exit(NO)

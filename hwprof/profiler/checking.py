@@ -1,0 +1,71 @@
+"""`check`: whether a device's runtime takes a user's file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hwprof.errors import DeviceError, InputError
+from hwprof.graph.onnx_io.model_file import data_files, is_quantised, open_model, settle_inputs
+from hwprof.graph.ops import Shape
+from hwprof.profiler.kinds import DeviceOptions, open_device
+from hwprof.profiler.ncs2.kind import Stick
+from hwprof.profiler.ncs2.verdict import judge
+from hwprof.workdir import PathLike, Workdir, replacing
+
+
+@dataclass(frozen=True)
+class Checked:
+    """On the NCS2, `memory_bytes` is what the model needs, and `relative_error` estimates the effect of FP16."""
+
+    model: str
+    device: str
+    runtime: str
+    supported: bool = True
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    memory_bytes: int | None = None
+    relative_error: float | None = None
+    blob: str | None = None
+
+
+def check(
+    model: PathLike,
+    device: str | None = None,
+    *,
+    shapes: Mapping[str, Shape] | None = None,
+    blob: PathLike | None = None,
+    precision: str | None = None,
+    host: str | None = None,
+    env: str | None = None,
+    workdir: PathLike | None = None,
+) -> Checked:
+    """Hands an ONNX file to the device's compiler. The NCS2's needs no stick, and can save its result as `blob`."""
+    path = Path(model)
+    source = open_model(path)
+    inputs, notes = settle_inputs(source, shapes or {})
+    data_files(path)  # Missing weights are bad input, and say nothing of the device.
+    if blob and Path(blob).resolve() == path.resolve():
+        raise InputError(f"--blob would overwrite {path}. Give another name.")
+    options = DeviceOptions(precision=precision, host=host, env=env, offline=True)
+    with open_device(device, Workdir(workdir), options) as opened:
+        result = Checked(str(model), opened.profile.name, opened.profile.runtime, warnings=notes + opened.warnings)
+        if isinstance(opened.kind, Stick):
+            verdict = judge(opened, path, source, inputs, keep_blob=blob is not None)
+            if blob and verdict.blob and not verdict.problems:
+                with replacing(Path(blob)) as draft:
+                    draft.write_bytes(verdict.blob)
+                result = replace(result, blob=str(blob))
+            result = replace(result, memory_bytes=verdict.memory_bytes, relative_error=verdict.relative_error)
+            problems = verdict.problems
+            result.warnings.extend(verdict.warnings)
+        elif blob:
+            raise InputError("Only ncs2 makes blobs. Leave --blob out.")
+        elif opened.profile.precision == "int8" and not is_quantised(source):
+            problems = ["It is not quantised, so it would not run in int8. Quantise it, or use a float profile."]
+        else:
+            try:
+                opened.load(path, inputs, counters=False)
+                problems = []
+            except DeviceError as error:
+                problems = [str(error)]
+    return replace(result, supported=not problems, problems=problems)

@@ -1,0 +1,53 @@
+"""`collect --dry-run`: compiles the graphs that a budget would buy, and times none."""
+
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from hwprof.budget import Budget, Progress
+from hwprof.errors import DeviceError
+from hwprof.profiler.collector import Collected, load_timeout_s, timing_seconds
+from hwprof.profiler.device import Device
+from hwprof.profiler.ncs2.memory import memory_problem
+from hwprof.profiler.sampling.sampler import Sampler
+from hwprof.profiler.sampling.subject import Subject
+
+
+@dataclass(frozen=True)
+class Rehearsed(Collected):
+    """`planned` graphs, of which `failed` did not compile. `estimated_s` is `compile_s` and a guess at the timing."""
+
+    planned: int = 0
+    failures: list[str] = field(default_factory=list)
+    compile_s: float = 0.0
+    estimated_s: float = 0.0
+
+
+def rehearse(device: Device, sampler: Sampler, rng: Random, clock: Budget, progress: Progress) -> Rehearsed:
+    """A real run starts with the same draws, then departs from them as it learns the device's speed."""
+    timing_s = 0.0
+    failures: list[str] = []
+    compiled: list[bool] = []
+    while (left_s := clock.left - timing_s) > 0 or not (compiled or failures):
+        subject = sampler.draw(rng, left_s)
+        record, number = subject.record, len(compiled) + len(failures) + 1
+        try:
+            problem = memory_problem(_compile(device, subject, load_timeout_s(clock)))
+        except DeviceError as error:
+            problem = str(error)
+        if problem:
+            failures.append(f"Graph {number} ({record.family}{', lone kernel' * record.lone}): {problem}")
+        else:
+            compiled.append(record.lone)
+            timing_s += timing_seconds(sampler.estimate_ms(record.graph), record.lone)
+        progress(min((clock.spent + timing_s) / clock.seconds, 1), f"{len(compiled)} compiled, {len(failures)} failed")
+    return Rehearsed(
+        device.profile.name, 0, len(failures), compiled.count(False), compiled.count(True), "estimate", device.warnings,
+        len(compiled) + len(failures), failures, clock.spent, clock.spent + timing_s,
+    )  # fmt: skip
+
+
+def _compile(device: Device, subject: Subject, timeout_s: float) -> dict[str, Any]:
+    if subject.file:
+        return device.rehearse(subject.file, subject.inputs, (), timeout_s)
+    return device.rehearse_graph(subject.record.graph, (), timeout_s)

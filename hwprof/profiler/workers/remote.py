@@ -1,0 +1,38 @@
+"""Starts a worker on another machine from the sources that the host sent, and leaves nothing behind."""
+
+import fcntl
+import os
+import runpy
+import shutil
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Dict
+
+
+def run(prefix: str, sources: Dict[str, str], script: str) -> None:
+    """`prefix` is random, and the same for every worker that one command starts."""
+    for earlier in Path(tempfile.gettempdir()).glob(prefix + "*"):
+        end_predecessor(earlier)
+    with tempfile.TemporaryDirectory(prefix=prefix) as folder, Path(folder, "pid").open("w") as pid:
+        fcntl.flock(pid, fcntl.LOCK_EX)
+        print(os.getpid(), file=pid, flush=True)
+        for name, source in sources.items():
+            Path(folder, name).write_text(source, encoding="utf-8")
+        os.chdir(folder)
+        sys.path.insert(0, folder)
+        runpy.run_path(script, run_name="__main__")
+
+
+def end_predecessor(folder: Path) -> None:
+    """After a cut cable, the last worker waits for its host, and still holds the device."""
+    with suppress(OSError, ValueError), (folder / "pid").open() as pid:
+        if os.fstat(pid.fileno()).st_uid != os.getuid():
+            return
+        try:
+            fcntl.flock(pid, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # Only a living worker holds its lock, so the number is not a stale one.
+            os.kill(int(pid.read()), signal.SIGKILL)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,53 @@
+"""The real GPU worker over a made-up card, which computes on the CPU. It runs out of memory at the fifth model."""
+
+import os
+import time
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import torch
+import torch_runner
+import torch_worker
+
+
+class Event:
+    def __init__(self, enable_timing):
+        assert enable_timing
+
+    def record(self):
+        self.at = time.perf_counter()
+
+    def elapsed_time(self, later):
+        return (later.at - self.at) * 1000
+
+
+class Runner(torch_runner.Runner):
+    made = 0
+
+    def __init__(self, path, device, floats):
+        assert (device, torch.backends.cudnn.benchmark) == ("cuda", True)
+        assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == ("TF32" in os.environ)
+        Runner.made += 1
+        if Runner.made == 5:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 9.00 GiB")
+        super().__init__(path, "cpu", floats)
+
+
+card = SimpleNamespace(name="Made-up GPU", major=8, total_memory=8 << 30, uuid="abc")
+replaced = {
+    "is_available": lambda: True,
+    "device_count": lambda: 2,
+    "set_device": lambda index: None,
+    "get_device_properties": lambda index: card,
+    "synchronize": lambda: None,
+    "_sleep": lambda cycles: None,
+    "Event": Event,
+    "CUDAGraph": lambda: SimpleNamespace(replay=lambda: time.sleep(0.001)),
+    "graph": nullcontext,
+}
+for name, fake in replaced.items():
+    assert hasattr(torch.cuda, name)
+    setattr(torch.cuda, name, fake)
+torch.Tensor.cuda = torch.Tensor.pin_memory = torch.Tensor.clone
+torch_runner.Runner = Runner
+torch_worker.serve(torch_worker.Torch)
