@@ -110,7 +110,7 @@ class Collector:
             except WorkerLostError as error:
                 self._pool.clear()  # Its members keep the visits that they had.
                 self._references.forget()
-                self._losses, next_save = self._losses + 1, 0.0
+                self._losses += 1
                 if self._losses >= _MOST_LOSSES_IN_A_ROW:
                     raise DeviceGoneError(f"The device failed {self._losses} times in a row: {error}") from error
             if clock.spent >= next_save:
@@ -180,6 +180,7 @@ class Collector:
         self._unsaved.clear()
 
     def _fail(self, record: Record, error: DeviceError) -> None:
+        self._save()
         self._failures.append(str(error))
         with self._table.transaction():
             self._table.save(self._run, replace(record, error=str(error)))

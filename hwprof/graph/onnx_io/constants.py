@@ -85,6 +85,8 @@ def infer_outputs(
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     try:
         schema = onnx.defs.get_schema(node.op_type, opsets[""])
+        if not schema.has_type_and_shape_inference_function:  # GreaterOrEqual, for one, got its own later.
+            schema = onnx.defs.get_schema(node.op_type)
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError) as error:
         raise ShapeError(str(error)) from error

@@ -57,8 +57,10 @@ def _estimate_fp16(verdict: Verdict, path: Path, inputs: Sequence[Tensor]) -> Ou
     """Gives the float outputs too."""
     try:
         model = onnx.load(path, format="protobuf")
-        for value in (*model.graph.input, *model.graph.output):  # --shape may differ from what the file declares.
+        for value in model.graph.input:  # --shape may differ from what the file declares.
             value.type.tensor_type.ClearField("shape")
+        for value in model.graph.output:
+            value.ClearField("type")
         del model.graph.value_info[:]
         reference, rounded = outputs_of(model, inputs), outputs_of(rounded_to_halves(model), inputs)
     except Exception as error:  # noqa: BLE001 - ONNX Runtime's errors share no narrower class.
