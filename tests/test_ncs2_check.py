@@ -6,15 +6,20 @@ from random import Random
 
 import onnx
 import pytest
-from support import EXPORTS, conv_model, parse, save
+from support import EXPORTS, conv_model, parse, read, save
 
 import hwprof
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
+from hwprof.graph.fusion import learn_fusion
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
+from hwprof.nas.stereo.genotype import Genotype
+from hwprof.nas.stereo.network import deployed_graph
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor, write_predictor
+from hwprof.profiler.counters import CounterMap
+from hwprof.profiler.kinds import DeviceOptions, open_kind
 from hwprof.profiler.ncs2 import memory
 
 pytestmark = pytest.mark.usefixtures("ncs2_env")
@@ -109,6 +114,30 @@ def test_fp16_is_seen_to_lose_small_differences_and_to_overflow(cli):
 def test_stereo_networks_compile(seed, cli):
     space = StereoSpace((32, 96), 16)
     assert checked(cli, with_weights(space.to_graph(space.sample(Random(seed)))))["supported"]
+
+
+def test_the_compilers_own_stages_give_the_fusion_rules():
+    graph = read(
+        """(float[1,32,56,56] x) => (y) <int64[5] split = {1,4,8,28,28}, int64[4] whole = {1,32,28,28}> {
+            c = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(c, v, v, v, v) r = Relu(n)
+            p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)
+            d = Conv<pads=[1,1,1,1]>(p, w) a = Add(d, p) e = Relu(a)
+            g = Reshape(e, split) t = Transpose<perm=[0,2,1,3,4]>(g) s = Reshape(t, whole)
+            f = Conv(s, w) y = Sigmoid(f)
+        }""",
+        w=(32, 32, 3, 3),
+        v=(32,),
+    )
+    with open_kind("ncs2", DeviceOptions(offline=True)) as compiler:
+        stages = CounterMap(graph, compiler.rehearse_graph(graph, ["kernels"], 60)["kernels"])
+    rules = learn_fusion([(graph, [names for names, counters in stages.groups if counters])])
+    kernels = ["".join(node.name for node in kernel.nodes) for kernel in rules.kernels(graph) if kernel.nodes]
+    assert kernels == ["cnrp", "d", "ae", "s", "f", "y"]
+
+
+def test_a_full_kitti_frames_correlation_fits_the_stick(cli):
+    graph = deployed_graph(Genotype.parse("valid9x64"), (375, 1242), 128)
+    assert checked(cli, with_weights(graph))["supported"]
 
 
 def test_a_dry_run_needs_no_stick(cli):

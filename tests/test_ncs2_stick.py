@@ -55,7 +55,7 @@ def test_a_fault_is_recorded_and_loses_no_row(fault, reason, sticks, monkeypatch
     records = [record for _, record in stored()]
     (failure,) = [record for record in records if record.error]
     assert reason in failure.error
-    assert all(record.call.transfer_ms and record.conditions for record in records if record is not failure)
+    assert all(record.call.device_ms is not None and record.conditions for record in records if record is not failure)
     assert sum(record.rows for record in records if record.call) == result.rows
     assert len(records) >= 5  # Two were loaded before the fault.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hwprof.data.records import KernelRecord, Timing
 from hwprof.graph import ops
-from hwprof.graph.graph import Graph
+from hwprof.graph.graph import Graph, Node
 from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 from hwprof.profiler.visits import Visit
 
@@ -104,7 +104,17 @@ class CounterMap:
                 )
                 unnamed = (node for node in readers if node.name not in self._leaders and node.layer.kind != "reshape")
                 if node := next(unnamed, None):
+                    node = self._unnamed_shuffle_after(node) or node
                     charged[index] = self._leaders[node.name] = node.name
+
+    def _unnamed_shuffle_after(self, node: Node) -> Node | None:
+        """A shuffle always needs a kernel, while the unnamed nodes before it may have been fused or done in place."""
+        while not isinstance(node.op, ops.ChannelShuffle):
+            readers = self._consumers[node.name]
+            if len(readers) != 1 or readers[0].name in self._leaders:
+                return None
+            node = readers[0]
+        return node
 
     def _absorb_unreported(self, graph: Graph, reported: set[str]) -> None:
         """A layer or pad that the runtime does not name went into a later node; a small operator, into its source."""

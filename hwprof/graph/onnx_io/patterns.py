@@ -142,14 +142,19 @@ class _Matcher:
                 parts.insert(0, self.makers[parts[0].inputs[0].name])
             return parts
 
-        left = chain(last)
-        product = next((node for node in left if isinstance(node.op, ops.MatMul)), None)
-        if product is None or product.inputs[1].name not in self.correlation_parts:
-            return None
-        right = chain(self.makers[product.inputs[1].name])
-        images = left[0].inputs[0], right[0].inputs[0]
+        strips = [self.makers.get(tensor.name) for tensor in last.inputs] if isinstance(last.op, ops.Concat) else [last]
+        parts, pairs = {last.name: last}, set()
+        for strip in strips:
+            left = chain(strip) if strip and strip.name in self.correlation_parts else []
+            product = next((node for node in left if isinstance(node.op, ops.MatMul)), None)
+            if product is None or product.inputs[1].name not in self.correlation_parts:
+                return None
+            right = chain(self.makers[product.inputs[1].name])
+            parts |= {node.name: node for node in left + right}
+            pairs.add((left[0].inputs[0], right[0].inputs[0]))
+        images = pairs.pop()
         shape, result = images[0].shape, last.output.shape
-        if len(shape) != 4 or images[1].shape != shape or result[:-1] != (shape[0], *shape[2:]):
+        if pairs or len(shape) != 4 or images[1].shape != shape or result[:-1] != (shape[0], *shape[2:]):
             return None
-        nodes = sorted(left + right, key=lambda node: self.order[node.name])
+        nodes = sorted(parts.values(), key=lambda node: self.order[node.name])
         return _Match(ops.Correlation(result[-1]), images, nodes) if self._is_sealed(nodes) else None

@@ -1,6 +1,8 @@
 """Writes a graph as ONNX at opset 13, the newest that every target runtime reads."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ OPSET = 13
 PART_SEPARATOR = "#"
 CORRELATION_MARK = "hwprof.Correlation"
 _CORRELATION_TILE = 64
+_MOST_PRODUCT_ELEMENTS = 1 << 23
 _SCALE, _WEIGHT_SCALE = 0.02, 0.002
 
 
@@ -191,12 +194,27 @@ class _NodeWriter:
         self.emit("Add", self.emit("Mul", normal, stored[0]), stored[1])
 
     def _correlation(self, op: ops.Correlation, left: str, right: str) -> None:
+        """A large frame goes in strips of rows, since its intermediate tensors would not fit the NCS2 all at once."""
+        batch, _, height, width = self.node.inputs[0].shape
+        count = min(
+            ceil(batch * height * width * (_CORRELATION_TILE + op.disparities) / _MOST_PRODUCT_ELEMENTS), height
+        )
+        if count <= 1:
+            self._correlate_rows(op, left, right, height)
+            return
+        strips = []
+        for top, bottom in pairwise(height * index // count for index in range(count + 1)):
+            cut = [self.emit("Slice", side, *map(self.literal, ([top], [bottom], [2]))) for side in (left, right)]
+            strips.append(self._correlate_rows(op, cut[0], cut[1], bottom - top))
+        self.emit("Concat", *strips, axis=1)
+
+    def _correlate_rows(self, op: ops.Correlation, left: str, right: str, height: int) -> str:
         """Multiplies each tile of left columns with the right columns that it can match, then cuts out the band.
 
         With the right columns reversed, a pixel's scores start one place earlier in each row of the product, so
         reading the product as rows that are one shorter lines them up.
         """
-        batch, channels, height, width = self.node.inputs[0].shape
+        batch, channels, _, width = self.node.inputs[0].shape
         tile = min(_CORRELATION_TILE, width)
         starts = np.arange(0, width, tile)[:, None]
         reach = tile + op.disparities
@@ -212,7 +230,7 @@ class _NodeWriter:
         scores = self.reshape(self.emit("MatMul", tiles, windows), products, tile * reach)
         band = self.emit("Slice", scores, *map(self.literal, ([tile - 1], [tile * reach - 1], [1])))
         rows = self.reshape(band, batch, height, len(starts) * tile, reach - 1)
-        self.emit("Slice", rows, *map(self.literal, ([0, 0], [width, op.disparities], [2, 3])))
+        return self.emit("Slice", rows, *map(self.literal, ([0, 0], [width, op.disparities], [2, 3])))
 
 
 def _window(op: ops.Windowed) -> dict[str, Any]:
