@@ -59,6 +59,15 @@ def test_counters_lead_back_to_fused_nodes(device):
     assert {kernel.nodes for kernel in kernels if kernel.timing} >= {("c", "n", "r"), ("y",)}
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize("outputs", ["small, large", "large, small"])
+def test_each_output_pays_for_its_own_conversion(device, outputs):
+    text = f"(float[1,32,128,128] x) => ({outputs}) {{ large = Conv(x, w) small = Conv<strides=[32,32]>(x, w) }}"
+    kernels, _ = timed_kernels(device, read(text, w=(85, 32, 3, 3)))
+    times = {kernel.nodes[0]: kernel.timing.latency_ms if kernel.timing else 0 for kernel in kernels}
+    assert times["<output large>"] > times["<output small>"]
+
+
 @full_runtimes
 def test_a_dense_layer_keeps_its_time_and_its_activation(device):
     graph = read("(float[1,2048] x) => (y) { d = Gemm(x, w, b) y = Relu(d) }", w=(2048, 2048), b=(2048,))

@@ -69,7 +69,6 @@ class CounterMap:
     def _charge(self, graph: Graph, launched: Sequence[Mapping[str, Any]]) -> list[str | None]:
         """For each of the runtime's kernels, the node or boundary that pays for it."""
         charged: list[str | None] = [None] * len(launched)
-        outputs = iter(graph.outputs)
         flowing: set[int] = set()
         for index, kernel in enumerate(launched):
             if kernel["role"] != "input" and flowing.isdisjoint(kernel["inputs"]):
@@ -84,7 +83,7 @@ class CounterMap:
                     self._join(name, names[0])
                 charged[index] = names[0] if names else None
             elif kernel["role"] == "output":
-                charged[index] = boundary_name(OUTPUT, next(outputs, graph.outputs[-1]).name)
+                charged[index] = boundary_name(OUTPUT, self._output_name(graph, kernel["names"], feeders))
             elif kernel["role"] == "conversion" and feeders and feeders[0]["role"] == "input" and graph.inputs:
                 tensor = next((t for t in graph.inputs if t.name in feeders[0]["names"]), graph.inputs[0])
                 charged[index] = boundary_name(INPUT, tensor.name)
@@ -94,6 +93,12 @@ class CounterMap:
                 if charged[source] is None and launched[source]["role"] in ("compute", "conversion"):
                     charged[source] = charged[index]
         return charged
+
+    def _output_name(self, graph: Graph, names: Sequence[str], feeders: Sequence[Mapping[str, Any]]) -> str:
+        """Runtimes list the outputs in an order of their own, and leave some without a name."""
+        outputs = {tensor.name for tensor in graph.outputs}
+        owners = map(self._owner, [*names, *(name for feeder in feeders for name in feeder["names"])])
+        return next((owner for owner in owners if owner and owner in outputs), graph.outputs[-1].name)
 
     def _charge_renamed(self, launched: Sequence[Mapping[str, Any]], charged: list[str | None]) -> None:
         """A kernel under a name of the runtime's own stands for the unnamed node that follows its input."""

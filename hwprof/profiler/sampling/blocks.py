@@ -186,7 +186,9 @@ class Blocks(GraphBuilder):
         x = self.add(ops.Dense(self.rng.choice((10, 100, 1000, 1000))), x)
         return self.add(ops.Softmax(1), x) if self.rng.random() < 0.4 else x
 
-    def decoder(self, x: Tensor, skips: list[Tensor]) -> Tensor:
+    def decoder(self, x: Tensor, skips: list[Tensor]) -> list[Tensor]:
+        """Segmentation has a head at the last level, and detection one at each."""
+        levels = []
         for skip in reversed(skips):
             if self.rng.random() < 0.4 and all(2 * a >= b for a, b in zip(x.shape[2:], skip.shape[2:], strict=True)):
                 kernel, pad, extra = self.rng.choice(((2, 0, 0), (2, 0, 0), (4, 1, 0), (3, 1, 1)))
@@ -200,11 +202,16 @@ class Blocks(GraphBuilder):
                 x = self.add(ops.Resize(x.shape[:2] + skip.shape[2:], *modes), x)
             adds = x.shape == skip.shape and self.rng.random() < 0.5
             x = self.conv(self.add(_ADD if adds else ops.Concat(), x, skip), skip.shape[1], 3)
-        x = self.conv(x, self.rng.choice((1, 2, 3, 19, 21, 85, 255)), self.rng.choice((1, 3)), linear=True)
+            levels.append(x)
+        return [self._head(level) for level in (levels if levels and self.rng.random() < 0.6 else [x])]
+
+    def _head(self, x: Tensor) -> Tensor:
+        channels = self.rng.choice((1, 2, 3, 19, 21, 85, 255, self.rng.randint(4, 128), self.rng.randint(4, 40)))
+        x = self.conv(x, channels, self.rng.choice((1, 3)), linear=True)
         endings: list[ops.Op] = [ops.Softmax(1), ops.Activation("Sigmoid"), ops.ArgMax(1), ops.Transpose((0, 2, 3, 1))]
         if min(x.shape[2:]) > 2:
             endings.append(crop(x.shape, (0, 0, 1, 1)))
-        return self.add(self.rng.choice(endings), x) if self.rng.random() < 0.6 else x
+        return self.add(self.rng.choice(endings), x) if self.rng.random() < 0.45 else x
 
 
 Block = Callable[[Blocks, Tensor, int, int], Tensor]

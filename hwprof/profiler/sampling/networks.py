@@ -35,7 +35,7 @@ def random_cnn(rng: Random) -> Graph:
                 skips.append(x)
             x = block(net, x, channels, 2 if halves else 1)
         width *= rng.uniform(1.4, 2.4)
-    return net.build(net.decoder(x, skips[-rng.randint(1, 4) :]) if rng.random() < 0.2 else net.classifier(x))
+    return net.build(*net.decoder(x, skips[-rng.randint(1, 4) :]) if rng.random() < 0.27 else [net.classifier(x)])
 
 
 def random_stereo(rng: Random) -> Graph:
