@@ -20,7 +20,7 @@ class Request:
         self.real, self.doomed, self.calls = real, doomed, 0
         self.input_blobs, self.get_perf_counts = real.input_blobs, real.get_perf_counts
 
-    def infer(self, feed):
+    def infer(self):
         self.calls += 1
         if self.doomed and self.calls == 2:
             STRUCK.touch()
@@ -29,7 +29,7 @@ class Request:
             if FAULT in ("unplug", "gone"):
                 raise RuntimeError("Failed to queue inference: NC_ERROR")
         time.sleep(0.002)  # USB
-        self.real.infer(feed)
+        self.real.infer()
 
 
 class Network:

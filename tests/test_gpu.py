@@ -39,7 +39,7 @@ def test_without_a_card_nothing_runs_on_the_cpu(cli, monkeypatch):
 def test_collect_stores_transfers_launches_clocks_and_a_lack_of_memory(card, cli):
     result = collect_until(can_be_fitted, "gpu")
     records = [record for _, record in stored()]
-    assert ["out of memory" in record.error for record in records if record.error] == [True]
+    assert ["out of memory" in record.error for record in records if record.error] == [True, True]
     assert "Other processes" in result.warnings[0]
     for record in filter(lambda record: record.call, records):
         assert 0 < record.call.device_ms < record.call.latency_ms

@@ -108,6 +108,21 @@ def test_fp16_is_seen_to_lose_small_differences_and_to_overflow(cli):
     # Near 3,000 FP16 has steps of 2, and so a rounding error of 2 / √12.
     assert checked(cli, parse(text % 3000))["relative_error"] == pytest.approx(0.58, abs=0.15)
     assert "overflows" in checked(cli, parse(text % 70000))["warnings"][0]
+    last = "(float[1,64] x) => (y) <float big = {60000}> { y = Mul(x, big) }"
+    assert "overflows" in checked(cli, parse(last))["warnings"][0]
+
+
+def test_several_unknown_operators_are_all_named(cli):
+    options = "--device", "ncs2", "--shape", "tokens=1x16", "--json"
+    problems = " ".join(cli("check", EXPORTS / "encoder-dynamo.onnx", *options, status=3).value["problems"])
+    assert all(f"({op_type}) is not supported" in problems for op_type in ("Gelu", "LayerNormalization"))
+
+
+def test_a_damaged_model_is_bad_input_and_gets_no_verdict(cli):
+    assert "nothing makes" in checked(cli, parse("(float[1,8] x) => (y) { y = Relu(z) }"), status=2)["error"]
+    onnx.save(conv_model(), "cut.onnx", save_as_external_data=True, location="weights")
+    Path("weights").write_bytes(b"1234")
+    assert "cut short" in cli("check", "cut.onnx", "--device", "ncs2", status=2).stderr
 
 
 @pytest.mark.parametrize("seed", range(3))

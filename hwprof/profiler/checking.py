@@ -1,15 +1,17 @@
 """`check`: whether a device's runtime takes a user's file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hwprof.errors import DeviceError, InputError
-from hwprof.graph.onnx_io.model_file import data_files, is_quantised, open_model, settle_inputs
+from hwprof.errors import InputError, WorkerLostError
+from hwprof.graph.onnx_io.model_file import data_files, is_quantised, open_model, require_connected, settle_inputs
 from hwprof.graph.ops import Shape
 from hwprof.profiler.kinds import DeviceOptions, open_device
 from hwprof.profiler.ncs2.kind import Stick
 from hwprof.profiler.ncs2.verdict import judge
+from hwprof.profiler.worker import RefusalError
 from hwprof.workdir import PathLike, Workdir, replacing
 
 
@@ -43,11 +45,12 @@ def check(
     path = Path(model)
     source = open_model(path)
     inputs, notes = settle_inputs(source, shapes or {})
-    data_files(path)  # Missing weights are bad input, and say nothing of the device.
+    data_files(path)  # Damage is bad input, and says nothing of the device.
+    require_connected(source, path)
     if blob and Path(blob).resolve() == path.resolve():
         raise InputError(f"--blob would overwrite {path}. Give another name.")
     options = DeviceOptions(precision=precision, host=host, env=env, offline=True)
-    with open_device(device, Workdir(workdir), options) as opened:
+    with open_device(device, Workdir(workdir), options) as opened, _without_verdict_if_lost(path):
         result = Checked(str(model), opened.profile.name, opened.profile.runtime, warnings=notes + opened.warnings)
         if isinstance(opened.kind, Stick):
             verdict = judge(opened, path, source, inputs, keep_blob=blob is not None)
@@ -66,6 +69,15 @@ def check(
             try:
                 opened.load(path, inputs, counters=False)
                 problems = []
-            except DeviceError as error:
+            except RefusalError as error:
                 problems = [str(error)]
     return replace(result, supported=not problems, problems=problems)
+
+
+@contextmanager
+def _without_verdict_if_lost(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except WorkerLostError as error:
+        cure = "Try again; if it happens again, the model crashes this runtime."
+        raise WorkerLostError(f"Checking {path} was cut short: {str(error).rstrip('.: ')}. {cure}") from error

@@ -123,7 +123,7 @@ class Collector:
     def _step(self, clock: Budget) -> None:
         try:
             self._references.visit_if_due()
-        except WorkerLostError as error:
+        except DeviceError as error:
             self._fail(Record(self._references.latest, "reference", lone=False), error)
         member = min(self._pool, key=lambda member: member.due, default=None)
         full = sum(member.memory for member in self._pool) > self._pool_bytes

@@ -12,7 +12,7 @@ from hwprof.graph.graph import Graph
 from hwprof.profiler.device import Device
 from hwprof.profiler.visits import LoadedModel
 
-_INTERVAL_S = 1.0
+_INTERVAL_S, _RETRY_S = 1.0, 30.0
 _LOAD_TIMEOUT_S = 60.0
 
 
@@ -30,11 +30,12 @@ class References:
         start = time.monotonic()
         if start < self._due:
             return
-        if not self._models:
-            for name, graph in self._graphs.items():
+        self._due = start + _RETRY_S
+        for name, graph in self._graphs.items():
+            if name not in self._models:
                 self.latest = graph
                 self._models[name] = self._device.load_graph(graph, False, _LOAD_TIMEOUT_S)
-            start = time.monotonic()
+                start = time.monotonic()
         for name, model in self._models.items():
             self.latest = self._graphs[name]
             self._device.visit(model)

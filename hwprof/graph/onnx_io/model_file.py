@@ -44,14 +44,27 @@ def is_quantised(model: onnx.ModelProto) -> bool:
 def data_files(path: Path) -> list[str]:
     """The files of external weights that a model names, relative to its folder."""
     tensors = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
-    names = sorted({ExternalDataInfo(tensor).location for tensor in tensors if uses_external_data(tensor)})
+    places = [ExternalDataInfo(tensor) for tensor in tensors if uses_external_data(tensor)]
+    names = sorted({place.location for place in places})
     for name in names:
         inside = not Path(name).is_absolute() and ".." not in Path(name).parts
         if not (inside and (path.parent / name).resolve().is_relative_to(path.resolve().parent)):
             raise InputError(f"{path} keeps weights outside its folder, in {name!r}. Export it again.")
         if not (path.parent / name).is_file():
             raise InputError(f"{path} keeps weights in {name!r}, which is missing. Put that file beside it.")
+    for place in places:
+        if (place.offset or 0) + (place.length or 0) > (path.parent / place.location).stat().st_size:
+            raise InputError(f"{path} keeps weights in {place.location!r}, which is cut short. Copy that file again.")
     return names
+
+
+def require_connected(model: onnx.ModelProto, path: Path) -> None:
+    graph = model.graph
+    stored = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+    made = {"", *(value.name for value in (*graph.input, *stored)), *(name for n in graph.node for name in n.output)}
+    for name in (*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)):
+        if name not in made:
+            raise InputError(f"{path} is damaged: nothing makes its tensor {name!r}. Export or copy the model again.")
 
 
 def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list[Tensor], list[str]]:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import onnx
 
-from hwprof.errors import DeviceError
+from hwprof.errors import DeviceError, WorkerLostError
 from hwprof.graph.graph import Tensor
 from hwprof.profiler.device import Device
 from hwprof.profiler.worker import RefusalError
 
-_UNKNOWN_OPERATORS = re.compile(r"does not support the following ONNX operations: (\S+(?:, \S+)*)")
+_UNKNOWN_OPERATORS = re.compile(r"does not support the following ONNX operations: ([\w.]+(?:, [\w.]+)*)")
 _UNSUPPORTED_LAYER = re.compile(r'Failed to compile layer "(.*?)": unsupported layer type "(\w+)"')
 _TOO_LARGE = re.compile(r"-\d+ bytes to allocate")
 _REWRITES = {
@@ -42,6 +42,8 @@ def explain(device: Device, path: Path, inputs: Sequence[Tensor], error: DeviceE
                 onnx.save(model, bridged := Path(scratch, "bridged.onnx"))
                 device.rehearse(bridged, inputs)
             return problems
+        except WorkerLostError:
+            break
         except DeviceError as further:
             error = further
     if problems:  # A bridge has the wrong shape, so this error says nothing of the user's model.

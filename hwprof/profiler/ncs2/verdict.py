@@ -16,6 +16,7 @@ from hwprof.profiler.device import Device
 from hwprof.profiler.ncs2.memory import memory_problem
 from hwprof.profiler.ncs2.outputs import Outputs, outputs_of, relative_error, rounded_to_halves
 from hwprof.profiler.ncs2.refusals import explain
+from hwprof.profiler.worker import RefusalError
 
 _NEWEST_OPSET = 13
 _MISREAD, _NOTABLE_SHIFT = 0.01, 0.02
@@ -36,7 +37,7 @@ def judge(device: Device, path: Path, model: onnx.ModelProto, inputs: Sequence[T
     verdict = Verdict()
     try:
         compiled = device.rehearse(path, inputs, ["blob"] * keep_blob)
-    except DeviceError as error:
+    except RefusalError as error:
         verdict.problems += explain(device, path, inputs, error)
     else:
         verdict.memory_bytes = sum(compiled["memory"].values())
@@ -69,6 +70,8 @@ def _estimate_fp16(verdict: Verdict, path: Path, inputs: Sequence[Tensor]) -> Ou
     if not all(np.isfinite(values).all() for values in reference.values()):
         verdict.warnings.append("The effect of FP16 is unknown, since random inputs give it no finite outputs.")
         return None
+    with np.errstate(over="ignore"):
+        rounded = {name: values.astype(np.float16).astype(float) for name, values in rounded.items()}
     if not isfinite(shift := relative_error(rounded, reference)):
         verdict.warnings.append("On random inputs it overflows FP16, which ends at 65,504. Normalise its activations.")
         return reference

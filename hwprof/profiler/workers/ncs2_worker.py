@@ -27,11 +27,15 @@ class LegacyModel(CountedModel):
     def __init__(self, network: Any, feed: Feed, averaged: bool) -> None:
         super().__init__(averaged)
         self.network, self.request = network, network.requests[0]
-        blobs = self.request.input_blobs
-        self.feed = {name: feed[name].astype(blob.buffer.dtype) for name, blob in blobs.items()}
+        self.blobs = self.request.input_blobs
+        self.buffers = {name: typed_buffer(blob) for name, blob in self.blobs.items()}
+        self.feed = {name: feed[name].astype(buffer.dtype) for name, buffer in self.buffers.items()}
 
     def call(self) -> None:
-        self.request.infer(self.feed)
+        # Given FP16 inputs, 2021.4's own `infer` converts their bit patterns as if they were numbers.
+        for name, values in self.feed.items():
+            self.buffers[name][...] = values
+        self.request.infer()
         self.calls += 1
 
     def kernels(self) -> List[Dict[str, Any]]:
@@ -174,6 +178,11 @@ class Ncs2(Runtime):
 
     def is_fatal(self, error: Exception) -> bool:
         return bool(STICK_FAULT.search(str(error)))
+
+
+def typed_buffer(blob: Any) -> Any:
+    """Some releases show FP16 as 16-bit integers."""
+    return blob.buffer.view("float16") if blob.tensor_desc.precision == "FP16" else blob.buffer
 
 
 def encode(data: bytes) -> str:
