@@ -128,8 +128,8 @@ def test_check_answers_with_the_runtimes_reason(device, cli):
 
 
 def test_openvino_never_moves_to_another_device(cli):
-    for name in ("AUTO", "NPU.9"):
-        assert "OpenVINO finds only CPU" in cli("collect", "--device", f"openvino:{name}", status=1).stderr
+    assert "another device unseen" in cli("collect", "--device", "openvino:AUTO", status=2).stderr
+    assert "OpenVINO finds only CPU" in cli("collect", "--device", "openvino:NPU.9", status=1).stderr
 
 
 def test_the_counters_of_an_openvino_accelerator_lead_back_to_nodes(monkeypatch):

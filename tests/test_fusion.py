@@ -33,6 +33,14 @@ def test_rules_follow_the_majority_of_reports():
     assert fused(learn_fusion([(graph, apart)]), graph) == ["Conv", "BatchNorm", "Relu", "Conv", "Add", "Relu"]
 
 
+def test_a_function_that_was_never_seen_is_a_kernel_of_its_own():
+    rules = learn_fusion([(residual(), [("a", "n", "r"), ("b", "s", "y")])])
+    assert fused(rules, read("(float[1,8,9,9] x) => (y) { a = Conv(x, w) y = Sin(a) }", w=(8, 8, 1, 1))) == [
+        "Conv",
+        "Sin",
+    ]
+
+
 def test_a_result_that_is_read_elsewhere_ends_its_kernel():
     graph = read("(float[1,8,9,9] x) => (a, y) { a = Conv(x, w) y = Relu(a) }", w=(8, 8, 1, 1))
     assert fused(FusionRules(), graph) == ["Conv", "Relu"]

@@ -1,5 +1,6 @@
 """Intel's real Myriad compiler, without a stick."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -116,6 +117,19 @@ def test_several_unknown_operators_are_all_named(cli):
     options = "--device", "ncs2", "--shape", "tokens=1x16", "--json"
     problems = " ".join(cli("check", EXPORTS / "encoder-dynamo.onnx", *options, status=3).value["problems"])
     assert all(f"({op_type}) is not supported" in problems for op_type in ("Gelu", "LayerNormalization"))
+
+
+def test_wrong_options_are_bad_input(cli):
+    model = conv_model("1,C,H,W")
+    assert "Check --shape" in checked(cli, model, "--shape", "x=1x4x8x8", status=2)["error"]
+    assert "place of a model" in checked(cli, conv_model(), "--blob", "other.ONNX", status=2)["error"]
+    assert "No Python was found" in checked(cli, conv_model(), "--env", ".", status=2)["error"]
+    assert "too new" in checked(cli, conv_model(), "--env", sys.executable, status=1)["error"]
+
+
+def test_a_dry_run_of_which_nothing_compiles_answers_no(cli):
+    model = save(parse("(float[1,8,8,8] x) => (float[1,8,8,8] y) { y = Sin(x) }"))
+    assert '"Sin"' in cli("collect", "--device", "ncs2", "--dry-run", "--like", model, "--budget", 1, status=3).stdout
 
 
 def test_a_damaged_model_is_bad_input_and_gets_no_verdict(cli):

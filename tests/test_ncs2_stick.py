@@ -29,6 +29,9 @@ def test_without_a_stick_collect_gives_the_cure(ncs2_env, cli):
 
 def test_the_same_worker_collects_on_the_cpu_plugin_under_a_profile_that_says_so(ncs2_env, cli):
     assert collect_until(can_be_fitted, "ncs2:CPU").profile == "ncs2-CPU"
+    for _, record in stored():
+        convolutions = {node.name for node in record.graph.nodes if node.op.label == "Conv"}
+        assert all(len(convolutions.intersection(kernel.nodes)) <= 1 for kernel in record.kernels)
     assert cli("fit", "--json").value["profile"] == "ncs2-CPU"
     assert "2021.4.2 CPU plugin" in Path("hwprof-work/predictors/ncs2-CPU.json").read_text()
     assert cli("predict", save(conv_model()), "--json").value[0]["kernels"][0]["op"] == "Conv+Relu"

@@ -1,7 +1,7 @@
 import shlex
 from typing import TYPE_CHECKING, Annotated, cast
 
-from typer import Option
+from typer import Exit, Option
 
 import hwprof
 from hwprof.budget import DEFAULT_BUDGET
@@ -18,11 +18,13 @@ from hwprof.cli.options import (
     WorkdirOption,
     parse_shapes,
 )
-from hwprof.cli.output import print_json, print_warnings, progress_display, say
+from hwprof.cli.output import NO, print_json, print_warnings, progress_display, say
 
 if TYPE_CHECKING:
     from hwprof.profiler.collector import Collected
     from hwprof.profiler.rehearsal import Rehearsed
+
+_MOST_FAILURES_SHOWN = 10
 
 
 def collect(
@@ -74,6 +76,8 @@ def collect(
     else:
         show(result)
         say(f"Next: hwprof fit --device {shlex.quote(result.profile)}")
+    if dry_run and not result.networks + result.lone_kernels:
+        raise Exit(NO)
 
 
 def show(result: "Collected") -> None:
@@ -87,8 +91,10 @@ def show(result: "Collected") -> None:
 def _show_rehearsal(result: "Rehearsed") -> None:
     compiled = result.planned - result.failed
     say(f"Compiled {compiled} of {result.planned} graphs ({compiled / result.planned:.1%}) for '{result.profile}'.")
-    for failure in result.failures:
+    for failure in result.failures[:_MOST_FAILURES_SHOWN]:
         say(f"- {failure}")
+    if result.failed > _MOST_FAILURES_SHOWN:
+        say(f"--json lists the other {result.failed - _MOST_FAILURES_SHOWN}.")
     timing_s = result.estimated_s - result.compile_s
     say(
         f"The run would take about {result.estimated_s:.0f} s: {result.compile_s:.0f} s of compiling, and an estimated "

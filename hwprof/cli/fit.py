@@ -5,7 +5,7 @@ from typer import Option
 
 import hwprof
 from hwprof.cli.options import JsonOption, ProfileOption, WorkdirOption
-from hwprof.cli.output import print_json, print_table, progress_display, say
+from hwprof.cli.output import print_json, print_table, print_warnings, progress_display, say
 
 if TYPE_CHECKING:
     from hwprof.predictors.fitting import Fitted
@@ -51,11 +51,17 @@ def show(result: "Fitted") -> None:
     _print_scores([*rows, ("noise floor", result.noise_floor)] if result.noise_floor else rows)
     say(f"Best: {result.best}. Predictor: {result.predictor}")
     say(f"Plots: {', '.join(result.plots)}")
+    if min(entry.mape for entry in result.regressors) > result.mac_line.mape:
+        print_warnings(["No regressor beats the MAC line. Collect for longer, on an otherwise idle machine."])
+
+
+def _r2(value: float) -> str:
+    return "< -99" if value < -99 else f"{value:.4f}"
 
 
 def _print_scores(rows: list[tuple[str, "Scores"]]) -> None:
     cells = [
-        (name.replace("mac_line", "MAC line"), f"{s.r2:.4f}", f"{s.mse:.4g}", f"{s.mape:.1f}%", f"{s.within_10:.0f}%")
+        (name.replace("mac_line", "MAC line"), _r2(s.r2), f"{s.mse:.4g}", f"{s.mape:.1f}%", f"{s.within_10:.0f}%")
         for name, s in rows
     ]
     print_table(("", "R²", "MSE (ms²)", "mean error", "within ±10%"), cells, "<>>>>")

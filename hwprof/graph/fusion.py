@@ -12,6 +12,7 @@ from hwprof.graph.kernel import Kernel, kernels_of
 _CONVOLUTIONS = ("conv", "pointwise", "depthwise", "grouped")
 _HOSTS = (*_CONVOLUTIONS, "deconv", "dense", "projection", "elementwise")
 _POST_OPS = ("activation", "affine")
+_RECTIFIERS = ("Relu", "Clip")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,11 @@ class FusionRules:
     drops_dead_nodes: bool = True
 
     def allows(self, host: str, follower: str) -> bool:
-        for rule in _rules(host, follower):
+        specific, *_ = rules = _rules(host, follower)
+        # That a convolution takes in ReLU says nothing of a function that was never seen, such as Sin.
+        if self.observed and len(rules) > 1 and specific not in self.observed and not follower.endswith(_RECTIFIERS):
+            return False
+        for rule in rules:
             if rule in self.observed:
                 return self.observed[rule]
         if self.observed and not any(self.observed.values()):

@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hwprof.errors import InputError, WorkerLostError
+import onnx
+
+from hwprof.errors import InputError, ShapeError, WorkerLostError
 from hwprof.graph.onnx_io.model_file import data_files, is_quantised, open_model, require_connected, settle_inputs
+from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.profiler.kinds import DeviceOptions, open_device
 from hwprof.profiler.ncs2.kind import Stick
@@ -47,8 +50,8 @@ def check(
     inputs, notes = settle_inputs(source, shapes or {})
     data_files(path)  # Damage is bad input, and says nothing of the device.
     require_connected(source, path)
-    if blob and Path(blob).resolve() == path.resolve():
-        raise InputError(f"--blob would overwrite {path}. Give another name.")
+    if blob and (Path(blob).resolve() == path.resolve() or Path(blob).suffix.lower() == ".onnx"):
+        raise InputError(f"--blob {blob} would take the place of a model. Give a name like model.blob.")
     options = DeviceOptions(precision=precision, host=host, env=env, offline=True)
     with open_device(device, Workdir(workdir), options) as opened, _without_verdict_if_lost(path):
         result = Checked(str(model), opened.profile.name, opened.profile.runtime, warnings=notes + opened.warnings)
@@ -71,7 +74,18 @@ def check(
                 problems = []
             except RefusalError as error:
                 problems = [str(error)]
+    if problems and shapes:
+        _require_fitting_shapes(source, shapes)
     return replace(result, supported=not problems, problems=problems)
+
+
+def _require_fitting_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
+    """A wrong --shape is bad input. Whatever else our own reader dislikes says nothing of the device."""
+    try:
+        from_onnx(model, shapes)
+    except InputError as error:
+        if isinstance(error.__cause__, ShapeError):
+            raise
 
 
 @contextmanager

@@ -175,6 +175,8 @@ class Device:
                 missing = str(error).partition("No module named ")[2].split()[0]
                 cure = "Install NumPy." if missing == "'numpy'" else self.kind.install
                 raise InputError(f"{problem}: its Python has no module {missing}. {cure}") from error
+            if isinstance(error, RefusalError) and error.type == "BadSetting":
+                raise InputError(f"{problem}: {error}") from error
             cure = "" if isinstance(error, RefusalError) else f" {self._place.cure}"
             raise DeviceError(f"{problem}: {str(error).rstrip('. ')}.{cure}") from error
         self.memory_bytes: int | None = found["memory_bytes"]

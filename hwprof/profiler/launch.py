@@ -42,8 +42,10 @@ class Place:
             raise InputError(f"--host {self.host!r} is not usable. Write it like user@board or ssh://user@board:2222.")
         if self.host and not shutil.which("ssh"):
             raise InputError("--host needs the `ssh` command. Install OpenSSH's client.")
-        if self.env and not self.host and not (Path(self.env).is_dir() or shutil.which(self.env)):
-            raise InputError(f"{self.env} was not found. {_ENV_CURE}")
+        if self.env and not self.host:
+            entrances = (Path(self.env, name) for name in ("bin/python", "setupvars.sh", "bin/setupvars.sh"))
+            if not (shutil.which(self.env) or any(path.is_file() for path in entrances)):
+                raise InputError(f"No Python was found at {self.env}. {_ENV_CURE}")
 
     @property
     def command(self) -> list[str]:

@@ -145,7 +145,7 @@ def _summarise(entry: _Entry, device: Device) -> Measurement:
     samples = [visit.median_ms for visit in model.visits]
     low, high = np.percentile(samples, [25, 75])
     if len(samples) < _FEWEST_VISITS:
-        warnings.append(f"There was time for only {len(samples)} visits. Give a longer --budget.")
+        warnings.append(f"There was time for only {len(samples)} of {_FEWEST_VISITS} visits. Give a longer --budget.")
     elif (spread := (high - low) / model.latency_ms) > 0.1:
         warnings.append(f"Timings spread by {spread:.0%}. Close other programs, or give a longer --budget.")
     p95 = np.percentile([call for visit in model.visits for call in visit.calls_ms], 95)

@@ -3,6 +3,7 @@
 import base64
 import json
 import queue
+import re
 import subprocess
 import threading
 from collections import deque
@@ -15,6 +16,7 @@ from hwprof.errors import DeviceError, WorkerLostError
 from hwprof.profiler.launch import Place
 
 _LONGEST_REASON = 400
+_SOURCE_LOCATION = re.compile(r"(?<!\S)\S+\.[ch]pp:\d+:? ")
 _GRACE_S = 3.0
 _PIECE_BYTES, _PIECE_TIMEOUT_S = 2 << 20, 60.0
 
@@ -24,8 +26,10 @@ class RefusalError(DeviceError):
 
     def __init__(self, type: str, text: str) -> None:
         self.type, self.text = type, " ".join(text.split())
-        # Runtimes put the cause last, after a trail of source locations.
-        super().__init__(self.text if type == "Unavailable" else f"{type}: {self.text}"[-_LONGEST_REASON:])
+        reason = _SOURCE_LOCATION.sub("", self.text)
+        # Runtimes put the cause last.
+        reason = "… " + reason[-_LONGEST_REASON:].partition(" ")[2] if len(reason) > _LONGEST_REASON else reason
+        super().__init__(self.text if type in ("Unavailable", "BadSetting") else f"{type}: {reason}")
 
 
 class Worker:

@@ -79,6 +79,10 @@ class Unavailable(Exception):
     """The device cannot be used as asked. The message is shown as it is, so it gives the cure."""
 
 
+class BadSetting(Unavailable):
+    """The device is there, but an option does not suit it."""
+
+
 def in_sequence(inputs: Iterable[str], kernels: Iterable[Tuple[List[str], str]]) -> List[Dict[str, Any]]:
     """`Model.kernels` for a runtime that tells no edges, from names and roles. It adds a first and a last entry."""
     entries = [(list(inputs), "input"), *kernels, ([], "output")]
@@ -125,7 +129,7 @@ class Session:
     def start(self, **settings: Any) -> Dict[str, Any]:
         cores = os.cpu_count() or 1
         if settings["threads"] > cores:
-            raise Unavailable("--threads must be from 1 to {}, the number of cores.".format(cores))
+            raise BadSetting("--threads must be from 1 to {}, the number of cores.".format(cores))
         self.runtime = self.make_runtime(SimpleNamespace(**settings))
         return dict(this_machine(), **self.runtime.describe())
 

@@ -4,6 +4,9 @@ from typing import Dict, List, Optional
 
 from hwprof_worker import Model
 
+# By the type of a layer in an execution graph. Any other computes.
+ROLES = {"Input": "input", "Output": "output", "Reorder": "conversion", "Convert": "conversion", "Const": "constant"}
+
 
 class CountedModel(Model):
     """`averaged` counters hold the mean of every call so far; the others hold the last call."""

@@ -9,9 +9,10 @@ import re
 import tempfile
 from pathlib import Path
 from typing import Any, Dict, List, Optional
+from xml.etree import ElementTree
 
 from hwprof_worker import Feed, Model, Runtime, Unavailable, in_sequence, serve
-from layer_counters import CountedModel
+from layer_counters import ROLES, CountedModel
 from myriad_output import STICK_BYTES, executed_layers, memory_needs
 
 # One stream gives a single call all 16 SHAVEs; the default splits them for throughput.
@@ -50,6 +51,29 @@ class LegacyModel(CountedModel):
         return {name: entry["real_time"] / 1000 for name, entry in self.request.get_perf_counts().items()}
 
 
+class CpuPluginModel(LegacyModel):
+    def kernels(self) -> List[Dict[str, Any]]:
+        """This plugin renames its counters, but its execution graph keeps more of the original names."""
+        with tempfile.TemporaryDirectory(prefix="hwprof-") as scratch:
+            self.network.get_exec_graph_info().serialize(scratch + "/graph.xml", scratch + "/graph.bin")
+            root = ElementTree.parse(scratch + "/graph.xml").getroot()
+        layers = list(root.iter("layer"))
+        position = {layer.get("id"): index for index, layer in enumerate(layers)}
+        self.names = [layer.get("name") for layer in layers]
+        return [
+            {
+                "names": next(layer.iter("data")).get("originalLayersNames", "").split(","),
+                "role": ROLES.get(layer.attrib["type"], "compute"),
+                "inputs": [
+                    position[edge.get("from-layer")]
+                    for edge in root.iter("edge")
+                    if edge.get("to-layer") == layer.get("id")
+                ],
+            }
+            for layer in layers
+        ]
+
+
 class StickModel(LegacyModel):
     def __init__(self, network: Any, feed: Feed, runtime: "Ncs2") -> None:
         super().__init__(network, feed, averaged=False)
@@ -67,7 +91,15 @@ class StickModel(LegacyModel):
 
 class Ncs2(Runtime):
     def __init__(self, settings: Any) -> None:
-        from openvino import inference_engine
+        try:
+            from openvino import inference_engine
+        except ImportError as error:
+            if "cannot import name" not in str(error):
+                raise
+            raise Unavailable(
+                "This OpenVINO is too new to have a MYRIAD plugin. Run `hwprof devices --setup ncs2` without --env, "
+                "or name an installation of 2021.4 or 2022.3."
+            ) from error
 
         self.engine, self.core = inference_engine, inference_engine.IECore()
         self.version = inference_engine.get_version().split("-")[0]
@@ -125,7 +157,7 @@ class Ncs2(Runtime):
 
     def compile_for_cpu(self, path: str, feed: Feed, counters: bool) -> LegacyModel:
         config = dict(self.cpu_config, PERF_COUNT="YES" if counters else "NO")
-        return LegacyModel(self.core.load_network(self.read(path, feed, False), "CPU", config, 1), feed, averaged=True)
+        return CpuPluginModel(self.core.load_network(self.read(path, feed, False), "CPU", config, 1), feed, True)
 
     def rehearse(self, path: str, feed: Feed, wanted: List[str]) -> Dict[str, Any]:
         """`wanted` may name the `blob` and the `kernels`, or ask for the CPU plugin's `outputs` instead."""

@@ -3,8 +3,8 @@
 import sys
 from typing import Any, Dict, List, Optional
 
-from hwprof_worker import Feed, Model, Runtime, Unavailable, in_sequence, serve
-from layer_counters import CountedModel
+from hwprof_worker import BadSetting, Feed, Model, Runtime, Unavailable, in_sequence, serve
+from layer_counters import ROLES, CountedModel
 
 # For each precision: OpenVINO's hint, and the capability that a device lists if it has that arithmetic.
 PRECISIONS = {
@@ -13,7 +13,6 @@ PRECISIONS = {
     "float16": ("f16", "FP16"),
     "int8": ("f32", "INT8"),
 }
-ROLES = {"Input": "input", "Output": "output", "Reorder": "conversion", "Convert": "conversion", "Const": "constant"}
 
 
 class OpenVinoModel(CountedModel):
@@ -70,16 +69,17 @@ class OpenVino(Runtime):
         self.core, self.version = openvino.Core(), openvino.__version__.split("-")[0]
         self.unit = "CPU" if settings.unit is None else settings.unit
         self.units = [] if settings.unit is None else self.core.available_devices
-        # AUTO and HETERO are not among them, and would move work to another device unseen.
+        if self.unit.startswith(("AUTO", "HETERO", "MULTI")):
+            raise BadSetting("{} would move work to another device unseen. Name one device.".format(self.unit))
         if self.unit != "CPU" and not {self.unit, self.unit + ".0"} & set(self.units):
             raise Unavailable(
-                "OpenVINO finds only {}. Name one, like openvino:GPU, or install the device's driver.".format(
-                    ", ".join(self.units)
+                "OpenVINO finds only {}. Install the driver of {}, or name one of those.".format(
+                    ", ".join(self.units), self.unit
                 )
             )
         hint, capability = PRECISIONS[settings.precision]
         if capability not in self.core.get_property(self.unit, "OPTIMIZATION_CAPABILITIES"):
-            raise Unavailable("This {} has no {}. Choose another --precision.".format(self.unit, settings.precision))
+            raise BadSetting("This {} has no {}. Choose another --precision.".format(self.unit, settings.precision))
         if self.unit == "CPU":
             # Without the hint, OpenVINO picks bfloat16 wherever the CPU has it.
             self.config = {

@@ -5,7 +5,7 @@ import time
 from typing import Any, Dict, List, Optional
 
 import numpy as np
-from hwprof_worker import Feed, Model, Runtime, Unavailable, in_sequence, serve
+from hwprof_worker import BadSetting, Feed, Model, Runtime, Unavailable, in_sequence, serve
 from nvidia_smi import Card
 
 # cuDNN tries its algorithms in the first call of each shape, and the allocator settles in the next.
@@ -152,11 +152,11 @@ class Torch(Runtime):
             cure = "Check the driver with nvidia-smi" if torch.version.cuda else "Install a CUDA build of PyTorch"
             raise Unavailable("PyTorch {} finds no NVIDIA GPU. {}.".format(torch.__version__, cure))
         if index >= count:
-            raise Unavailable("There is no GPU {}. Choose --device from gpu:0 to gpu:{}.".format(index, count - 1))
+            raise BadSetting("There is no GPU {}. Choose --device from gpu:0 to gpu:{}.".format(index, count - 1))
         torch.cuda.set_device(index)
         self.properties = torch.cuda.get_device_properties(index)
         if settings.precision == "tf32" and self.properties.major < 8:
-            raise Unavailable("The {} has no TF32. Use --precision float32.".format(self.properties.name))
+            raise BadSetting("The {} has no TF32. Use --precision float32.".format(self.properties.name))
         # Left alone, cuDNN would use TF32 for float32 convolutions.
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
         torch.backends.cudnn.benchmark = True
