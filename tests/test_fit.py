@@ -14,11 +14,11 @@ from sklearn.preprocessing import PolynomialFeatures
 from support import LIGHT_MODELS
 
 import hwprof
-from hwprof.data.records import ReferenceVisit, Timing
+from hwprof.data.records import ReferenceVisit
 from hwprof.predictors import comparison, regressors
 from hwprof.predictors.dataset import build_dataset
 from hwprof.predictors.file import read_predictor, write_predictor
-from hwprof.predictors.pace import at_typical_pace, paces, without_disturbed_visits
+from hwprof.predictors.pace import at_typical_pace, paces
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.scores import score
 from hwprof.profiler.sampling.networks import random_cnn
@@ -53,13 +53,6 @@ def test_a_slow_phase_is_taken_out_by_the_references():
     visits = [ReferenceVisit("compute", 10.0 * seed, 2 * slowdown) for seed, slowdown in enumerate(slowdowns)]
     raw = build_dataset(records)
     np.testing.assert_allclose(at_typical_pace(raw, paces(records, visits)).call_ms, raw.call_ms / slowdowns, rtol=0.05)
-
-
-def test_visits_that_a_neighbour_slowed_are_left_out():
-    record = replace(simulated(0), call=Timing(13, [15, 10, 13, 10.5, 20]), visited_at=[1, 2, 3, 4, 5])
-    calm = without_disturbed_visits(record)
-    assert (calm.call.latency_ms, calm.visited_at) == (10.25, [2, 4])
-    assert calm.kernels[0].timing.latency_ms == pytest.approx(record.kernels[0].timing.latency_ms * 10.25 / 13)
 
 
 @pytest.mark.parametrize("name", regressors.REGRESSORS)

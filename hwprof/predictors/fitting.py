@@ -19,7 +19,7 @@ from hwprof.predictors.calibration import calibrate
 from hwprof.predictors.comparison import HeldOut
 from hwprof.predictors.dataset import Dataset, build_dataset
 from hwprof.predictors.file import write_predictor
-from hwprof.predictors.pace import at_typical_pace, drift, paces, without_disturbed_visits
+from hwprof.predictors.pace import at_typical_pace, drift, paces
 from hwprof.predictors.pricing import Parameters
 from hwprof.predictors.regressors import REGRESSORS
 from hwprof.predictors.scores import Scores, noise_floor, score
@@ -72,7 +72,7 @@ def fit(
     profile = folder.choose_collected(device)
     progress(0, "reading the table")
     with open_table(folder.table) as table:
-        records = [without_disturbed_visits(record) for _, record in table.records(profile.name) if record.call]
+        records = [record for _, record in table.records(profile.name) if record.call]
         references = table.reference_visits(profile.name)
     networks, data = sum(not record.lone for record in records), build_dataset(records) if records else None
     if data is None or networks < _FEWEST_NETWORKS or not data.can_be_split:

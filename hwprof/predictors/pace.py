@@ -7,30 +7,13 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.optimize import nnls
 
-from hwprof.data.records import Record, ReferenceVisit, Timing
+from hwprof.data.records import Record, ReferenceVisit
 from hwprof.predictors.dataset import Dataset
 from hwprof.predictors.kind_model import LEAST_MS, physical_ms
 from hwprof.predictors.physical import fit_rates
 
 # A kind with fewer rows takes the sensitivity of all kinds together.
 _FEWEST_ROWS = 300
-_DISTURBED = 1.1
-
-
-def without_disturbed_visits(record: Record) -> Record:
-    """A neighbour only ever adds time, so the median of five visits errs upwards. Those far above the second go."""
-    call = record.call
-    if call is None or call.device_ms is not None or len(call.samples_ms) < 3 or not record.visited_at:
-        return record
-    samples = np.array(call.samples_ms)
-    kept = samples <= _DISTURBED * np.sort(samples)[1]
-    factor = float(np.median(samples[kept])) / call.latency_ms
-
-    def scaled(timing: Timing) -> Timing:
-        return replace(timing, latency_ms=timing.latency_ms * factor)
-
-    kernels = [replace(kernel, timing=kernel.timing and scaled(kernel.timing)) for kernel in record.kernels]
-    return replace(record, call=scaled(call), kernels=kernels, visited_at=np.array(record.visited_at)[kept].tolist())
 
 
 def pace_curves(visits: Sequence[ReferenceVisit]) -> list[tuple[np.ndarray, np.ndarray]]:
