@@ -25,8 +25,8 @@ class Net:
     def weights(self, *shape, fan_in=100):
         return self.constant((self.noise.random(shape, dtype=np.float32) - 0.5) * (12 / fan_in) ** 0.5)
 
-    def op(self, kind, x, *others, channels=None, **attributes):
-        name = f"/{len(self.nodes)}/{kind}"
+    def op(self, kind, x, *others, channels=None, name=None, **attributes):
+        name = name or f"/{len(self.nodes)}/{kind}"
         inputs = [value if isinstance(value, str) else value[0] for value in (x, *others)]
         self.nodes.append(helper.make_node(kind, inputs, [name + "_output"], name, **attributes))
         return name + "_output", channels or x[1]

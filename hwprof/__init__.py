@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hwprof.data.importers.importing import import_files
     from hwprof.errors import HwprofError, InputError
     from hwprof.nas.searching import search
     from hwprof.nas.stereo.scoring import evaluate
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from hwprof.profiler.collection import collect
     from hwprof.profiler.device_kind import DeviceKind
     from hwprof.profiler.measurement import measure
+    from hwprof.profiler.suggestion import suggest
 
 __all__ = [
     "DeviceKind",
@@ -28,9 +30,11 @@ __all__ = [
     "collect",
     "evaluate",
     "fit",
+    "import_files",
     "load_predictor",
     "measure",
     "search",
+    "suggest",
 ]
 _HOMES = {
     "DeviceKind": "profiler.device_kind",
@@ -42,9 +46,11 @@ _HOMES = {
     "collect": "profiler.collection",
     "evaluate": "nas.stereo.scoring",
     "fit": "predictors.fitting",
+    "import_files": "data.importers.importing",
     "load_predictor": "predictors.predictor",
     "measure": "profiler.measurement",
     "search": "nas.searching",
+    "suggest": "profiler.suggestion",
 }
 
 

@@ -5,6 +5,10 @@ from dataclasses import asdict, dataclass
 
 from hwprof.errors import InputError
 
+# The kind of a profile whose rows came from other tools, and what stands for a condition that nobody stated.
+IMPORTED = "imported"
+UNKNOWN = "unknown"
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -18,6 +22,7 @@ class Profile:
     threads: int
     power_mode: str
     mode: str = ""
+    drops_dead_branches: bool = True
 
     def differences(self, other: "Profile") -> list[str]:
         theirs = asdict(other)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hwprof.errors import InputError
 from hwprof.profile import Profile
+from hwprof.starters import starter_names, starter_path
 
 PathLike = str | os.PathLike[str]
 
@@ -43,11 +44,13 @@ class Workdir:
         return profiles[self._choose(device, {name: profile.kind for name, profile in profiles.items()})]
 
     def choose_predictor(self, device: PathLike | None) -> Path:
-        """The predictor file that `device` is, or that was fitted to the profile that it names."""
+        """The predictor file that `device` is, or that of the profile or starter that it names."""
         name = None if device is None else os.fspath(device)
         fitted = {path.stem: path.stem for path in self.predictors.glob("*.json")}
         if name in fitted:
             return self.predictor(name)
+        if name in starter_names():
+            return starter_path(name)
         if name and (Path(name).is_file() or name.endswith(".json") or os.sep in name):
             return Path(name)
         name = self._choose(name, fitted | {profile.name: profile.kind for profile in self.profiles()})

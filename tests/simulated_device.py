@@ -30,7 +30,7 @@ def simulated(seed, slowdown=1.0, make=random_cnn, launch_ms=None):
 def fitted_to(records, precision="float32"):
     data, regressor = build_dataset(records), REGRESSORS["physical"]
     kernels, graphs = data.owner >= 0, data.fold >= 0
-    held_out = comparison.cross_validate(data, regressor, comparison.cross_validate_launches(data))
+    held_out = comparison.cross_validate(data, regressor, comparison.fit_folds(data))
     return Parameters(
         Profile("toy", "cpu", "made up", "none", precision, 1, "unknown"),
         "estimate",
@@ -39,6 +39,6 @@ def fitted_to(records, precision="float32"):
         comparison.fit_kinds(data, regressor, kernels),
         comparison.fit_roofline(data, kernels),
         comparison.fit_call(data, graphs),
-        calibrate(data, held_out, [record.call.samples_ms for record in records], 0),
+        calibrate(data, held_out, 0),
         comparison.fit_launches(data, kernels),
     )

@@ -13,7 +13,7 @@ RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 def test_the_public_api():
     assert sorted(hwprof.__all__) == [
         "DeviceKind", "HwprofError", "InputError", "Prediction", "Predictor",
-        "check", "collect", "evaluate", "fit", "load_predictor", "measure", "search",
+        "check", "collect", "evaluate", "fit", "import_files", "load_predictor", "measure", "search", "suggest",
     ]  # fmt: skip
     assert all(callable(getattr(hwprof, name)) for name in hwprof.__all__)
 

@@ -12,9 +12,10 @@ import pytest
 from support import EXPORTS, conv_model, parse, read, save
 
 from hwprof.errors import DeviceError
+from hwprof.graph.counter_map import CounterMap
 from hwprof.graph.graph import Tensor
 from hwprof.graph.quantise import quantise
-from hwprof.profiler.counters import CounterMap
+from hwprof.profiler.counters import kernel_records
 from hwprof.profiler.device_kind import WORKERS
 from hwprof.profiler.kinds import KINDS, open_device
 from hwprof.profiler.sampling.likes import Like
@@ -36,7 +37,7 @@ def timed_kernels(device, graph):
     for _ in range(3):
         device.visit(model, 2)
     device.unload(model)
-    return CounterMap(graph, model.kernels).records(model.visits, model.latency_ms), model
+    return kernel_records(CounterMap(graph, model.kernels), model.visits, model.latency_ms), model
 
 
 def test_the_default_profile_is_one_thread_of_float32(device):
@@ -167,5 +168,7 @@ def test_an_operator_with_several_results_keeps_its_time(device):
     subject = Like(path, {}).original
     model = device.load(path, subject.inputs, True)
     device.visit(model, 5)
-    kernels = CounterMap(subject.record.graph, model.kernels, subject.makers).records(model.visits, model.latency_ms)
+    kernels = kernel_records(
+        CounterMap(subject.record.graph, model.kernels, subject.makers), model.visits, model.latency_ms
+    )
     assert max((k for k in kernels if k.timing), key=lambda k: k.timing.latency_ms).nodes == ("cell",)

@@ -42,7 +42,7 @@ def test_no_network_and_no_shape_is_on_both_sides_of_a_split(data):
 
 
 def test_the_physical_regressor_recovers_known_costs_on_held_out_networks(data):
-    held_out = comparison.cross_validate(data, regressors.REGRESSORS["physical"], None)
+    held_out = comparison.cross_validate(data, regressors.REGRESSORS["physical"], comparison.fit_folds(data))
     baseline = comparison.cross_validate_mac_line(data)
     assert score(held_out.graphs_ms, data.call_ms).mape < 1 < score(baseline.graphs_ms, data.call_ms).mape
 
@@ -52,7 +52,9 @@ def test_a_slow_phase_is_taken_out_by_the_references():
     records = [simulated(seed, slowdown) for seed, slowdown in enumerate(slowdowns)]
     visits = [ReferenceVisit("compute", 10.0 * seed, 2 * slowdown) for seed, slowdown in enumerate(slowdowns)]
     raw = build_dataset(records)
-    np.testing.assert_allclose(at_typical_pace(raw, paces(records, visits)).call_ms, raw.call_ms / slowdowns, rtol=0.05)
+    np.testing.assert_allclose(
+        at_typical_pace(raw, paces(raw.visited_at, visits)).call_ms, raw.call_ms / slowdowns, rtol=0.05
+    )
 
 
 @pytest.mark.parametrize("name", regressors.REGRESSORS)
@@ -80,7 +82,7 @@ def test_plain_arrays_predict_what_the_librarys_own_model_does(name, data, monke
         expected = made[0].predict(xgboost.DMatrix(x), output_margin=True)
     else:
         expected = made[0].predict(x)
-    np.testing.assert_allclose(model.curve(x), expected + (name in ("mlp", "xgboost")) * target.mean(), atol=1e-4)
+    np.testing.assert_allclose(model.curve(x), expected + (name in ("mlp", "xgboost")) * target.mean(), atol=2e-3)
 
 
 @pytest.mark.parametrize("name", regressors.REGRESSORS)

@@ -12,6 +12,7 @@ from support import EXPORTS, conv_model, parse, read, save
 import hwprof
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
+from hwprof.graph.counter_map import CounterMap
 from hwprof.graph.fusion import learn_fusion
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
@@ -19,7 +20,6 @@ from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.network import deployed_graph
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor, write_predictor
-from hwprof.profiler.counters import CounterMap
 from hwprof.profiler.kinds import DeviceOptions, open_kind
 from hwprof.profiler.ncs2 import memory
 

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from hwprof.cli import check, collect, demo, devices, evaluate, export, fit, measure, predict, search
+from hwprof.cli import check, collect, demo, devices, evaluate, export, fit, import_, measure, predict, search, suggest
 from hwprof.cli.output import reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
-    demo.demo, devices.devices, collect.collect, fit.fit, predict.predict, measure.measure, check.check,
-    search.search, evaluate.evaluate, export.export,
+    demo.demo, devices.devices, collect.collect, import_.import_, fit.fit, suggest.suggest, predict.predict,
+    measure.measure, check.check, search.search, evaluate.evaluate, export.export,
 ):  # fmt: skip
-    app.command()(reporting_errors(_command))
+    app.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
 
 
 def _show_version(wanted: bool) -> None:

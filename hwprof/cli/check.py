@@ -12,9 +12,9 @@ from hwprof.cli.options import (
     PrecisionOption,
     ShapeOption,
     WorkdirOption,
-    parse_shapes,
 )
 from hwprof.cli.output import NO, print_json, print_warnings, say
+from hwprof.graph.sizes import parse_shapes
 
 
 def check(

@@ -16,9 +16,9 @@ from hwprof.cli.options import (
     ShapeOption,
     ThreadsOption,
     WorkdirOption,
-    parse_shapes,
 )
 from hwprof.cli.output import NO, print_json, print_warnings, progress_display, say
+from hwprof.graph.sizes import parse_shapes
 
 if TYPE_CHECKING:
     from hwprof.profiler.collector import Collected

@@ -5,6 +5,7 @@ from typer import Option
 from hwprof.cli.options import EnvOption, HostOption, JsonOption, WorkdirOption
 from hwprof.cli.output import print_json, print_table, progress_display, say
 from hwprof.errors import InputError
+from hwprof.starters import starter_names
 from hwprof.workdir import Workdir
 
 
@@ -32,6 +33,7 @@ def devices(
         return
     rows = [(d.name, "yes" if d.available else "no", ", ".join(d.profiles) or "-", d.hint) for d in listed]
     print_table(("device", "available", "profiles", ""), rows, "<<<<")
+    say(f"For `predict` without a device, there are the starter predictors {', '.join(starter_names())}.")
 
 
 def _set_up(device: str, host: str | None, env: str | None, as_json: bool) -> None:

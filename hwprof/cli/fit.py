@@ -8,12 +8,15 @@ from hwprof.cli.options import JsonOption, ProfileOption, WorkdirOption
 from hwprof.cli.output import print_json, print_table, print_warnings, progress_display, say
 
 if TYPE_CHECKING:
-    from hwprof.predictors.fitting import Fitted
+    from hwprof.predictors.outcome import Fitted
     from hwprof.predictors.scores import Scores
 
 
 def fit(
     device: ProfileOption = None,
+    adapt_from: Annotated[
+        str | None, Option("--from", metavar="PREDICTOR", help="Adapt this predictor to the profile's networks.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write the predictor to this file.")] = None,
     select: Annotated[str, Option(help="Choose the regressor by mape, r2 or mse on held-out networks.")] = "mape",
     workdir: WorkdirOption = None,
@@ -24,10 +27,16 @@ def fit(
     Example: hwprof fit --device cpu --out cpu.json
     """
     with progress_display("fit") as progress:
-        result = hwprof.fit(device, out=out, select=select, workdir=workdir, progress=progress)
+        result = hwprof.fit(device, adapt_from=adapt_from, out=out, select=select, workdir=workdir, progress=progress)
     if as_json:
         print_json(result)
         return
+    if result.kernels:
+        _show_kernels(result)
+    show(result)
+
+
+def _show_kernels(result: "Fitted") -> None:
     say("Mean error on held-out kernels, in percent, by kind:")
     short = {
         "nearest_neighbours": "knn",
@@ -40,19 +49,22 @@ def fit(
     print_table(header, rows, "<" + ">" * len(result.regressors))
     say()
     say(f"{result.kernels} held-out kernels, weighted by their share of a network's time:")
-    _print_scores([(entry.name, entry.kernels) for entry in (*result.regressors, result.mac_line)])
+    _print_scores([(entry.name, entry.kernels) for entry in (*result.regressors, result.mac_line) if entry.kernels])
     say()
-    show(result)
 
 
 def show(result: "Fitted") -> None:
-    say(f"{result.networks} held-out whole networks ({result.source}):")
+    scored = f"{result.networks} held-out whole networks" if result.networks else "Held-out single operators"
+    say(f"{scored} ({result.source}):")
     rows: list[tuple[str, Scores]] = [(entry.name, entry) for entry in (*result.regressors, result.mac_line)]
     _print_scores([*rows, ("noise floor", result.noise_floor)] if result.noise_floor else rows)
+    for group in result.confounded:
+        say(f"The data cannot tell apart the costs of: {', '.join(group.kinds)} ({group.share:.0%} of the time).")
     say(f"Best: {result.best}. Predictor: {result.predictor}")
     say(f"Plots: {', '.join(result.plots)}")
     if min(entry.mape for entry in result.regressors) > result.mac_line.mape:
-        print_warnings(["No regressor beats the MAC line. Collect for longer, on an otherwise idle machine."])
+        print_warnings(["No regressor beats the MAC line. Add more rows, from an otherwise idle machine."])
+    print_warnings(result.warnings)
 
 
 def _r2(value: float) -> str:

@@ -14,10 +14,10 @@ from hwprof.cli.options import (
     ShapeOption,
     ThreadsOption,
     WorkdirOption,
-    parse_shapes,
 )
 from hwprof.cli.output import error_entry, milliseconds, print_json, print_warnings, progress_display, say
 from hwprof.errors import HwprofError
+from hwprof.graph.sizes import parse_shapes
 
 
 def measure(

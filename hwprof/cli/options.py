@@ -1,12 +1,9 @@
 """Options that several commands share."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
-
-from hwprof.errors import InputError
 
 WorkdirOption = Annotated[
     Path | None, Option("--workdir", metavar="DIR", help="The work folder. Default: $HWPROF_WORKDIR, or ./hwprof-work.")
@@ -38,23 +35,6 @@ DataOption = Annotated[
 ]
 SafeOption = Annotated[bool, Option("--safe", help="Compare --max-latency with the top of the 90% interval.")]
 ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.")]
-
-
-def parse_sizes(text: str, example: str) -> tuple[int, ...]:
-    sizes = re.split(r"\s*[x×,]\s*", text.strip().lower())
-    if not all(re.fullmatch(r"[1-9][0-9]{0,11}", size) for size in sizes):
-        raise InputError(f"{text!r} is not a list of positive sizes. Write it like {example}.")
-    return tuple(map(int, sizes))
-
-
-def parse_shapes(entries: list[str] | None) -> dict[str, tuple[int, ...]]:
-    example, shapes = "--shape input=1x3x224x224", {}
-    for entry in entries or ():
-        name, _, sizes = entry.rpartition("=")
-        if not name:
-            raise InputError(f"--shape {entry} does not name an input. Write it like {example}.")
-        shapes[name] = parse_sizes(sizes, example)
-    return shapes
 
 
 def split_names(entries: list[str] | None) -> list[str]:

@@ -10,10 +10,10 @@ from hwprof.cli.options import (
     SafeOption,
     ShapeOption,
     WorkdirOption,
-    parse_shapes,
 )
 from hwprof.cli.output import NO, error_entry, milliseconds, print_json, print_table, print_warnings, say
 from hwprof.errors import InputError
+from hwprof.graph.sizes import parse_shapes
 
 if TYPE_CHECKING:
     from hwprof import Prediction
@@ -69,6 +69,9 @@ def predict(
                 say(f"FAIL: {'; '.join(problems)}." if problems else "PASS")
     if as_json:
         print_json(entries)
+    else:
+        for topic, text in next((entry["about"] for entry in entries if "about" in entry), {}).items():
+            say(f"{topic.title()}: {text}")
     if any("error" in entry for entry in entries):
         raise Exit(InputError.exit_status)
     if any(entry.get("problems") for entry in entries):

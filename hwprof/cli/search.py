@@ -13,10 +13,10 @@ from hwprof.cli.options import (
     JsonOption,
     SafeOption,
     WorkdirOption,
-    parse_sizes,
     split_names,
 )
 from hwprof.cli.output import NO, milliseconds, print_json, print_table, print_warnings, progress_display, say
+from hwprof.graph.sizes import parse_sizes
 from hwprof.nas.results import SearchResult
 
 
@@ -38,6 +38,7 @@ def search(
     ] = None,
     seed: Annotated[int, Option(help="Seeds the search and the trainings.")] = 0,
     run: Annotated[str | None, Option(metavar="NAME", help="Names the results' folder. Default: the time.")] = None,
+    force: Annotated[bool, Option("--force", help="Search although an imported predictor lacks the space.")] = False,
     host: HostOption = None,
     env: EnvOption = None,
     workdir: WorkdirOption = None,
@@ -63,6 +64,7 @@ def search(
             held_out=split_names(held_out),
             seed=seed,
             run=run,
+            force=force,
             host=host,
             env=env,
             workdir=workdir,

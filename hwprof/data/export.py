@@ -1,4 +1,4 @@
-"""Writes a profile's rows as CSV."""
+"""Writes a profile's rows as CSV, for a spreadsheet or for `import` on another machine."""
 
 import csv
 import json
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from hwprof.data.packing import Packed, pack
 from hwprof.data.records import Record, Timing
 from hwprof.data.table import open_table
 from hwprof.errors import InputError
@@ -16,7 +17,7 @@ from hwprof.workdir import Workdir, replacing
 _COLUMNS = (
     "profile", "run", "graph", "family", "scope", "source", "op", "kind", "nodes", "attributes", "inputs", "output",
     "producer", "consumer", "macs", "parameters", "latency_ms", "samples_ms", "device_ms", "transfer_ms", "launch_ms",
-    "conditions", "error",
+    "conditions", "error", "kernel", "packed",
 )  # fmt: skip
 
 
@@ -24,7 +25,7 @@ def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
     """Returns the number of rows written."""
     if out.suffix.lower() != ".csv":
         raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
-    profile = workdir.choose_collected(device).name
+    profile = workdir.choose_collected(device)
     count = 0
     with (
         open_table(workdir.table) as table,
@@ -33,15 +34,20 @@ def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
     ):
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
-        for number, (run, record) in enumerate(table.records(profile), 1):
-            shared = {"profile": profile, "run": run, "graph": number, "family": record.family, "source": record.source}
-            for row in _rows(record):
-                writer.writerow({column: _as_text(value) for column, value in (shared | row).items()})
+        references = table.reference_visits(profile.name)
+        spread_over = max(len(table.timed_keys(profile.name, with_kernels=True)), 1)
+        for number, (run, record) in enumerate(table.records(profile.name), 1):
+            shared = {"profile": profile.name, "run": run, "graph": number}
+            shared |= {"family": record.family, "source": record.source}
+            # Each graph carries a few of the reference visits, since all would not fit one cell of a spreadsheet.
+            carried = references[number - 1 :: spread_over] if number <= spread_over else []
+            for row in _rows(record, pack(Packed(profile, record, carried))):
+                writer.writerow({column: as_text(value) for column, value in (shared | row).items()})
                 count += 1
     return count
 
 
-def _rows(record: Record) -> Iterator[dict[str, Any]]:
+def _rows(record: Record, packed: str) -> Iterator[dict[str, Any]]:
     graph = record.graph
     yield {
         "scope": "whole",
@@ -51,14 +57,17 @@ def _rows(record: Record) -> Iterator[dict[str, Any]]:
         "parameters": graph.parameters,
         "conditions": json.dumps(record.conditions) if record.conditions else None,
         "error": record.error,
+        "packed": packed,
         **_times(record.call),
     }
     nodes = {node.name: node for node in graph.nodes}
-    timings = {kernel.nodes[0]: kernel.timing for kernel in record.kernels}
     groups = [[nodes[name] for name in kernel.nodes] for kernel in record.kernels if kernel.nodes[0] in nodes]
-    for kernel in kernels_of(graph, groups):
-        if timing := timings.get(kernel.name):
+    described = {kernel.name: kernel for kernel in kernels_of(graph, groups)}
+    for index, launched in enumerate(record.kernels):
+        if timing := launched.timing:
+            kernel = described[launched.nodes[0]]
             yield {
+                "kernel": index,
                 "scope": "alone" if record.lone else "in_network",
                 "op": kernel.label,
                 "kind": kernel.kind,
@@ -85,6 +94,6 @@ def _times(timing: Timing | None) -> dict[str, Any]:
     return times | {"samples_ms": " ".join(map(str, timing.samples_ms))}
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

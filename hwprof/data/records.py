@@ -1,9 +1,18 @@
 """What the latency table holds about one timed graph."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hwprof.graph.graph import Graph
+
+# From the most direct to the least.
+SOURCES = ("measured", "imported", "cosim", "synthesis", "estimate")
+
+
+def least_direct(sources: Iterable[str]) -> str:
+    """The source of a result that rests on all of these."""
+    return max(sources, key=SOURCES.index)
 
 
 class ReferenceVisit(NamedTuple):
@@ -18,8 +27,8 @@ class ReferenceVisit(NamedTuple):
 class Timing:
     """`samples_ms` has one value for each visit.
 
-    `device_ms` is the part of a call spent on the device. `launch_ms` is the host's time for queueing a kernel, where
-    that overlaps with the kernels before it.
+    `device_ms` is the part of a call spent on the device; if it equals `latency_ms`, the rest was not timed.
+    `launch_ms` is the host's time for queueing a kernel, where that overlaps with the kernels before it.
     """
 
     latency_ms: float
@@ -28,8 +37,12 @@ class Timing:
     launch_ms: float | None = None
 
     @property
+    def device_only(self) -> bool:
+        return self.device_ms == self.latency_ms
+
+    @property
     def transfer_ms(self) -> float | None:
-        return None if self.device_ms is None else self.latency_ms - self.device_ms
+        return None if self.device_ms is None or self.device_only else self.latency_ms - self.device_ms
 
 
 @dataclass(frozen=True)
@@ -60,3 +73,8 @@ class Record:
     @property
     def rows(self) -> int:
         return 1 + sum(kernel.timing is not None for kernel in self.kernels)
+
+    @property
+    def distinct_rows(self) -> int:
+        """An operator from a table is stored as a call and as a kernel, but was timed once."""
+        return 1 if self.lone and self.call and self.call.device_only else self.rows

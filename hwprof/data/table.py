@@ -1,8 +1,10 @@
 """The latency table: one SQLite file for every profile in a work folder."""
 
+import hashlib
 import json
 import sqlite3
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict
@@ -97,6 +99,11 @@ class Table:
         return int(self._db.execute("SELECT count(*) FROM runs").fetchone()[0])
 
     def start_run(self, profile: Profile, settings: Mapping[str, Any]) -> int:
+        with self._db:
+            return self.add_run(profile, settings)
+
+    def add_run(self, profile: Profile, settings: Mapping[str, Any]) -> int:
+        """As `start_run`, but inside the caller's transaction."""
         stored = self.profile(profile.name)
         if stored and (differences := stored.differences(profile)):
             raise InputError(
@@ -104,11 +111,8 @@ class Table:
                 "Start another profile with --name."
             )
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        with self._db:
-            self._db.execute(
-                "INSERT OR IGNORE INTO profiles VALUES (?, ?)", (profile.name, json.dumps(asdict(profile)))
-            )
-            return self._insert("INSERT INTO runs VALUES (NULL, ?, ?, ?)", profile.name, started, json.dumps(settings))
+        self._db.execute("INSERT OR IGNORE INTO profiles VALUES (?, ?)", (profile.name, json.dumps(asdict(profile))))
+        return self._insert("INSERT INTO runs VALUES (NULL, ?, ?, ?)", profile.name, started, json.dumps(settings))
 
     def transaction(self) -> AbstractContextManager[object]:
         """What is saved inside is committed together, or not at all."""
@@ -116,18 +120,16 @@ class Table:
 
     def save(self, run: int, record: Record, key: int | None = None) -> int:
         """Stores a record and returns its key. Saving under that key again replaces the timings with better ones."""
+        unlaunched = [kernel.nodes for kernel in record.kernels if kernel.timing is None]
+        visits = json.dumps(unlaunched), json.dumps(record.visited_at), json.dumps(record.conditions)
         if key is None:
             graph = zlib.compress(graph_to_json(record.graph).encode())
-            key = self._insert(
-                "INSERT INTO graphs (run, family, lone, source, graph) VALUES (?, ?, ?, ?, ?)",
-                *(run, record.family, record.lone, record.source, graph),
-            )
-        unlaunched = [kernel.nodes for kernel in record.kernels if kernel.timing is None]
-        self._db.execute(
-            "UPDATE graphs SET unlaunched = ?, visited_at = ?, conditions = ? WHERE id = ?",
-            (json.dumps(unlaunched), json.dumps(record.visited_at), json.dumps(record.conditions), key),
-        )
-        self._db.execute("DELETE FROM timings WHERE graph = ?", (key,))
+            statement = "INSERT INTO graphs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+            key = self._insert(statement, run, record.family, record.lone, record.source, graph, *visits)
+        else:
+            statement = "UPDATE graphs SET unlaunched = ?, visited_at = ?, conditions = ? WHERE id = ?"
+            self._db.execute(statement, (*visits, key))
+            self._db.execute("DELETE FROM timings WHERE graph = ?", (key,))
         scope = "alone" if record.lone else "in_network"
         rows: list[tuple[Any, ...]] = [(key, "whole", None, *_columns(record.call), record.error)]
         rows += [(key, scope, json.dumps(k.nodes), *_columns(k.timing), None) for k in record.kernels if k.timing]
@@ -136,12 +138,38 @@ class Table:
 
     def records(self, profile: str, newest: int = -1) -> Iterator[tuple[int, Record]]:
         """The records of a profile, or only its `newest`, each with its run."""
-        graphs = self._db.execute(
-            "SELECT graphs.id, run, family, lone, source, graph, unlaunched, visited_at, conditions "
-            "FROM graphs JOIN runs ON runs.id = run WHERE profile = ? ORDER BY graphs.id DESC LIMIT ?",
-            (profile, newest),
-        ).fetchall()
-        for key, run, family, lone, source, graph, unlaunched, visited_at, conditions in reversed(graphs):
+        return self._read(self._keys(profile, "TRUE", newest))
+
+    def timed_keys(self, profile: str, with_kernels: bool) -> list[int]:
+        """The keys of the records that have a latency, and either times for their kernels or none."""
+        exists = "EXISTS (SELECT 1 FROM timings WHERE timings.graph = graphs.id AND {})".format
+        kernels = "NOT " * (not with_kernels) + exists("scope != 'whole'")
+        return self._keys(profile, f"{exists('error IS NULL')} AND {kernels}")
+
+    def records_at(self, keys: Iterable[int]) -> Iterator[Record]:
+        return (record for _, record in self._read(keys))
+
+    def fingerprints(self, profile: str) -> Counter[bytes]:
+        query = (
+            "SELECT graphs.graph, latency_ms FROM graphs JOIN runs ON runs.id = run "
+            "JOIN timings ON timings.graph = graphs.id WHERE profile = ? AND scope = 'whole'"
+        )
+        rows = self._db.execute(query, (profile,))
+        return Counter(_fingerprint(zlib.decompress(graph), latency_ms) for graph, latency_ms in rows)
+
+    def _keys(self, profile: str, condition: str, newest: int = -1) -> list[int]:
+        query = (
+            f"SELECT graphs.id FROM graphs JOIN runs ON runs.id = run WHERE profile = ? AND {condition} "
+            "ORDER BY graphs.id DESC LIMIT ?"
+        )
+        return [key for (key,) in self._db.execute(query, (profile, newest))][::-1]
+
+    def _read(self, keys: Iterable[int]) -> Iterator[tuple[int, Record]]:
+        for key in keys:
+            run, family, lone, source, graph, unlaunched, visited_at, conditions = self._db.execute(
+                "SELECT run, family, lone, source, graph, unlaunched, visited_at, conditions FROM graphs WHERE id = ?",
+                (key,),
+            ).fetchone()
             call, failure = None, None
             kernels = [KernelRecord(tuple(nodes), None) for nodes in json.loads(unlaunched)]
             query = "SELECT nodes, latency_ms, samples_ms, device_ms, launch_ms, error FROM timings WHERE graph = ?"
@@ -169,6 +197,15 @@ class Table:
         key = self._db.execute(statement, values).lastrowid
         assert key is not None
         return key
+
+
+def fingerprint(record: Record) -> bytes:
+    """Equal for the same latency of the same graph, whatever file it came from."""
+    return _fingerprint(graph_to_json(record.graph).encode(), record.call.latency_ms if record.call else None)
+
+
+def _fingerprint(graph: bytes, latency_ms: float | None) -> bytes:
+    return hashlib.blake2b(graph + f"{latency_ms or 0:.8g}".encode(), digest_size=16).digest()
 
 
 def _columns(timing: Timing | None) -> tuple[float | str | None, ...]:

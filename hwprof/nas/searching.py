@@ -21,13 +21,14 @@ from hwprof.nas.strategies import STRATEGIES, Problem
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.gate import Gate
 from hwprof.predictors.pricing import Pricer
-from hwprof.profile import check_name
+from hwprof.profile import IMPORTED, check_name
 from hwprof.profiler.screening import open_screen
 from hwprof.report.search_plots import plot_disparity, plot_front
 from hwprof.workdir import PathLike, Workdir, replacing
 
 _FINISHING_S = 3.0
 _FEW_STEPS = 40
+_COVERAGE_SAMPLES = 10
 _PLAINEST = Genotype.parse("valid9x32")
 
 
@@ -46,6 +47,7 @@ def search(
     held_out: Sequence[str] = (),
     seed: int = 0,
     run: str | None = None,
+    force: bool = False,
     host: str | None = None,
     env: str | None = None,
     workdir: PathLike | None = None,
@@ -54,6 +56,7 @@ def search(
     """Searches for stereo networks that are accurate, and fast on `device` at the `frame` height and width.
 
     For the NCS2, each candidate is compiled before it is trained. `host` and `env` say where the compiler is.
+    An imported predictor that does not cover the space is refused, unless `force`.
     """
     seconds, work = parse_duration(budget), Workdir(workdir)
     clock = Budget(seconds - min(_FINISHING_S, seconds / 10))
@@ -61,7 +64,7 @@ def search(
         raise InputError(f"Unknown space {space!r}. Choose --space from: stereo.")
     if strategy not in STRATEGIES:
         raise InputError(f"Unknown strategy {strategy!r}. Choose --strategy from: {', '.join(STRATEGIES)}.")
-    gate = Gate(max_latency_ms, safe)
+    gate = Gate(max_latency_ms, safe, allow_unknown=force)
     require_extra("nas", "keras", "tensorflow")
     pricer = Pricer(read_predictor(work.choose_predictor(device)))
     folder = _new_folder(work, run)
@@ -77,7 +80,11 @@ def search(
     def cost_s(genotype: Genotype) -> float:
         return training_s + task.scoring_seconds(genotype)
 
-    meets_limit = _limit(pricer, gate, task.space.to_graph(_PLAINEST))
+    plainest = task.space.to_graph(_PLAINEST)
+    if pricer.parameters.profile.kind == IMPORTED and not force:
+        samples = (task.space.to_graph(task.space.sample(Random(draw))) for draw in range(_COVERAGE_SAMPLES))
+        _require_coverage(pricer, [plainest, *samples])
+    meets_limit = _limit(pricer, gate, plainest)
     fitted, names = pricer.parameters, [pair.name for pair in task.held_out]
     result = SearchResult(fitted.profile.name, fitted.source, task.space.frame, names, 0)
     with open_screen(fitted.profile, host, env, clock) as screen:
@@ -102,8 +109,19 @@ def search(
     return replace(result, warnings=[f"{problem} Raise the limit, or lower --frame or --disparities."])
 
 
+def _require_coverage(pricer: Pricer, graphs: Sequence[Graph]) -> None:
+    """A search would drift to whatever the predictor wrongly finds cheap."""
+    if strange := next((graph for graph in graphs if not pricer.covers(graph)), None):
+        unknown = pricer.price(strange).unknown_operators
+        raise InputError(
+            f"Predictor {pricer.parameters.profile.name!r} does not cover this space: it has no rows for "
+            f"{', '.join(unknown) or 'networks of these shapes'}. Collect on the device, or import measurements of "
+            "such networks, or pass --force to search on guessed latencies."
+        )
+
+
 def _limit(pricer: Pricer, gate: Gate, plainest: Graph) -> Callable[[Graph], bool]:
-    if gate.has_limit and (unknown := pricer.price(plainest).unknown_operators):
+    if gate.has_limit and not gate.allow_unknown and (unknown := pricer.price(plainest).unknown_operators):
         device = shlex.quote(pricer.parameters.profile.name)
         raise InputError(
             f"--max-latency cannot be kept, since the table has no rows for {', '.join(unknown)}. "

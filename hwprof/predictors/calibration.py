@@ -1,7 +1,5 @@
 """Calibrates the 90% interval on held-out networks."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.optimize import minimize
 
@@ -12,12 +10,14 @@ from hwprof.predictors.uncertainty import WATCHED, Uncertainty, combined_error
 
 _COVERAGE = 0.9
 _NORMAL_90 = 1.645
+_MOST_GRAPHS = 20_000
+_FEW_MISSES = 10
 _LEAST_SCALES = np.array([0.4, 0.05, 0.0])
 _MOST_SCALES = np.array([20.0, 2.0, 1.5])
 
 
-def calibrate(data: Dataset, held_out: HeldOut, visits_ms: Sequence[Sequence[float]], drift: float) -> Uncertainty:
-    """Conformal prediction, on errors divided by what each network leads one to expect. `visits_ms` is by network."""
+def calibrate(data: Dataset, held_out: HeldOut, drift: float) -> Uncertainty:
+    """Conformal prediction, on errors divided by what each network leads one to expect."""
     samples, errors, largest = data.samples, {}, {}
     kernel_errors = np.zeros(len(samples))
     for kind in np.unique(data.kinds).tolist():
@@ -28,14 +28,23 @@ def calibrate(data: Dataset, held_out: HeldOut, visits_ms: Sequence[Sequence[flo
         sizes = samples.rows[mask][:, columns(list(WATCHED))].max(axis=0)
         largest[kind] = dict(zip(WATCHED, sizes.tolist(), strict=True))
     parts = held_out.kernels_ms * kernel_errors / held_out.graphs_ms[data.owner]
-    by_graph = np.split(parts, np.flatnonzero(np.diff(data.owner)) + 1)
-    call_share = 1 - data.sum_by_graph(held_out.kernels_ms) / held_out.graphs_ms
-    causes = np.column_stack([list(map(combined_error, by_graph)), call_share])[data.is_network]
-    scatter = [np.std(np.log(visits)) / len(visits) ** 0.5 for visits in visits_ms]
-    misses = np.abs(np.log(data.call_ms / held_out.graphs_ms))[data.is_network]
+    graphs = np.random.default_rng(0).permutation(np.flatnonzero(data.scored))[:_MOST_GRAPHS]
+    starts = np.searchsorted(data.owner, np.arange(len(data.call_ms) + 1))
+    combined = [combined_error(parts[starts[graph] : starts[graph + 1]]) for graph in graphs]
+    call_share = (1 - data.sum_by_graph(held_out.kernels_ms) / held_out.graphs_ms)[graphs]
+    visits_ms = [data.visits_ms[graph] for graph in graphs]
+    scatter = [np.std(np.log(visits)) / len(visits) ** 0.5 if visits else 0 for visits in visits_ms]
+    misses = np.abs(np.log(data.call_ms / held_out.graphs_ms))[graphs]
     # The interval is for the true median, so the part due to a network's few visits is left out of it.
-    kernel_scale, call_scale, _ = _scales(np.column_stack([causes, scatter]), misses)
-    return Uncertainty(errors, largest, kernel_scale, call_scale, _NORMAL_90 * drift)
+    kernel_scale, call_scale, _ = _scales(np.column_stack([combined, call_share, scatter]), misses)
+    return Uncertainty(errors, largest, kernel_scale, call_scale, _NORMAL_90 * drift, not data.split_by_shape)
+
+
+def conformal_scale(misses: np.ndarray) -> float:
+    """The bound that nine in ten new misses keep. A handful cannot show it, so their largest is widened."""
+    count = len(misses)
+    rank = min(int(np.ceil(_COVERAGE * (count + 1))), count)
+    return float(np.sort(misses)[rank - 1] * max(_FEW_MISSES / count, 1) ** 0.5)
 
 
 def _scales(causes: np.ndarray, misses: np.ndarray) -> list[float]:
@@ -48,5 +57,4 @@ def _scales(causes: np.ndarray, misses: np.ndarray) -> list[float]:
         return float(np.mean(np.log(spread(scales)) + misses / spread(scales)))
 
     scales = minimize(surprise, [1.0, 0.3, 1.0], bounds=list(zip(_LEAST_SCALES, _MOST_SCALES, strict=True))).x
-    level = min(_COVERAGE * (1 + 1 / len(misses)), 1)
-    return list((scales * np.quantile(misses / spread(scales), level, method="higher")).tolist())
+    return list((scales * conformal_scale(misses / spread(scales))).tolist())

@@ -1,10 +1,11 @@
 """Fitted regressors as plain arrays, evaluated with NumPy alone. Each maps scaled features to a logarithm."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,35 @@ class Trees(Curve):
         return self.value.take(nodes).sum(axis=1, dtype=np.float64) + self.offset
 
 
+@dataclass(frozen=True)
+class FullTrees(Curve):
+    """A sum of trees of one depth, in a fifth of the space. Node n of a tree leads to 2n + 1, or if above to 2n + 2.
+
+    `split` has a row for each tree, of places in `feature` and `threshold`. `value` has a row of leaves.
+    """
+
+    split: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    value: np.ndarray
+    offset: np.ndarray
+
+    @cached_property
+    def _unpacked(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.feature[self.split].ravel(), self.threshold[self.split].ravel(), self.value.astype("f4").ravel()
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        (feature, threshold, value), (trees, inner) = self._unpacked, self.split.shape
+        flat, starts = x.astype(np.float32).ravel(), np.arange(0, x.size, x.shape[1], dtype=np.int32)[:, None]
+        tree, nodes = np.arange(trees, dtype=np.int32), np.zeros((len(x), trees), np.int32)
+        for _ in range(inner.bit_length()):
+            places = nodes + tree * inner
+            nodes = 2 * nodes + 1 + (flat.take(starts + feature.take(places)) > threshold.take(places))
+        return value.take(nodes + (tree * (inner + 1) - inner)).sum(axis=1, dtype=np.float64) + self.offset
+
+
 CURVES: dict[str, type[Curve]] = {
-    curve.__name__: curve for curve in (Quadratic, Neighbours, SupportVectors, Perceptron, Trees)
+    curve.__name__: curve for curve in (Quadratic, Neighbours, SupportVectors, Perceptron, Trees, FullTrees)
 }
 
 

@@ -2,43 +2,58 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hwprof.data.records import Record
+from hwprof.data.records import Record, least_direct
 from hwprof.graph.fusion import FusionRules, learn_fusion
 from hwprof.graph.kernel import Kernel, head_of
-from hwprof.predictors.features import context_of, describe_all
+from hwprof.predictors.features import CONTEXT_COLUMNS, Context, columns, context_of, describe_all
 from hwprof.predictors.kind_model import LEAST_MS
 from hwprof.predictors.physical import Samples
-from hwprof.predictors.pricing import call_amounts
+from hwprof.predictors.pricing import CALL_TERMS, call_amounts
 from hwprof.predictors.queueing import with_waits
 
 FOLDS = 3
+# With fewer, what a network does to its kernels cannot be told from which network it is.
+MANY_NETWORKS = 20
+_FEWEST_SHAPES = 18
 # A lone kernel keeps its weights in cache, so it counts as no more than a small part of a network.
 _LONE_SHARE = 0.05
+_KERNELS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`samples`, `kinds`, `shapes` and `owner` have an entry for each kernel; the other arrays one for each graph.
+    """`samples`, `kinds`, `shapes`, `owner` and `kernel_fold` have an entry for each kernel; the rest for each graph.
 
     `launches` is like `samples`, but holds the host's time for queueing each kernel, where that overlaps.
+    With too few networks to hold some out, the kernels are `split_by_shape` alone.
     """
 
     rules: FusionRules
+    source: str
     samples: Samples
     kinds: np.ndarray
     shapes: np.ndarray
     owner: np.ndarray
+    kernel_fold: np.ndarray
     call_ms: np.ndarray
     call_amounts: np.ndarray
     macs: np.ndarray
     is_network: np.ndarray
     fold: np.ndarray
+    visits_ms: list[Sequence[float]]
+    visited_at: list[Sequence[float]]
+    split_by_shape: bool
     launches: Samples | None
+
+    @property
+    def scored(self) -> np.ndarray:
+        """The graphs by which a predictor is judged."""
+        return self.is_network | self.split_by_shape
 
     def sum_by_graph(self, kernel_values: np.ndarray) -> np.ndarray:
         return np.bincount(self.owner, kernel_values, len(self.call_ms))
@@ -54,51 +69,93 @@ class Dataset:
     @property
     def can_be_split(self) -> bool:
         computes = self.samples.column("macs") > 0
-        return len(set(self.fold[self.is_network])) == FOLDS and all(computes[fit].any() for fit, _ in self.splits())
+        return self.shapes.max() >= _FEWEST_SHAPES and all(computes[fitted].any() for fitted, _ in self.splits())
 
     def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Masks of kernels to fit and to test. No graph, and no shape, is on both sides."""
+        """Masks of kernels to fit and to test. No shape is on both sides, nor any graph unless `split_by_shape`."""
         for fold in range(FOLDS):
-            tested = self.fold[self.owner] == fold
+            tested = self.kernel_fold == fold
             yield ~np.isin(self.shapes, self.shapes[tested]), tested
 
 
-def build_dataset(records: Sequence[Record]) -> Dataset:
-    """Takes records that have timings."""
+def build_dataset(records: Iterable[Record], drops_dead_nodes: bool = True) -> Dataset:
+    """Takes records that have kernels' timings, and reads them twice."""
     rules = learn_fusion((record.graph, [kernel.nodes for kernel in record.kernels]) for record in records)
-    described, latencies, shares, owners, shapes, amounts, calls, identities = [], [], [], [], [], [], [], []
-    launches: list[float] = []
-    queues = any(k.timing and k.timing.launch_ms for record in records for k in record.kernels)
-    for index, record in enumerate(records):
+    gathered = _Gathered(rules)
+    for record in records:
+        gathered.add(record)
+    return replace(gathered.dataset(), rules=replace(rules, drops_dead_nodes=drops_dead_nodes))
+
+
+class _Gathered:
+    def __init__(self, rules: FusionRules) -> None:
+        self._rules, self._sources = rules, set[str]()
+        self._waiting: list[tuple[Kernel, Context]] = []
+        self._rows: list[np.ndarray] = []
+        self._kinds: list[str] = []
+        self._times: list[tuple[float, float]] = []
+        self._shapes: list[int] = []
+        self._shape_numbers: dict[str, int] = {}
+        self._graphs: list[tuple[float, ...]] = []
+        self._visits_ms: list[Sequence[float]] = []
+        self._visited_at: list[Sequence[float]] = []
+
+    def add(self, record: Record) -> None:
         assert record.call
-        kernels, context = rules.kernels(record.graph), context_of(record.graph)
-        times = kernel_times(record, kernels)
-        described += [(kernel, context) for kernel in kernels]
-        latencies += times
-        launches += kernel_times(record, kernels, "launch_ms") if queues else []
-        shares += [time / record.call.latency_ms * (_LONE_SHARE if record.lone else 1) for time in times]
-        owners += [index] * len(kernels)
+        graph, call, context = record.graph, record.call, context_of(record.graph)
+        kernels = [k for k in self._rules.kernels(graph) if k.nodes or not (record.lone and call.device_only)]
+        queues = any(kernel.timing and kernel.timing.launch_ms for kernel in record.kernels)
+        launches = kernel_times(record, kernels, "launch_ms") if queues else [LEAST_MS] * len(kernels)
+        self._times += zip(kernel_times(record, kernels), launches, strict=True)
+        self._kinds += [kernel.kind for kernel in kernels]
         keys = list(map(_shape_key, kernels))
-        shapes += keys
-        amounts.append(call_amounts(record.graph, len(kernels), context))
-        calls.append(record.call.latency_ms)
-        identities.append((not record.lone, zlib.crc32(" ".join(keys).encode())))
-    # Dealing out the distinct graphs in turn fills every fold, and keeps a repeated graph in one.
-    folds = {identity: position % FOLDS for position, identity in enumerate(sorted(set(identities)))}
-    rows = describe_all(described)
-    return Dataset(
-        rules,
-        Samples(rows, np.array(latencies), np.array(shares)),
-        np.array([kernel.kind for kernel, _ in described]),
-        np.unique(shapes, return_inverse=True)[1],
-        np.array(owners),
-        np.array(calls),
-        np.array(amounts),
-        np.array([record.graph.macs for record in records], dtype=float),
-        np.array([not record.lone for record in records]),
-        np.array([folds[identity] for identity in identities]),
-        Samples(rows, np.array(launches), np.array(launches) / np.array(calls)[owners]) if queues else None,
-    )
+        self._shapes += [self._shape_numbers.setdefault(key, len(self._shape_numbers)) for key in keys]
+        amounts = (0,) * len(CALL_TERMS) if call.device_only else call_amounts(graph, len(kernels), context)
+        identity = zlib.crc32(" ".join(keys).encode())
+        self._graphs.append((len(kernels), call.latency_ms, graph.macs, not record.lone, identity, *amounts))
+        self._visits_ms.append(call.samples_ms if len(call.samples_ms) > 1 else ())
+        self._visited_at.append(record.visited_at or ())
+        self._sources.add(record.source)
+        self._waiting += [(kernel, context) for kernel in kernels]
+        if len(self._waiting) >= _KERNELS_AT_ONCE:
+            self._describe()
+
+    def _describe(self) -> None:
+        self._rows.append(describe_all(self._waiting))
+        self._waiting.clear()
+
+    def dataset(self) -> Dataset:
+        self._describe()
+        rows, graphs = np.vstack(self._rows), np.array(self._graphs, float)
+        self._rows.clear()
+        counts, call_ms, macs, networks, identity = graphs[:, :5].T
+        owner, is_network = np.repeat(np.arange(len(graphs)), counts.astype(int)), networks > 0
+        if is_network.sum() < MANY_NETWORKS:
+            rows[:, columns(CONTEXT_COLUMNS)] = 0
+        latency_ms, launches_ms = np.array(self._times).T
+        share = latency_ms / call_ms[owner] * np.where(is_network, 1, _LONE_SHARE)[owner]
+        # Dealing out the distinct graphs in turn fills every fold, and keeps a repeated graph in one.
+        fold = np.unique(is_network * 2.0**32 + identity, return_inverse=True)[1] % FOLDS
+        by_shape, shapes = len(set(fold[is_network])) < FOLDS, np.array(self._shapes)
+        shape_folds = np.array([zlib.crc32(key.encode()) for key in self._shape_numbers]).argsort().argsort() % FOLDS
+        return Dataset(
+            self._rules,
+            least_direct(self._sources),
+            Samples(rows, latency_ms, share),
+            np.array(self._kinds),
+            shapes,
+            owner,
+            shape_folds[shapes] if by_shape else fold[owner],
+            call_ms,
+            graphs[:, 5:],
+            macs,
+            is_network,
+            fold,
+            self._visits_ms,
+            self._visited_at,
+            by_shape,
+            Samples(rows, launches_ms, launches_ms / call_ms[owner]) if (launches_ms > LEAST_MS).any() else None,
+        )
 
 
 def _shape_key(kernel: Kernel) -> str:

@@ -43,7 +43,11 @@ FEATURES = (
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
     "log_work", "sigmoids", "gates", "not_planar", "biased",
 )  # fmt: skip
-COLUMNS = TERMS + FEATURES
+# Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of its own.
+_UNFUSED_TERMS = ("nodes", "node_elements")
+COLUMNS = TERMS + FEATURES + _UNFUSED_TERMS
+# Those that depend on the rest of the network.
+CONTEXT_COLUMNS = ("weights_past_1m", "weights_past_16m", "cold_launch", "cold_weights", "log_footprint", "log_work")
 _in_order = itemgetter(*COLUMNS)
 
 
@@ -133,6 +137,8 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "cold_launch": coldness,
         "cold_weights": weights * coldness,
         "softmax_elements": sum(node.layer.elements for node in kernel.nodes if node.layer.kind == "softmax"),
+        "nodes": len(kernel.nodes),
+        "node_elements": elements * len(kernel.nodes),
         "log_macs": log2(1 + macs),
         "log_read": log2(1 + read),
         "log_written": log2(1 + written),

@@ -10,11 +10,12 @@ import numpy as np
 
 from hwprof.errors import InputError
 from hwprof.graph.fusion import FusionRules
+from hwprof.predictors.correction import Correction, Level
 from hwprof.predictors.curves import CURVES
 from hwprof.predictors.features import COLUMNS
 from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
 from hwprof.predictors.pricing import CALL_TERMS, Launches, Parameters
-from hwprof.predictors.uncertainty import Uncertainty
+from hwprof.predictors.uncertainty import Familiar, Uncertainty
 from hwprof.profile import Profile
 from hwprof.workdir import replacing
 
@@ -49,12 +50,14 @@ def read_predictor(path: Path) -> Parameters:
 def _models(entries: dict[str, Any]) -> dict[str, KindModel]:
     return {
         kind: KindModel(model["rates"], Scaling(**model["scaling"]), CURVES[model["curve_type"]](**model["curve"]))
+        if model["curve"]
+        else KindModel(dict(model["rates"]))
         for kind, model in entries.items()
     }
 
 
 def _parameters(document: dict[str, Any]) -> Parameters:
-    rules, launches = document["rules"], document["launches"]
+    rules, launches, unsure = document["rules"], document["launches"], document["uncertainty"]
     return Parameters(
         Profile(**document["profile"]),
         str(document["source"]),
@@ -63,8 +66,14 @@ def _parameters(document: dict[str, Any]) -> Parameters:
         _models(document["models"]),
         document["roofline"],
         {CALL_TERMS[CALL_TERMS.index(term)]: float(rate) for term, rate in document["call"].items()},
-        Uncertainty(**document["uncertainty"]),
+        Uncertainty(**unsure | {"familiar": unsure["familiar"] and Familiar(**unsure["familiar"])}),
         None if launches is None else Launches(_models(launches["models"]), float(launches["usual_ms"])),
+        [
+            Correction(**entry | {"levels": [Level(**level) for level in entry["levels"]]})
+            for entry in document["corrections"]
+        ],
+        bool(document["device_only"]),
+        {str(key): str(text) for key, text in document["about"].items()},
     )
 
 
@@ -73,7 +82,12 @@ def _checked(parameters: Parameters) -> Parameters:
     row = np.ones((1, len(COLUMNS)))
     results = [physical_ms(parameters.roofline, row), *(model(row) for model in parameters.models.values())]
     results += [model(row) for model in parameters.launches.models.values()] if parameters.launches else []
-    kinds, unsure = list(parameters.models), parameters.uncertainty
+    kinds, unsure = sorted(parameters.known_kinds), parameters.uncertainty
+    for kind in (*kinds, "any other"):
+        results += [correction(np.array([kind]), row, np.ones(1)) for correction in parameters.corrections]
+    results += (
+        [np.array([unsure.familiar.strange_share(np.array(kinds[:1]), row, row[0, :1])])] if unsure.familiar else []
+    )
     results += [np.array([unsure.log_spread([kind], [1.0], [unsure.excess(kind, row)[0].max()], 0)]) for kind in kinds]
     if not np.isfinite(results).all():
         raise ValueError("it predicts no number")

@@ -10,9 +10,10 @@ import numpy as np
 from hwprof.graph.kernel import INT8, Kernel
 from hwprof.graph.ops import Shape
 from hwprof.predictors.uncertainty import WATCHED, Uncertainty
-from hwprof.profile import Profile
+from hwprof.profile import IMPORTED, Profile
 
 _WORTH_A_WARNING = 0.01
+_STRANGE_WORTH_A_WARNING = 0.1
 _MOST_NAMED = 4
 
 
@@ -20,18 +21,19 @@ _MOST_NAMED = 4
 class Gaps:
     """Shares of the predicted time: by operator without rows, and by operator and size beyond the rows.
 
-    `excess` says for each kernel how far beyond it lies.
+    `excess` says for each kernel how far beyond it lies. `strange_share` is the part unlike any fitted network.
     """
 
     unknown: dict[str, float]
     beyond: dict[tuple[str, str], float]
     excess: list[float]
+    strange_share: float
 
     @property
     def unknown_share(self) -> float:
         return sum(self.unknown.values())
 
-    def warnings(self, command: str) -> list[str]:
+    def warnings(self, cure: str) -> list[str]:
         problems = [
             f"{label} has no rows, so it is priced as memory traffic and known MACs: {share:.1%} of the time."
             for label, share in self.unknown.items()
@@ -40,8 +42,13 @@ class Gaps:
             largest = sorted(self.beyond, key=self.beyond.__getitem__, reverse=True)[:_MOST_NAMED]
             sizes = ", ".join(f"the {size} of {label}" for label, size in largest)
             problems.append(f"Some sizes lie beyond the table ({sizes}): {share:.1%} of the time.")
+        if self.strange_share >= _STRANGE_WORTH_A_WARNING:
+            problems.append(
+                "The predictor was fitted to whole networks, and this one is unlike them in its kernels' shapes or "
+                f"mix: {self.strange_share:.0%} of the time."
+            )
         if problems:
-            problems[-1] += f" To cover this model, run `{command}`."
+            problems[-1] += f" {cure}"
         return problems
 
 
@@ -63,11 +70,15 @@ def find_gaps(
                 unknown[label] += share
             else:
                 beyond[label, sizes[size]] += share
-    return Gaps(dict(unknown), dict(beyond), furthest)
+    strange = known.familiar.strange_share(kinds, rows, np.array(shares)) if known.familiar else 0
+    return Gaps(dict(unknown), dict(beyond), furthest, strange)
 
 
-def collect_command(profile: Profile, model: str, shapes: Mapping[str, Shape] | None) -> str:
+def how_to_cover(profile: Profile, model: str, shapes: Mapping[str, Shape] | None) -> str:
+    if profile.kind == IMPORTED:
+        return "To cover this model, measure some like it on the device, `hwprof import` them, and fit again."
     words = ["hwprof", "collect", "--device", profile.name, "--like", model]
     for name, shape in (shapes or {}).items():
         words += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
-    return f"{shlex.join(words)} --budget 2m && hwprof fit --device {shlex.quote(profile.name)}"
+    command = f"{shlex.join(words)} --budget 2m && hwprof fit --device {shlex.quote(profile.name)}"
+    return f"To cover this model, run `{command}`."

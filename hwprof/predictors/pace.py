@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.optimize import nnls
 
-from hwprof.data.records import Record, ReferenceVisit
+from hwprof.data.records import ReferenceVisit
 from hwprof.predictors.dataset import Dataset
 from hwprof.predictors.kind_model import LEAST_MS, physical_ms
 from hwprof.predictors.physical import fit_rates
@@ -34,15 +34,10 @@ def drift(visits: Sequence[ReferenceVisit]) -> float:
     return float(np.median(deviations or [0]))
 
 
-def paces(records: Sequence[Record], visits: Sequence[ReferenceVisit]) -> np.ndarray:
-    """How much slower than usual each reference ran while each record was timed."""
+def paces(visited_at: Sequence[Sequence[float]], visits: Sequence[ReferenceVisit]) -> np.ndarray:
+    """How much slower than usual each reference ran during each graph's visits."""
     curves = pace_curves(visits)
-    return np.array(
-        [
-            [np.median(np.interp(record.visited_at, *curve)) if record.visited_at else 0 for curve in curves]
-            for record in records
-        ]
-    )
+    return np.array([[np.median(np.interp(times, *curve)) if times else 0 for curve in curves] for times in visited_at])
 
 
 def at_typical_pace(data: Dataset, graph_paces: np.ndarray) -> Dataset:

@@ -1,6 +1,6 @@
 """What a predictor answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hwprof.graph.ops import Shape
 
@@ -22,7 +22,10 @@ class KernelLatency:
 
 @dataclass(frozen=True)
 class Prediction:
-    """`kernels`, costliest first, and `overhead_ms` add up to `latency_ms`. `source` is that of the rows behind it."""
+    """`kernels`, costliest first, and `overhead_ms` add up to `latency_ms`. `source` is that of the rows behind it.
+
+    `about` has a starter predictor's origin, credit, error and coverage.
+    """
 
     model: str
     device: str
@@ -35,3 +38,4 @@ class Prediction:
     kernels: list[KernelLatency]
     unknown_operators: list[str]
     warnings: list[str]
+    about: dict[str, str] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Prices a graph: the sum of its kernels and the overhead of a call."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import exp
 from operator import attrgetter, mul
 
@@ -13,13 +13,14 @@ from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import INT8, Kernel
 from hwprof.graph.ops import Shape
 from hwprof.graph.quantise import quantise
+from hwprof.predictors.correction import Correction
 from hwprof.predictors.features import COLUMNS, Context, context_of, describe_all
-from hwprof.predictors.gaps import collect_command, find_gaps
+from hwprof.predictors.gaps import find_gaps, how_to_cover
 from hwprof.predictors.kind_model import KindModel, physical_ms
 from hwprof.predictors.prediction import KernelLatency, Prediction
 from hwprof.predictors.queueing import with_waits
 from hwprof.predictors.uncertainty import Uncertainty
-from hwprof.profile import Profile
+from hwprof.profile import IMPORTED, Profile
 
 CALL_TERMS = ("call", "kernels", "input_bytes", "output_bytes", "cold_call", "colder_call", "cold_kernels")
 _MOST_REMEMBERED = 200_000
@@ -34,6 +35,12 @@ def call_amounts(graph: Graph, kernels: int, context: Context) -> tuple[float, .
     copied = [sum([tensor.bytes for tensor in tensors]) for tensors in (graph.inputs, graph.outputs)]
     cold, colder = min(max(context.log_work - 24, 0), 4), min(max(context.log_work - 27, 0), 4)
     return 1, kernels, *copied, cold, colder, kernels * cold
+
+
+def kernel_key(kernel: Kernel, context: Context) -> Hashable:
+    """Equal for kernels that have the same features."""
+    kind, nodes, inputs, output, producer, consumer = kernel
+    return kind, producer, consumer, context, output.shape, *map(_LAYER, nodes), *map(_SORT, inputs)
 
 
 def price_rows(
@@ -58,7 +65,7 @@ class Launches:
 
 @dataclass(frozen=True)
 class Parameters:
-    """What a predictor file holds."""
+    """What a predictor file holds. The `corrections` apply in turn to the prices of `models` and `roofline`."""
 
     profile: Profile
     source: str
@@ -69,12 +76,20 @@ class Parameters:
     call: dict[str, float]
     uncertainty: Uncertainty
     launches: Launches | None = None
+    corrections: list[Correction] = field(default_factory=list)
+    device_only: bool = False
+    about: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def known_kinds(self) -> set[str]:
+        return set(self.models).union(*(correction.rates for correction in self.corrections))
 
 
 class Pricer:
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: Parameters, accepts_int8: bool = False) -> None:
         self.parameters = parameters
-        self._has_int8 = any(kind.endswith(INT8) for kind in parameters.models)
+        self._known_kinds = parameters.known_kinds
+        self._has_int8 = accepts_int8 or any(kind.endswith(INT8) for kind in self._known_kinds)
         self._call_rates = [parameters.call.get(term, 0.0) for term in CALL_TERMS]
         self._slots: dict[Hashable, int] = {}
         self._prices: list[float] = []
@@ -89,11 +104,10 @@ class Pricer:
             self._slots, self._prices, self._launches = {}, [], []
         slots, new, parts = self._slots, [], []
         for graph in graphs:
-            kernels, context, call_ms = self._split(graph)
+            kernels, context, call_ms = self.split(graph)
             used = []
             for kernel in kernels:
-                kind, nodes, inputs, output, producer, consumer = kernel
-                key = (kind, producer, consumer, context, output.shape, *map(_LAYER, nodes), *map(_SORT, inputs))
+                key = kernel_key(kernel, context)
                 slot = slots.get(key)
                 if slot is None:
                     slot = slots[key] = len(slots)
@@ -101,7 +115,7 @@ class Pricer:
                 used.append(slot)
             parts.append((tuple(used), call_ms))
         if new:
-            times, launches = self._times([kernel for kernel, _ in new], describe_all(new))
+            times, launches = self.times([kernel for kernel, _ in new], describe_all(new))
             self._launches += [] if launches is None else launches.tolist()
             self._prices += times.tolist()
         return [self._busy_ms(used) + call_ms for used, call_ms in parts]
@@ -116,14 +130,15 @@ class Pricer:
         self, graph: Graph, name: str = "", notes: Sequence[str] = (), shapes: Mapping[str, Shape] | None = None
     ) -> Prediction:
         fitted = self.parameters
-        kernels, context, call_ms = self._split(graph)
+        kernels, context, call_ms = self.split(graph)
         rows = describe_all([(kernel, context) for kernel in kernels])
-        running, launches = self._times(kernels, rows)
+        running, launches = self.times(kernels, rows)
         times = (running if launches is None else with_waits(running, launches)).tolist()
         total = sum(times) + call_ms
         shares = (running / total).tolist()
-        gaps = find_gaps(kernels, rows, shares, fitted.models.keys(), fitted.uncertainty)
-        spread = exp(fitted.uncertainty.log_spread([k.kind for k in kernels], shares, gaps.excess, 1 - sum(shares)))
+        gaps = find_gaps(kernels, rows, shares, self._known_kinds, fitted.uncertainty)
+        kinds = [kernel.kind for kernel in kernels]
+        spread = exp(fitted.uncertainty.log_spread(kinds, shares, gaps.excess, 1 - sum(shares), gaps.strange_share))
         moving_ms = physical_ms({t: rate for t, rate in fitted.roofline.items() if t.endswith("_bytes")}, rows)
         computing = rows[:, COLUMNS.index("macs")] * fitted.roofline.get("macs", 0) > moving_ms
         bounds = np.where(times > 2 * running, "launch", np.where(computing, "compute", "memory")).tolist()
@@ -132,8 +147,6 @@ class Pricer:
             for kernel, time, bound in zip(kernels, times, bounds, strict=True)
             if kernel.nodes
         ]
-        if fitted.profile.precision == "int8" and not graph.quantised:
-            notes = [*notes, "This float model is priced as if it were quantised to int8, the profile's precision."]
         return Prediction(
             model=name,
             device=fitted.profile.name,
@@ -145,10 +158,34 @@ class Pricer:
             overhead_ms=total - sum(part.latency_ms for part in parts),
             kernels=sorted(parts, key=lambda part: -part.latency_ms),
             unknown_operators=list(gaps.unknown),
-            warnings=[*notes, *gaps.warnings(collect_command(fitted.profile, name, shapes))],
+            warnings=[
+                *notes,
+                *self._caveats(graph, len(parts)),
+                *gaps.warnings(how_to_cover(fitted.profile, name, shapes)),
+            ],
+            about=fitted.about,
         )
 
-    def _split(self, graph: Graph) -> tuple[list[Kernel], Context, float]:
+    def covers(self, graph: Graph) -> bool:
+        kernels, context, call_ms = self.split(graph)
+        rows = describe_all([(kernel, context) for kernel in kernels])
+        running = self.times(kernels, rows)[0]
+        shares = (running / (running.sum() + call_ms)).tolist()
+        return not find_gaps(kernels, rows, shares, self._known_kinds, self.parameters.uncertainty).warnings("")
+
+    def _caveats(self, graph: Graph, kernels: int) -> list[str]:
+        fitted, caveats = self.parameters, []
+        if fitted.profile.precision == "int8" and not graph.quantised:
+            caveats.append("This float model is priced as if it were quantised to int8, the profile's precision.")
+        if fitted.device_only:
+            caveats.append("The profile holds times on the device alone, so transfers to and from it are left out.")
+        if kernels > 1 and not fitted.uncertainty.sum_checked:
+            caveats.append(
+                "The profile has too few whole networks to check a sum of kernels, so the interval is a guess."
+            )
+        return caveats
+
+    def split(self, graph: Graph) -> tuple[list[Kernel], Context, float]:
         """The kernels that the profile's runtime would launch, and the overhead of the call."""
         profile = self.parameters.profile
         if not graph.quantised:
@@ -159,12 +196,17 @@ class Pricer:
             )
             if profile.kind.startswith(_WITHOUT_INT8):
                 cure = "This device runs only float models; predict the float export."
+            elif profile.kind == IMPORTED:
+                cure = "Predict the float export, or import measurements of quantised models."
             raise InputError(f"The model is quantised, and profile {profile.name!r} has no int8 rows. {cure}")
         kernels, context = self.parameters.rules.kernels(graph), context_of(graph)
         return kernels, context, sum(map(mul, self._call_rates, call_amounts(graph, len(kernels), context)))
 
-    def _times(self, kernels: Sequence[Kernel], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def times(self, kernels: Sequence[Kernel], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """On the device, and for launching."""
         fitted, kinds = self.parameters, np.array([kernel.kind for kernel in kernels])
         launches = None if fitted.launches is None else fitted.launches(kinds, rows)
-        return price_rows(fitted.models, fitted.roofline, kinds, rows), launches
+        running = uncorrected = price_rows(fitted.models, fitted.roofline, kinds, rows)
+        for correction in fitted.corrections:
+            running = correction(kinds, rows, running)
+        return running, None if launches is None else launches * running / uncorrected

@@ -18,8 +18,10 @@ from hwprof.predictors.features import FEATURES, columns
 from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
 from hwprof.predictors.physical import Samples, fit_rates
 
-# Rows past this many make the slower learners cost more than they gain.
-_MOST_ROWS = 1500
+# Rows past these make the slower learners cost more than they gain.
+_FEW_ROWS, _MANY_ROWS = 1500, 10_000
+# This many rows bear more and deeper trees, if each was timed alone. Those of one network share its noise.
+_ROWS_FOR_DEEP_TREES = 10_000
 
 
 def _scaling(rows: np.ndarray) -> Scaling:
@@ -36,16 +38,19 @@ def _physical(samples: Samples) -> KindModel:
     # Tweedie's loss aims at the mean, which sums need; squared error on logarithms would predict too little.
     weight = np.sqrt(samples.share * base / samples.latency_ms)
     settings = {"objective": "reg:tweedie", "tweedie_variance_power": 1.5, "base_score": 1.0, "reg_lambda": 10}
-    curve = _boost(scaling(samples.rows), samples.latency_ms / base, weight / weight.mean(), settings, 0.0)
+    deep = len(samples) >= _ROWS_FOR_DEEP_TREES and np.ptp(samples.share) == 0
+    curve = _boost(scaling(samples.rows), samples.latency_ms / base, weight / weight.mean(), settings, 0.0, deep)
     return KindModel(rates, scaling, curve)
 
 
-def _plain(learn: Callable[[np.ndarray, np.ndarray, np.ndarray], curves.Curve], slow: bool = False) -> "Regressor":
+def _plain(
+    learn: Callable[[np.ndarray, np.ndarray, np.ndarray], curves.Curve], most_rows: int = _MANY_ROWS
+) -> "Regressor":
     """A learner of log latency from the features alone."""
 
     def fit(samples: Samples) -> KindModel:
-        if slow and len(samples) > _MOST_ROWS:
-            samples = samples[np.random.default_rng(0).permutation(len(samples))[:_MOST_ROWS]]
+        if len(samples) > most_rows:
+            samples = samples[np.random.default_rng(0).permutation(len(samples))[:most_rows]]
         scaling = _scaling(samples.rows)
         return KindModel(None, scaling, learn(scaling(samples.rows), np.log(samples.latency_ms), samples.weight))
 
@@ -104,17 +109,36 @@ def _xgboost(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> curves.Curve:
     return _boost(x, y - y.mean(), weight, {"base_score": 0.0}, y.mean())
 
 
-def _boost(x: np.ndarray, y: np.ndarray, weight: np.ndarray, settings: dict[str, Any], offset: float) -> curves.Trees:
-    depth = 5
-    shared = {"max_depth": depth, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.5, "max_bin": 64, "nthread": 1}
-    booster = xgboost.train(shared | settings, xgboost.DMatrix(x, y, weight=weight, nthread=1), 120)
-    parts = []
-    for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]:
-        # A leaf keeps its value in place of a threshold, and XGBoost goes left below a threshold, not at it.
-        value = np.array(tree["split_conditions"], np.float32)
-        below = np.nextafter(value, np.float32(-np.inf))
-        parts.append((tree["split_indices"], below, tree["left_children"], tree["right_children"], value))
-    return _join_trees(parts, depth, offset)
+def _boost(
+    x: np.ndarray, y: np.ndarray, weight: np.ndarray, settings: dict[str, Any], offset: float, deep: bool = False
+) -> curves.Curve:
+    depth, rounds, eta = (7, 800, 0.1) if deep else (5, 120, 0.08)
+    shared = {"max_depth": depth, "eta": eta, "subsample": 0.8, "colsample_bynode": 0.5, "max_bin": 64, "nthread": 1}
+    booster = xgboost.train(shared | settings, xgboost.DMatrix(x, y, weight=weight, nthread=1), rounds)
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    features, cuts, values = map(np.array, zip(*(_fill_tree(tree, depth) for tree in trees), strict=True))
+    # XGBoost goes left below a threshold, not at it.
+    pairs = np.column_stack([features.ravel(), np.nextafter(cuts, np.float32(-np.inf)).ravel()])
+    distinct, split = np.unique(pairs, axis=0, return_inverse=True)
+    return curves.FullTrees(
+        split.reshape(features.shape).astype(np.uint16),
+        distinct[:, 0].astype(np.uint8),
+        distinct[:, 1].astype(np.float32),
+        values.astype(np.float16),
+        np.array(offset),
+    )
+
+
+def _fill_tree(tree: dict[str, Any], depth: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Features, thresholds and leaves. A leaf has its value in place of a threshold, and repeats to `depth`."""
+    children = np.column_stack([tree["left_children"], tree["right_children"]])
+    is_leaf, condition = children[:, 0] < 0, np.array(tree["split_conditions"], np.float32)
+    children[is_leaf] = np.flatnonzero(is_leaf)[:, None]
+    layers = [np.zeros(1, int)]
+    for _ in range(depth):
+        layers.append(children[layers[-1]].ravel())
+    inner = np.concatenate(layers[:-1])
+    return (np.array(tree["split_indices"]) * ~is_leaf)[inner], (condition * ~is_leaf)[inner], condition[layers[-1]]
 
 
 def _sklearn_trees(estimators: Iterable[Any], scale: float, offset: float) -> curves.Trees:
@@ -148,11 +172,11 @@ REGRESSORS: dict[str, Regressor] = {
     "linear": _plain(_linear),
     "polynomial": _plain(_polynomial),
     "nearest_neighbours": _plain(_neighbours),
-    "svr": _plain(_svr, slow=True),
+    "svr": _plain(_svr, _FEW_ROWS),
     "decision_tree": _plain(_decision_tree),
     "random_forest": _plain(_random_forest),
     "gradient_boosting": _plain(_gradient_boosting),
-    "mlp": _plain(_mlp, slow=True),
+    "mlp": _plain(_mlp, _FEW_ROWS),
     "xgboost": _plain(_xgboost),
     "physical": _physical,
 }

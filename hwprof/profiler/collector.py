@@ -7,7 +7,8 @@ from hwprof.budget import Budget, Progress
 from hwprof.data.records import Record, Timing
 from hwprof.data.table import Table
 from hwprof.errors import DeviceError, DeviceGoneError, WorkerLostError
-from hwprof.profiler.counters import CounterMap
+from hwprof.graph.counter_map import CounterMap
+from hwprof.profiler.counters import kernel_records
 from hwprof.profiler.device import VISIT_MS, Device
 from hwprof.profiler.reference import References
 from hwprof.profiler.sampling.sampler import Sampler, memory_bytes
@@ -67,7 +68,7 @@ class _Member:
         return replace(
             self.record,
             call=call,
-            kernels=self.counters.records(visits, call.latency_ms),
+            kernels=kernel_records(self.counters, visits, call.latency_ms),
             visited_at=[visit.at for visit in visits],
             conditions=[visit.conditions for visit in visits if visit.conditions],
         )

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from hwprof.errors import InputError
 from hwprof.predictors.file import read_predictor
-from hwprof.profile import Profile, check_name
+from hwprof.profile import IMPORTED, Profile, check_name
 from hwprof.profiler.device import Device, Settings
 from hwprof.profiler.device_kind import WORKERS, DeviceKind
 from hwprof.profiler.gpu import GPU
 from hwprof.profiler.ncs2.kind import NCS2
+from hwprof.starters import starter_names, starter_path
 from hwprof.workdir import Workdir
 
 ENTRY_POINTS = "hwprof.devices"
@@ -93,6 +94,11 @@ def open_kind(spelled: str, options: DeviceOptions) -> Device:
 
 
 def open_profile(stored: Profile, options: DeviceOptions) -> Device:
+    if stored.kind == IMPORTED:
+        raise InputError(
+            f"{stored.name!r} was imported, so hwprof can predict for it but not run anything on it. "
+            f"Choose --device from: {', '.join(kind_names())}."
+        )
     opened = open_kind(stored.kind, _inherit(options, stored))
     if stored.name == opened.profile.name and (differences := stored.differences(opened.profile)):
         problem = f"Profile {stored.name!r} was collected under other conditions ({'; '.join(differences)})."
@@ -136,6 +142,10 @@ def _stored_profile(device: str | None, workdir: Workdir) -> Profile | None:
     profiles = {profile.name: profile for profile in workdir.profiles()}
     if device is None:
         return workdir.choose_collected(None) if profiles else None
-    if device in profiles or device in kind_names():
-        return profiles.get(device)
+    if device in kind_names():
+        return profiles[device] if device in profiles and profiles[device].kind != IMPORTED else None
+    if device in profiles:
+        return profiles[device]
+    if device in starter_names():
+        return read_predictor(starter_path(device)).profile
     return read_predictor(Path(device)).profile if Path(device).is_file() else None

@@ -9,12 +9,14 @@ from matplotlib.ticker import NullLocator
 
 from hwprof.workdir import replacing
 
+_MOST_POINTS = 10_000
+
 
 def plot_predicted_against_measured(
     panels: Mapping[str, tuple[np.ndarray, np.ndarray]], title: str, source: str, path: Path
 ) -> None:
     """Each panel has measured and predicted times, in that order. The band is ±10%."""
-    across = 4 if len(panels) <= 12 else 6
+    across = min(len(panels), 4) if len(panels) <= 12 else 6
     down = max(-(-len(panels) // across), 1)
     figure = Figure(figsize=(2.7 * across, 2.6 * down + 0.7), layout="constrained")
     for index, (label, (measured, predicted)) in enumerate(panels.items(), 1):
@@ -22,7 +24,8 @@ def plot_predicted_against_measured(
         span = np.array([measured.min() / 2, measured.max() * 2])
         span[1] = max(span[1], 30 * span[0])
         axes.fill_between(span, 0.9 * span, 1.1 * span, color="0.75", linewidth=0)
-        axes.plot(measured, predicted, ".", markersize=3, alpha=0.6)
+        shown = slice(None, None, len(measured) // _MOST_POINTS + 1)
+        axes.plot(measured[shown], predicted[shown], ".", markersize=3, alpha=0.6)
         axes.set(xlim=span, ylim=span)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_minor_locator(NullLocator())

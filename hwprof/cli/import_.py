@@ -1,0 +1,65 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import hwprof
+from hwprof.cli.options import JsonOption, PrecisionOption, ShapeOption, WorkdirOption
+from hwprof.cli.output import print_json, print_warnings, progress_display, say
+from hwprof.graph.sizes import parse_shapes
+
+
+def import_(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Tables and reports.")],
+    device: Annotated[str, Option(metavar="NAME", help="The profile to add to, or to make.")],
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="The ONNX file that reports are of. Default: the one named like each.")
+    ] = None,
+    shape: ShapeOption = None,
+    times: Annotated[str, Option(help="What a table of models holds: call, or device if without transfers.")] = "call",
+    hardware: Annotated[str | None, Option(metavar="TEXT", help="The hardware, for the profile.")] = None,
+    runtime: Annotated[str | None, Option(metavar="TEXT", help="The runtime and its version, likewise.")] = None,
+    precision: PrecisionOption = None,
+    drops_dead_branches: Annotated[
+        bool, Option("--drops-dead-branches", help="The runtime skips nodes whose results reach no output.")
+    ] = False,
+    merge: Annotated[bool, Option("--merge", help="Add to a profile although its stated conditions differ.")] = False,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add measurements from elsewhere to a profile, all or nothing.
+
+    \b
+    It reads:
+    - a table with the columns model (an ONNX path, relative to the table) and latency_ms;
+    - a table of single operators: op, batch, in_channels, height, width, out_channels, kernel, stride, latency_ms;
+    - the file of `hwprof export`;
+    - benchmark_app's counter reports and run summaries, with their model;
+    - the JSON of trtexec's --exportProfile and --exportTimes and of ONNX Runtime's profiler, with their model.
+
+    Example: hwprof import times.csv --device my-board
+    """
+    with progress_display("import") as progress:
+        result = hwprof.import_files(
+            files,
+            device,
+            model=model,
+            shapes=parse_shapes(shape),
+            times=times,
+            hardware=hardware,
+            runtime=runtime,
+            precision=precision,
+            drops_dead_branches=drops_dead_branches,
+            merge=merge,
+            workdir=workdir,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result)
+        return
+    say(f"Added {result.rows} rows to profile {result.profile!r}.")
+    if result.duplicates:
+        say(f"{result.duplicates} were there already.")
+    if result.skipped:
+        say(f"Skipped {result.skipped} with a failed or non-positive time.")
+    print_warnings(result.warnings)

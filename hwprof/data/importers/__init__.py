@@ -1,0 +1,1 @@
+"""Reads what other tools, and people with spreadsheets, have measured."""

@@ -1,0 +1,59 @@
+"""Tells which format a file has, and reads it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hwprof.data.importers import benchmark_app, exports, latency_tables
+from hwprof.data.importers.attribution import join_reports
+from hwprof.data.importers.json_profiles import read_json_profile
+from hwprof.data.importers.reports import Report
+from hwprof.data.importers.sheet import find_sheet
+from hwprof.data.importers.source import Reading, Source
+from hwprof.errors import InputError
+
+
+def read_file(path: Path, reading: Reading) -> Source | Report:
+    if path.suffix.lower() == ".json":
+        return read_json_profile(path)
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path} is a model. Import a table that names it, or a report with --model {path}.")
+    if sheet := find_sheet(path, exports.is_header):
+        return exports.read_export(sheet)
+    if sheet := find_sheet(path, benchmark_app.is_counters_header):
+        return benchmark_app.read_counters(sheet)
+    if sheet := find_sheet(path, latency_tables.is_header):
+        return latency_tables.read_table(sheet, reading)
+    if separator := benchmark_app.summary_separator(path):
+        return benchmark_app.read_summary(path, separator)
+    raise InputError(
+        f"{path} has no header that hwprof knows. Name its columns model and latency_ms, or op and latency_ms for "
+        "single operators. `hwprof import --help` lists the other formats."
+    )
+
+
+def read_files(paths: Sequence[Path], model: Path | None, reading: Reading) -> Iterator[Source]:
+    """A model's report of calls and its report of layers become one record."""
+    reports: dict[Path, list[Report]] = defaultdict(list)
+    for path in dict.fromkeys(paths):
+        content = read_file(path, reading)
+        if isinstance(content, Source):
+            yield content
+        else:
+            reports[model or _model_beside(path)].append(content)
+    if model and not reports:
+        raise InputError("--model is for a vendor's report, and none of the files is one. Leave it out.")
+    for path, found in reports.items():
+        is_pair = len(found) == 2 and sorted((bool(r.calls_ms), bool(r.layers)) for r in found) == [(0, 1), (1, 0)]
+        for together in [found] if is_pair else [[report] for report in found]:
+            yield join_reports(together, path, reading)
+
+
+def _model_beside(report: Path) -> Path:
+    """The model of `net.v2.counters.csv` is `net.v2.counters.onnx`, `net.v2.onnx` or `net.onnx`."""
+    stem = Path(report.name)
+    while stem.suffix:
+        stem = stem.with_suffix("")
+        if (model := report.with_name(f"{stem}.onnx")).is_file():
+            return model
+    raise InputError(f"{report} needs the model that was run. Name it with --model, or put {stem}.onnx beside it.")

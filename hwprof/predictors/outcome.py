@@ -1,0 +1,53 @@
+"""What `fit` finds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hwprof.predictors.confounding import Confounded
+from hwprof.predictors.pricing import Parameters
+from hwprof.predictors.scores import Scores
+
+BADNESS: dict[str, Callable[[Scores], float]] = {
+    "mape": lambda scores: scores.mape,
+    "mse": lambda scores: scores.mse,
+    "r2": lambda scores: -scores.r2,
+}
+# Measured and predicted times, by the panel's label.
+Panels = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class RegressorScores(Scores):
+    """Scores on held-out whole networks, with those on held-out kernels, in all and by kind, if any were timed."""
+
+    name: str
+    kernels: Scores | None = None
+    kinds: dict[str, Scores] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`networks` and `kernels` count the rows that were used. Without networks, single operators are scored instead."""
+
+    profile: str
+    source: str
+    best: str
+    regressors: list[RegressorScores]
+    mac_line: RegressorScores
+    noise_floor: Scores | None
+    networks: int
+    kernels: int
+    confounded: list[Confounded] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    predictor: str = ""
+    plots: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    parameters: Parameters
+    fitted: Fitted
+    network_panels: Panels
+    kernel_panels: Panels = field(default_factory=dict)

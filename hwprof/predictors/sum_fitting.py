@@ -1,0 +1,147 @@
+"""Fits a predictor to whole networks' latencies alone: from nothing, or by adapting an earlier predictor."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from hwprof.budget import Progress
+from hwprof.data.records import Record, least_direct
+from hwprof.errors import InputError
+from hwprof.graph.fusion import FusionRules
+from hwprof.graph.graph import Graph
+from hwprof.predictors.calibration import conformal_scale
+from hwprof.predictors.confounding import find_confounded
+from hwprof.predictors.correction import PREVIOUS, Correction, amounts_of, group_keys
+from hwprof.predictors.features import columns
+from hwprof.predictors.outcome import BADNESS, Fitted, Outcome, RegressorScores
+from hwprof.predictors.pricing import Parameters, Pricer
+from hwprof.predictors.scores import mac_line, noise_floor, score
+from hwprof.predictors.sum_model import FROM_EARLIER, FROM_NOTHING, LEVELS, SumModel
+from hwprof.predictors.sums import CALL, Sums, build_sums
+from hwprof.predictors.uncertainty import SHAPE, WATCHED, Familiar, Uncertainty
+from hwprof.profile import UNKNOWN, Profile
+
+FEWEST_NETWORKS = 3
+# A fit's cost grows with the cube of the networks, and more than this many add little.
+MOST_NETWORKS = 2000
+_REGRESSORS = {"rates": (), "rates_and_factors": LEVELS}
+_NETWORKS_FOR_FEWER_FOLDS = 300
+
+
+def fit_sums(
+    profile: Profile, records: Iterable[Record], earlier: Parameters | None, select: str, progress: Progress
+) -> Outcome:
+    calls, sources = [], set()
+    start = starting_point(profile, earlier)
+
+    def networks() -> Iterator[tuple[Graph, bool]]:
+        for record in records:
+            assert record.call
+            calls.append(record.call)
+            sources.add(record.source)
+            yield record.graph, not record.call.device_only
+
+    data = build_sums(networks(), Pricer(start, accepts_int8=earlier is None))
+    latency_ms, shares = np.array([call.latency_ms for call in calls]), FROM_EARLIER if earlier else FROM_NOTHING
+    folds = _folds(data, profile)
+    held_out = {name: np.zeros(len(data)) for name in (*_REGRESSORS, "mac_line")}
+    unfamiliar = np.zeros(len(data))
+    for done, tested in enumerate(folds):
+        progress(done / (len(folds) + 1), f"fold {done + 1} of {len(folds)}")
+        known, unseen = data[np.flatnonzero(~tested)], data[np.flatnonzero(tested)]
+        held_out["mac_line"][tested] = mac_line(known.macs, latency_ms[~tested])(unseen.macs)
+        for name, levels in _REGRESSORS.items():
+            kernels_ms = _kernels_ms(SumModel(known, shares, levels).fit(latency_ms[~tested]).correction(), unseen)
+            held_out[name][tested] = unseen.counts @ kernels_ms
+        is_new = ~np.isin(_shapes(unseen), _shapes(known))
+        unfamiliar[tested] = unseen.counts @ (kernels_ms * is_new) / (unseen.counts @ kernels_ms)
+    *scores, baseline = (RegressorScores(**asdict(score(ms, latency_ms)), name=name) for name, ms in held_out.items())
+    best = min(scores, key=BADNESS[select]).name
+    model = SumModel(data, shares, _REGRESSORS[best]).fit(latency_ms)
+    correction = model.correction()
+    familiar = _familiar(data, _kernels_ms(correction, data), float(np.quantile(unfamiliar, 0.95)))
+    uncertainty = _uncertainty(data, earlier, np.abs(np.log(latency_ms / held_out[best])), familiar)
+    parameters = replace(
+        _with_correction(start, correction),
+        source=least_direct(sources | {earlier.source} if earlier else sources),
+        regressor=best,
+        uncertainty=uncertainty,
+        device_only=CALL not in correction.rates,
+    )
+    floor = noise_floor([call.samples_ms for call in calls])
+    fitted = Fitted(
+        profile.name, parameters.source, best, scores, baseline, floor, len(data), 0, find_confounded(model)
+    )
+    return Outcome(parameters, fitted, {name: (latency_ms, ms) for name, ms in held_out.items()})
+
+
+def starting_point(profile: Profile, earlier: Parameters | None) -> Parameters:
+    """The earlier predictor under the new profile, or one that knows only how runtimes usually fuse."""
+    if earlier is None:
+        rules = FusionRules(drops_dead_nodes=profile.drops_dead_branches)
+        return Parameters(profile, "", "", rules, {}, {"launch": 1.0}, {}, Uncertainty({}, {}, 0, 0, 0))
+    if profile.precision == UNKNOWN and earlier.profile.precision == "int8":
+        profile = replace(profile, precision="int8")
+    if (profile.precision == "int8") != (earlier.profile.precision == "int8"):
+        raise InputError(
+            f"Profile {profile.name!r} is {profile.precision} and the predictor is {earlier.profile.precision}, but "
+            "int8 kernels are not float kernels. Give --from a predictor of that precision, or leave it out."
+        )
+    rules = replace(earlier.rules, drops_dead_nodes=profile.drops_dead_branches)
+    return replace(earlier, profile=profile, rules=rules, about={})
+
+
+def _folds(data: Sums, profile: Profile) -> list[np.ndarray]:
+    distinct, which = np.unique(data.identity, return_inverse=True)
+    if len(distinct) < FEWEST_NETWORKS:
+        raise InputError(
+            f"Profile {profile.name!r} has {len(distinct)} different networks; fitting needs {FEWEST_NETWORKS}, and "
+            "twenty are better. Import more of them."
+        )
+    count = min(len(distinct), 10 if len(data) < _NETWORKS_FOR_FEWER_FOLDS else 4)
+    return [which % count == fold for fold in range(count)]
+
+
+def _kernels_ms(correction: Correction, data: Sums) -> np.ndarray:
+    bare = amounts_of(correction.terms, data.rows, data.previous_ms) @ correction.rates.get(CALL, correction.usual)
+    return np.where(data.kinds == CALL, bare, correction(data.kinds, data.rows, data.previous_ms))
+
+
+def _shapes(data: Sums) -> np.ndarray:
+    return group_keys(SHAPE, data.kinds, data.rows)
+
+
+def _familiar(data: Sums, kernels_ms: np.ndarray, usual_new_share: float) -> Familiar:
+    totals = data.counts @ kernels_ms
+    most_shares = {
+        kind: float((data.counts @ (kernels_ms * (data.kinds == kind)) / totals).max())
+        for kind in np.unique(data.kinds).tolist()
+    }
+    return Familiar(np.unique(_shapes(data)), usual_new_share, most_shares)
+
+
+def _uncertainty(data: Sums, earlier: Parameters | None, misses: np.ndarray, familiar: Familiar) -> Uncertainty:
+    """Every kind's error is inside the held-out networks', so only a kind that was never seen adds its own."""
+    largest = dict(earlier.uncertainty.largest) if earlier else {}
+    for kind in set(data.kinds.tolist()) - {CALL}:
+        sizes = data.rows[data.kinds == kind][:, columns(list(WATCHED))].max(axis=0).tolist()
+        before = largest.get(kind, {})
+        largest[kind] = {name: max(size, before.get(name, 0)) for name, size in zip(WATCHED, sizes, strict=True)}
+    return Uncertainty(dict.fromkeys(largest, 0.0), largest, 1.0, 0.0, conformal_scale(misses), familiar=familiar)
+
+
+def _with_correction(start: Parameters, correction: Correction) -> Parameters:
+    """The call's rates leave the correction for their usual place."""
+    call = dict(zip(correction.terms, correction.rates.get(CALL, [0.0] * len(correction.terms)), strict=True))
+    call_rates = {term: rate * call.get(PREVIOUS, 0) for term, rate in start.call.items()}
+    call_rates["call"] = call_rates.get("call", 0) + call["launch"]
+    usual = dict(zip(correction.terms, correction.usual, strict=True))
+    physical = {term: usual[term] for term in ("launch", "macs", "read_bytes", "written_bytes", "weight_bytes")}
+    rates = {kind: rates for kind, rates in correction.rates.items() if kind != CALL}
+    return replace(
+        start,
+        call=call_rates,
+        roofline=start.roofline if PREVIOUS in usual else physical,
+        corrections=[*start.corrections, replace(correction, rates=rates)],
+    )

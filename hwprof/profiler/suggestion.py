@@ -1,0 +1,110 @@
+"""`suggest`: the few networks whose measurements would teach the most when a predictor is adapted."""
+
+import csv
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from hwprof.data.export import as_text
+from hwprof.errors import InputError
+from hwprof.graph.graph import Graph
+from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.ops import Shape
+from hwprof.graph.weights import random_weights
+from hwprof.predictors.file import read_predictor
+from hwprof.predictors.pricing import Pricer
+from hwprof.predictors.sum_model import FROM_EARLIER, LEVELS, SumModel
+from hwprof.predictors.sums import build_sums
+from hwprof.profiler.sampling.networks import random_cnn
+from hwprof.workdir import PathLike, Workdir, as_paths, replacing
+
+MOST_CANDIDATES = 2000
+_DRAWS, _KEPT = 600, 150
+_MOST_PARAMETERS, _MOST_MACS = 25_000_000, 5e9
+_NOISE = 0.02
+
+
+@dataclass(frozen=True)
+class Suggested:
+    """`table` lists the `models`, the most telling first, with an empty column for their latencies."""
+
+    models: list[str]
+    table: str
+
+
+def suggest(
+    device: PathLike | None,
+    out: PathLike,
+    *,
+    models: PathLike | Iterable[PathLike] = (),
+    count: int = 10,
+    shapes: Mapping[str, Shape] | None = None,
+    workdir: PathLike | None = None,
+) -> Suggested:
+    """Chooses among `models`, or else among random CNNs, which it writes into the folder `out`."""
+    pricer = Pricer(read_predictor(Workdir(workdir).choose_predictor(device)))
+    paths, table = list(dict.fromkeys(map(Path, as_paths(models)))), Path(out, "latency.csv")
+    if table.exists():
+        raise InputError(f"{table} exists, and may hold your measurements. Choose another --out.")
+    if len(paths) > MOST_CANDIDATES:
+        raise InputError(f"There are {len(paths):,} models; the limit is {MOST_CANDIDATES:,}. Give a sample of them.")
+    if not 0 < count <= (len(paths) or _KEPT):
+        raise InputError(f"--count must be from 1 to {len(paths) or _KEPT}, the number of candidates.")
+    graphs = [_read(path, shapes) for path in paths] or _random_candidates(pricer)
+    data = build_sums(((graph, True) for graph in graphs), pricer)
+    chosen = _most_telling(SumModel(data, FROM_EARLIER, LEVELS).network_covariance(), count)
+    files = [
+        paths[index] if paths else _write(graphs[index], Path(out, f"network-{rank:02}.onnx"))
+        for rank, index in enumerate(chosen, 1)
+    ]
+    with replacing(table) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["model", "latency_ms", *["shape"] * bool(shapes)])
+        spelled = [" ".join(f"{name}={'x'.join(map(str, sizes))}" for name, sizes in shapes.items())] if shapes else []
+        # With the leading dot, a spreadsheet never takes a file's name for a formula.
+        writer.writerows(
+            [f"./{os.path.relpath(path.resolve(), table.parent.resolve())}", "", *map(as_text, spelled)]
+            for path in files
+        )
+    return Suggested(list(map(str, files)), str(table))
+
+
+def _read(path: Path, shapes: Mapping[str, Shape] | None) -> Graph:
+    model = open_model(path)
+    try:
+        return from_onnx(model, shapes).graph
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _random_candidates(pricer: Pricer) -> list[Graph]:
+    """Those with the fewest operators that the predictor lacks, since a like device may not run them either."""
+    graphs = [random_cnn(Random(seed)) for seed in range(_DRAWS)]
+    modest = [
+        g for g in graphs if g.inputs[0].shape[0] == 1 and g.parameters < _MOST_PARAMETERS and g.macs < _MOST_MACS
+    ]
+    return sorted(modest, key=lambda graph: len(pricer.price(graph).unknown_operators))[:_KEPT]
+
+
+def _most_telling(covariance: np.ndarray, count: int) -> list[int]:
+    """Takes, in turn, the network whose measurement would most lower the variance of all the candidates."""
+    covariance, chosen = covariance + 1, list[int]()  # One unknown factor for all.
+    for _ in range(count):
+        variance = np.diag(covariance) + _NOISE**2
+        gain = (covariance**2).sum(axis=0) / variance
+        gain[chosen] = -1
+        chosen.append(best := int(gain.argmax()))
+        covariance = covariance - np.outer(covariance[best], covariance[best]) / variance[best]
+    return chosen
+
+
+def _write(graph: Graph, path: Path) -> Path:
+    with replacing(path) as draft:
+        draft.write_bytes(to_onnx(graph, random_weights(graph)).SerializeToString())
+    return path

@@ -1,0 +1,13 @@
+"""The predictors that come with hwprof. `benchmarks/build_starters.py` writes them."""
+
+from pathlib import Path
+
+_FOLDER = Path(__file__).parent
+
+
+def starter_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.json"))
+
+
+def starter_path(name: str) -> Path:
+    return _FOLDER / f"{name}.json"
