@@ -45,7 +45,9 @@ def _show_kernels(result: "Fitted") -> None:
         "gradient_boosting": "boost",
     }
     header = ["", *(short.get(entry.name, entry.name) for entry in result.regressors)]
-    rows = [[kind, *(f"{entry.kinds[kind].mape:.0f}" for entry in result.regressors)] for kind in result.mac_line.kinds]
+    rows = [
+        [kind, *(_capped(entry.kinds[kind].mape, 0) for entry in result.regressors)] for kind in result.mac_line.kinds
+    ]
     print_table(header, rows, "<" + ">" * len(result.regressors))
     say()
     say(f"{result.kernels} held-out kernels, weighted by their share of a network's time:")
@@ -67,13 +69,23 @@ def show(result: "Fitted") -> None:
     print_warnings(result.warnings)
 
 
+def _capped(percent: float, decimals: int) -> str:
+    return "> 999" if percent > 999 else f"{percent:.{decimals}f}"
+
+
 def _r2(value: float) -> str:
     return "< -99" if value < -99 else f"{value:.4f}"
 
 
 def _print_scores(rows: list[tuple[str, "Scores"]]) -> None:
     cells = [
-        (name.replace("mac_line", "MAC line"), _r2(s.r2), f"{s.mse:.4g}", f"{s.mape:.1f}%", f"{s.within_10:.0f}%")
+        (
+            name.replace("mac_line", "MAC line"),
+            _r2(s.r2),
+            f"{s.mse:.4g}",
+            _capped(s.mape, 1) + "%",
+            f"{s.within_10:.0f}%",
+        )
         for name, s in rows
     ]
     print_table(("", "R²", "MSE (ms²)", "mean error", "within ±10%"), cells, "<>>>>")

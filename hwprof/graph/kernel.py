@@ -1,5 +1,6 @@
 """A kernel: the nodes that a runtime launches as one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +11,18 @@ from hwprof.graph.ops.base import QUANTISED
 INPUT = "input"
 OUTPUT = "output"
 INT8 = "/int8"
+_MOST_WIRED = 8
+
+
+class Wiring(NamedTuple):
+    """The kinds of all the kernels that make a kernel's inputs, that read its result, and that also read its inputs.
+
+    An element-wise kernel of several computed operands counts as "merge".
+    """
+
+    sources: tuple[str, ...] = ()
+    readers: tuple[str, ...] = ()
+    siblings: tuple[str, ...] = ()
 
 
 class Kernel(NamedTuple):
@@ -25,6 +38,7 @@ class Kernel(NamedTuple):
     output: Tensor
     producer: str
     consumer: str
+    wiring: Wiring | None = None
 
     @property
     def label(self) -> str:
@@ -89,3 +103,25 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
         kernels.append(Kernel(kind, nodes, inputs, output, producer, consumers.get(output.name, OUTPUT)))
     kernels += [Kernel(OUTPUT, (), (t,), t, producers.get(t.name, INPUT), OUTPUT) for t in graph.outputs]
     return kernels
+
+
+def with_wiring(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Apart from `kernels_of`, since it would slow a search and only some predictors read it."""
+    reads = [[] if k.kind == INPUT else [t.name for t in k.inputs if not t.constant] for k in kernels]
+    kinds = [kernel.kind.removesuffix(INT8) for kernel in kernels]
+    kinds = [
+        "merge" if kind == "elementwise" and len(read) > 1 else kind for kind, read in zip(kinds, reads, strict=True)
+    ]
+    makers = {k.output.name: kind for k, kind in zip(kernels, kinds, strict=True) if k.kind != OUTPUT}
+    readers = defaultdict(list)
+    for index, read in enumerate(reads):
+        for name in read:
+            readers[name].append(index)
+
+    def wiring(index: int, kernel: Kernel) -> Wiring:
+        after = [] if kernel.kind == OUTPUT else readers[kernel.output.name]
+        beside = [other for name in reads[index] for other in readers[name][:_MOST_WIRED] if other != index]
+        sources = tuple(makers.get(name, INPUT) for name in reads[index])
+        return Wiring(sources, tuple(kinds[other] for other in after), tuple(kinds[other] for other in beside))
+
+    return [kernel._replace(wiring=wiring(index, kernel)) for index, kernel in enumerate(kernels)]

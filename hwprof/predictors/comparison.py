@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 from hwprof.graph.kernel import INPUT, OUTPUT
 from hwprof.predictors.dataset import FOLDS, Dataset
 from hwprof.predictors.kind_model import LEAST_MS, KindModel, physical_ms
-from hwprof.predictors.physical import fit_rates
+from hwprof.predictors.physical import Samples, fit_rates
 from hwprof.predictors.pricing import CALL_TERMS, Launches
 from hwprof.predictors.regressors import REGRESSORS, Regressor
 from hwprof.predictors.scores import mac_line
@@ -38,11 +38,20 @@ class Folds:
 
 
 def fit_kinds(data: Dataset, regressor: Regressor, chosen: np.ndarray) -> dict[str, KindModel]:
-    masks = {str(kind): chosen & (data.kinds == kind) for kind in np.unique(data.kinds)}
+    masks = {str(kind): chosen & (data.kinds == kind) for kind in np.unique(data.kinds[chosen])}
     # A table of single operators leaves out inputs and outputs, so they are no part of what it predicts.
-    absent = {kind: KindModel({"launch": LEAST_MS}) for kind in (INPUT, OUTPUT) if kind not in masks}
-    fitted = {kind: mask for kind, mask in masks.items() if mask.sum() >= FEWEST_ROWS}
-    return absent | {kind: regressor(data.samples[_capped(mask)]) for kind, mask in fitted.items()}
+    models = {kind: KindModel({"launch": LEAST_MS}) for kind in (INPUT, OUTPUT) if kind not in masks}
+    roofline = fit_roofline(data, chosen) if any(mask.sum() < FEWEST_ROWS for mask in masks.values()) else {}
+    for kind, mask in masks.items():
+        samples = data.samples[_capped(mask)]
+        models[kind] = regressor(samples) if len(samples) >= FEWEST_ROWS else _scaled(roofline, samples)
+    return models
+
+
+def _scaled(rates: dict[str, float], samples: Samples) -> KindModel:
+    """A handful of rows can tell one factor."""
+    factor = np.exp(np.average(np.log(samples.latency_ms / physical_ms(rates, samples.rows)), weights=samples.weight))
+    return KindModel({term: rate * float(factor) for term, rate in rates.items()})
 
 
 def _capped(chosen: np.ndarray) -> np.ndarray:

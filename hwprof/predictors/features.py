@@ -45,7 +45,9 @@ FEATURES = (
 )  # fmt: skip
 # Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of its own.
 _UNFUSED_TERMS = ("nodes", "node_elements")
-COLUMNS = TERMS + FEATURES + _UNFUSED_TERMS
+# Codes for the kinds around a kernel. They are labels, not sizes.
+_WIRING = ("sources", "readers", "siblings")
+COLUMNS = TERMS + FEATURES + _UNFUSED_TERMS + _WIRING
 # Those that depend on the rest of the network.
 CONTEXT_COLUMNS = ("weights_past_1m", "weights_past_16m", "cold_launch", "cold_weights", "log_footprint", "log_work")
 _in_order = itemgetter(*COLUMNS)
@@ -82,7 +84,7 @@ def describe_all(kernels: Sequence[tuple[Kernel, Context]]) -> np.ndarray:
 def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
     log_footprint, log_work = context
     head = kernel.head if kernel.nodes else None
-    op = head.op if head else None
+    op, wiring = head.op if head else None, kernel.wiring
     source, result = (head.inputs[0], head.output) if head else (kernel.output.shape,) * 2
     batch, depth, channels, width = _geometry(op, source, result)
     window = op if isinstance(op, ops.Windowed) else None
@@ -139,6 +141,9 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "softmax_elements": sum(node.layer.elements for node in kernel.nodes if node.layer.kind == "softmax"),
         "nodes": len(kernel.nodes),
         "node_elements": elements * len(kernel.nodes),
+        "sources": _kinds_code(wiring.sources) if wiring else 0,
+        "readers": _kinds_code(wiring.readers) if wiring else 0,
+        "siblings": _kinds_code(wiring.siblings) if wiring else 0,
         "log_macs": log2(1 + macs),
         "log_read": log2(1 + read),
         "log_written": log2(1 + written),
@@ -189,6 +194,12 @@ def _geometry(op: ops.Op | None, source: ops.Shape, result: ops.Shape) -> tuple[
     if isinstance(op, ops.Dense | ops.MatMul | ops.LayerNorm) or (len(source) < 4 and not isinstance(op, ops.Windowed)):
         return prod(result[:-2]), source[-1], result[-1], result[-2]
     return source[0], source[1], result[1], result[-1]
+
+
+def _kinds_code(kinds: Sequence[str]) -> int:
+    """Counts up to three of each sort, in two bits."""
+    sorts = [12 if kind == "merge" else _NEIGHBOURS.get(kind, 13) for kind in kinds]
+    return sum(min(sorts.count(sort), 3) << 2 * sort for sort in set(sorts))
 
 
 def _is_gate(node: Node) -> bool:

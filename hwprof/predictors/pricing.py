@@ -10,7 +10,7 @@ import numpy as np
 from hwprof.errors import InputError
 from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
-from hwprof.graph.kernel import INT8, Kernel
+from hwprof.graph.kernel import INT8, Kernel, with_wiring
 from hwprof.graph.ops import Shape
 from hwprof.graph.quantise import quantise
 from hwprof.predictors.correction import Correction
@@ -39,8 +39,8 @@ def call_amounts(graph: Graph, kernels: int, context: Context) -> tuple[float, .
 
 def kernel_key(kernel: Kernel, context: Context) -> Hashable:
     """Equal for kernels that have the same features."""
-    kind, nodes, inputs, output, producer, consumer = kernel
-    return kind, producer, consumer, context, output.shape, *map(_LAYER, nodes), *map(_SORT, inputs)
+    kind, nodes, inputs, output, producer, consumer, wiring = kernel
+    return kind, producer, consumer, wiring, context, output.shape, *map(_LAYER, nodes), *map(_SORT, inputs)
 
 
 def price_rows(
@@ -86,10 +86,12 @@ class Parameters:
 
 
 class Pricer:
-    def __init__(self, parameters: Parameters, accepts_int8: bool = False) -> None:
+    def __init__(self, parameters: Parameters, for_fitting: bool = False) -> None:
+        """`for_fitting` a further correction, which may learn kinds that `parameters` lack."""
+        self._reads_wiring = for_fitting or bool(parameters.corrections)
         self.parameters = parameters
         self._known_kinds = parameters.known_kinds
-        self._has_int8 = accepts_int8 or any(kind.endswith(INT8) for kind in self._known_kinds)
+        self._has_int8 = for_fitting or any(kind.endswith(INT8) for kind in self._known_kinds)
         self._call_rates = [parameters.call.get(term, 0.0) for term in CALL_TERMS]
         self._slots: dict[Hashable, int] = {}
         self._prices: list[float] = []
@@ -200,6 +202,7 @@ class Pricer:
                 cure = "Predict the float export, or import measurements of quantised models."
             raise InputError(f"The model is quantised, and profile {profile.name!r} has no int8 rows. {cure}")
         kernels, context = self.parameters.rules.kernels(graph), context_of(graph)
+        kernels = with_wiring(kernels) if self._reads_wiring else kernels
         return kernels, context, sum(map(mul, self._call_rates, call_amounts(graph, len(kernels), context)))
 
     def times(self, kernels: Sequence[Kernel], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -25,7 +25,7 @@ from hwprof.profile import UNKNOWN, Profile
 FEWEST_NETWORKS = 3
 # A fit's cost grows with the cube of the networks, and more than this many add little.
 MOST_NETWORKS = 2000
-_REGRESSORS = {"rates": (), "rates_and_factors": LEVELS}
+_REGRESSORS = {"rates": {}, "rates_and_factors": LEVELS}
 _NETWORKS_FOR_FEWER_FOLDS = 300
 
 
@@ -42,7 +42,7 @@ def fit_sums(
             sources.add(record.source)
             yield record.graph, not record.call.device_only
 
-    data = build_sums(networks(), Pricer(start, accepts_int8=earlier is None))
+    data = build_sums(networks(), Pricer(start, for_fitting=True))
     latency_ms, shares = np.array([call.latency_ms for call in calls]), FROM_EARLIER if earlier else FROM_NOTHING
     folds = _folds(data, profile)
     held_out = {name: np.zeros(len(data)) for name in (*_REGRESSORS, "mac_line")}

@@ -6,7 +6,7 @@ priors' widths and the noise. So twenty networks give little more than a rooflin
 shape and neighbour.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +19,13 @@ from hwprof.predictors.uncertainty import SHAPE
 
 _SORT = (KIND, "log_window", "stride", "operands", "gates")
 _MAP = ("log_batch", "log_rows")
-_FUSED = (*SHAPE, "nodes", "followers")
-LEVELS = (
-    _SORT, _MAP, (KIND, *_MAP), (*_SORT, *_MAP), SHAPE, _FUSED,
-    (*_SORT, "producer"), (*_SORT, "consumer"), (*SHAPE, "producer"), (*SHAPE, "consumer"),
-    (*_FUSED, "producer", "consumer"),
-)  # fmt: skip
+_FUSED = (*_SORT, "nodes")
+# The groups that get factors, each with the expected deviation of their logarithms.
+LEVELS: dict[tuple[str, ...], float] = {
+    **dict.fromkeys([_SORT, _MAP, (KIND, *_MAP), (*_SORT, *_MAP), SHAPE, (*SHAPE, "nodes", "followers")], 0.15),
+    **dict.fromkeys([(*_SORT, "sources"), (*_SORT, "readers"), (*_SORT, "siblings")], 0.05),
+    **dict.fromkeys([(*_FUSED, "sources", "readers"), (*_FUSED, "sources", "readers", "siblings")], 0.05),
+}
 # Each term's expected share of the time.
 FROM_NOTHING = {
     "launch": 0.1, "nodes": 0.1, "macs": 0.25, "window_reads": 0.1, "read_bytes": 0.1, "written_bytes": 0.15,
@@ -32,14 +33,15 @@ FROM_NOTHING = {
 }  # fmt: skip
 FROM_EARLIER = {PREVIOUS: 0.8} | {term: 0.2 * share for term, share in FROM_NOTHING.items()}
 
-# Widths of the priors: for all rates together, for each term, for each kind, for each term of a kind, for a level.
-_COMMON, _TERM, _KIND, _RATE, _LEVEL = 3.0, 1.5, 0.5, 0.5, 0.1
+# Widths of the priors: for all rates together, for each term, for each kind, and for each term of a kind.
+_COMMON, _TERM, _KIND, _RATE = 3.0, 1.5, 1.0, 1.0
 _FIXED_WIDTHS = 2
-_PRIOR_WEIGHT = 2.0
+_PRIOR_WEIGHT = 0.5
 _USUAL_NOISE = 0.01
 _OUTLIER = 1.5
-_MOST_STEPS = 25
-_SETTLED = 0.02
+_MOST_STEPS = 40
+_STEP_LENGTHS = (1, 0.5, 0.2, 0.05, 0.01)
+_SETTLED = 0.005
 
 
 class _Priced(NamedTuple):
@@ -49,7 +51,7 @@ class _Priced(NamedTuple):
 
 
 class SumModel:
-    def __init__(self, data: Sums, shares: dict[str, float], levels: Sequence[Sequence[str]]) -> None:
+    def __init__(self, data: Sums, shares: dict[str, float], levels: Mapping[tuple[str, ...], float]) -> None:
         self._data, self._terms = data, list(shares)
         self.kinds, self._kind_of = np.unique(data.kinds, return_inverse=True)
         self._amounts = amounts_of(self._terms, data.rows, data.previous_ms)
@@ -65,7 +67,7 @@ class SumModel:
         self._level_design = (is_kernel @ sparse.hstack([no_level, *(_one_hot(of) for _, of in groups)])).tocsr()
         sizes = [1, terms, kinds, kinds * terms, *(len(keys) for keys, _ in groups)]
         self._part = np.repeat(np.arange(len(sizes)), sizes)
-        self._usual_widths = np.array([_COMMON, _TERM, _KIND, _RATE, *[_LEVEL] * len(levels)])
+        self._usual_widths = np.array([_COMMON, _TERM, _KIND, _RATE, *levels.values()])
         self._widths, self._weights = self._usual_widths.copy(), np.zeros(len(self._part))
         self._noise, self._trust = 0.1, np.ones(len(data))
 
@@ -137,8 +139,16 @@ class SumModel:
 
         gradients = self._gradients(self._data.counts)
         ridge = self._ridge(gradients)
-        move = widths * ridge.fit((misses(self._weights) + gradients @ self._weights) * precision) - self._weights
-        self._weights = min((self._weights + move * length for length in (1, 0.5, 0.25, 0.1, 0.03, 0)), key=loss)
+        start, missed = self._weights, misses(self._weights)
+        move = widths * ridge.fit((missed + gradients @ start) * precision) - start
+
+        def moved(length: float) -> np.ndarray:
+            """Trading one rate for another follows a curve, so a second solve undoes the straight step's error."""
+            straight = start + move * length
+            error = misses(straight) - (missed - gradients @ move * length)
+            return straight + widths * ridge.fit(error * precision)
+
+        self._weights = min(map(moved, _STEP_LENGTHS), key=loss)
         return ridge
 
     def _update_widths(self, ridge: Ridge, misses: np.ndarray) -> None:

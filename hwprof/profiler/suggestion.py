@@ -57,7 +57,7 @@ def suggest(
     if not 0 < count <= (len(paths) or _KEPT):
         raise InputError(f"--count must be from 1 to {len(paths) or _KEPT}, the number of candidates.")
     graphs = [_read(path, shapes) for path in paths] or _random_candidates(pricer)
-    data = build_sums(((graph, True) for graph in graphs), pricer)
+    data = build_sums(((graph, True) for graph in graphs), Pricer(pricer.parameters, for_fitting=True))
     chosen = _most_telling(SumModel(data, FROM_EARLIER, LEVELS).network_covariance(), count)
     files = [
         paths[index] if paths else _write(graphs[index], Path(out, f"network-{rank:02}.onnx"))
