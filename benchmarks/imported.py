@@ -25,7 +25,7 @@ _CANDIDATES = 200
 
 @dataclass(frozen=True)
 class Trial:
-    """`fitted` is a number of groups or a share of them, or None to leave out each in turn."""
+    """`fitted` is a number of samples or a share of them, or None to leave out each in turn."""
 
     title: str
     load: object
@@ -55,13 +55,15 @@ def split(trial, data, seed):
         groups[sample.group].append(sample)
     order = list(groups.values())
     if trial.fitted is None:
-        order.append(order.pop(seed % len(order)))
-        count = len(order) - 1
-    else:
-        Random(seed).shuffle(order)
-        count = trial.fitted if trial.fitted > 1 else round(trial.fitted * len(order))
-    cut = max(count, len(order) - trial.most_tested)
-    return [[s for group in part for s in group] for part in (order[:count], order[cut:], order[count:cut])]
+        tested = order.pop(seed % len(order))
+        return [sample for group in order for sample in group], tested, []
+    Random(seed).shuffle(order)
+    count = trial.fitted if trial.fitted > 1 else round(trial.fitted * len(data.samples))
+    fitted = []
+    while len(fitted) < count:
+        fitted += order.pop()
+    rest = [sample for group in order for sample in group]
+    return fitted[:count], rest[: trial.most_tested], rest[trial.most_tested :]
 
 
 def import_and_fit(data, samples, folder, name="device", adapt_from=None):

@@ -78,7 +78,7 @@ def ncs2_networks(root: Path):
     samples = [
         Sample(
             row["index"],
-            row["index"],
+            networks.frozen_formula(row["arch_str"]),
             float(row["latency_ms"]),
             partial(networks.frozen_nas_bench_201, row["arch_str"]),
         )

@@ -1,6 +1,6 @@
 """Rebuilds the networks of the public latency tables as ONNX files without weights, by their authors' recipes."""
 
-from functools import reduce
+from functools import partial, reduce
 from random import Random
 
 from onnx import TensorProto, helper
@@ -96,21 +96,28 @@ def eager_nas_bench_201(architecture, batch):
     return _nas_bench_201(net, batch, cell, lambda x: net.op("Relu", x))
 
 
-def frozen_nas_bench_201(architecture):
+def _frozen_cell(architecture, x, apply, add):
     """As nn-Meter's generator builds it: `none` edges go, and a later node without input copies the one before."""
+    nodes = [x]
+    for operations in _edges(architecture):
+        edges = [(y, operation) for y, operation in zip(nodes, operations, strict=True) if y and operation != "none"]
+        fallback = nodes[-1] if len(nodes) > 1 else None
+        nodes.append(add(*(apply(*edge) for edge in edges)) if edges else fallback)
+    return nodes[-1]
+
+
+def frozen_nas_bench_201(architecture):
     net = Skeleton()
+    return _nas_bench_201(net, 1, lambda x: _frozen_cell(architecture, x, partial(_edge, net), net.add), lambda x: x)
 
-    def cell(x):
-        nodes = [x]
-        for operations in _edges(architecture):
-            edges = [
-                (y, operation) for y, operation in zip(nodes, operations, strict=True) if y and operation != "none"
-            ]
-            fallback = nodes[-1] if len(nodes) > 1 else None
-            nodes.append(net.add(*(_edge(net, *edge) for edge in edges)) if edges else fallback)
-        return nodes[-1]
 
-    return _nas_bench_201(net, 1, cell, lambda x: x)
+def frozen_formula(architecture):
+    """Equal for cells that compute the same once their dead branches are dropped."""
+
+    def apply(x, operation):
+        return x if operation == "skip_connect" else f"{operation}({x})"
+
+    return _frozen_cell(architecture, "x", apply, lambda *parts: "+".join(sorted(parts)))
 
 
 def lone_convolution(row):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from scipy import sparse
+from simulated_device import fitted_to, simulated
 from support import LIGHT_MODELS, conv_model, save
 
 import hwprof
@@ -18,6 +19,7 @@ from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 from hwprof.predictors.correction import group_keys
 from hwprof.predictors.features import COLUMNS
+from hwprof.predictors.file import write_predictor
 from hwprof.predictors.ridge import Ridge
 from hwprof.starters import starter_names, starter_path
 
@@ -112,22 +114,26 @@ def test_a_collected_predictor_adapts_from_the_networks_written_for_it(toy):
     )
 
 
-def import_operators(name):
+def import_operators(name, count=80, **options):
     with Path("ops.csv").open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(("op", "in_channels", "height", "width", "out_channels", "kernel", "latency_ms"))
-        for depth, size, channels in product((4, 8, 16, 24), (8, 14, 30, 56, 64), (4, 8, 24, 40)):
+        for depth, size, channels in Random(0).sample(
+            list(product((4, 8, 16, 24), (8, 14, 30, 56, 64), (4, 8, 24, 40))), count
+        ):
             writer.writerow(("conv", depth, size, size, channels, 3, 0.1 + 9e-6 * depth * size**2 * channels))
-    hwprof.import_files("ops.csv", name)
+    hwprof.import_files("ops.csv", name, **options)
 
 
-def test_a_table_of_operators_predicts_and_says_that_its_sums_are_unchecked(cli):
-    import_operators("board")
+@pytest.mark.parametrize(("count", "precision"), [(80, None), (80, "int8"), (14, None)])
+def test_a_table_of_operators_predicts_and_says_that_its_sums_are_unchecked(count, precision, cli):
+    import_operators("board", count, precision=precision)
     assert "Held-out single operators" in cli("fit").stdout
     lone = hwprof.load_predictor().predict(save(conv_model()))
     assert lone.latency_ms == pytest.approx(0.1 + 9e-6 * 16 * 56**2 * 32, rel=0.03)
+    assert lone.unknown_operators == []
     whole = hwprof.load_predictor().predict(network(1)[0])
-    assert {"MaxPool", "Softmax"} <= set(whole.unknown_operators)
+    assert {"MaxPool", "Softmax"} <= {label.split()[0] for label in whole.unknown_operators}
     assert any("interval is a guess" in warning for warning in whole.warnings)
     assert "hwprof import" in whole.warnings[-1]
 
@@ -140,9 +146,27 @@ def test_whole_networks_correct_a_table_of_operators():
     assert hwprof.load_predictor().predict(network(1)[0]).unknown_operators == []
 
 
+def test_one_network_timed_thrice_leaves_the_operators_fit_alone():
+    import_operators("board")
+    import_networks([network(0)] * 3, OLD, "board")
+    assert "were not used" in hwprof.fit().warnings[0]
+
+
+@pytest.mark.parametrize("launch_ms", [None, 0.2])
+def test_adapting_to_small_networks_that_agree_keeps_the_price_of_a_large_one(launch_ms):
+    write_predictor(fitted_to([simulated(seed, launch_ms=launch_ms) for seed in range(30)]), Path("old.json"))
+    old, small = hwprof.load_predictor("old.json"), [network(seed)[0] for seed in range(10)]
+    Path("t.csv").write_text("\n".join(["model,latency_ms", *(f"{p},{2 * old.predict(p).latency_ms}" for p in small)]))
+    hwprof.import_files("t.csv", "slower")
+    hwprof.fit(adapt_from="old.json")
+    for model in (small[0], LIGHT_MODELS / "light_resnet50.onnx"):
+        expected = 2 * old.predict(model).latency_ms
+        assert hwprof.load_predictor().predict(model).latency_ms == pytest.approx(expected, rel=0.15)
+
+
 def test_too_few_networks_are_refused(cli):
     import_networks([network(0), network(0), network(1)], OLD, "old")
-    assert "2 different networks" in cli("fit", status=2).stderr
+    assert "3 that differ" in cli("fit", status=2).stderr
 
 
 @pytest.mark.parametrize("shape", [(5, 12), (12, 5)])

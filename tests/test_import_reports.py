@@ -60,6 +60,14 @@ def test_counters_and_their_summary_become_one_record():
     assert kernel_times(record) == {("conv", "relu"): 2.0, ("<input x>",): 0.125}
 
 
+def test_layers_are_added_after_their_summary_and_neither_twice():
+    save(conv_model(), "net.onnx")
+    counters = write("net.counters.csv", COUNTERS.format(2))
+    summary = write("net.summary.csv", SUMMARY.format("sync", 1, "latency (ms);3.5"))
+    imports = summary, [counters, summary], counters, summary, [summary, counters]
+    assert [hwprof.import_files(files, "x").rows for files in imports] == [1, 3, 0, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

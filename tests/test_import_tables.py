@@ -80,6 +80,8 @@ def test_failed_times_are_skipped_and_counted_and_a_second_import_adds_nothing(c
         (CLEAN + ",3\n", "line 5: It names no model"),
         (CLEAN + 'a.onnx,"1,234"\n', "line 5: '1,234' could be a decimal"),
         ("model;latency_us\na.onnx;1.234\nb.onnx;987\n", "line 2: '1.234' could be a decimal"),
+        ("model\tlatency_us\na.onnx\t1.234\nb.onnx\t987\n", "line 2: '1.234' could be a decimal"),
+        ("model,latency_ms,\na.onnx,4,25\n", "line 2: It has more cells"),
         ("model,latency\na.onnx,3\n", "no unit"),
         ("model,latency_ms,latency_s\na.onnx,3,3\n", "say the same"),
         ("name,speed\na.onnx,3\n", "model and latency_ms"),
@@ -111,7 +113,7 @@ def test_single_operators_become_graphs_that_onnx_runtime_agrees_with():
         Conv+BN+ReLU,2,3,32,20,8,3,2,,,100,
         depthwise,1,8,9,9,,1x5,1,valid,1,20,
         dense,4,64,,,10,,,,,5,
-        MaxPool,1,8,9,9,,2,2,,,7,
+        MaxPool,1,8,9,8,,2,2,,,7,
         add,1,8,9,9,,,,,,3,"""
     result = hwprof.import_files(write(table), "board")
     assert (result.rows, result.warnings) == (5, ["table.csv: these columns were not read: remark."])
@@ -120,7 +122,7 @@ def test_single_operators_become_graphs_that_onnx_runtime_agrees_with():
         (2, 8, 16, 10),
         (1, 8, 9, 5),
         (4, 10),
-        (1, 8, 4, 4),
+        (1, 8, 5, 4),
         (1, 8, 9, 9),
     ]
     assert all(own_shapes(graph) == runtime_shapes(graph) for graph in graphs)

@@ -31,7 +31,7 @@ def fit(
     if as_json:
         print_json(result)
         return
-    if result.kernels:
+    if result.mac_line.kernels:
         _show_kernels(result)
     show(result)
 
@@ -56,7 +56,9 @@ def _show_kernels(result: "Fitted") -> None:
 
 
 def show(result: "Fitted") -> None:
-    scored = f"{result.networks} held-out whole networks" if result.networks else "Held-out single operators"
+    scored = f"{result.networks} held-out whole networks"
+    if result.networks < 3:
+        scored = "Held-out single operators" + " and the networks' sums of them" * bool(result.networks)
     say(f"{scored} ({result.source}):")
     rows: list[tuple[str, Scores]] = [(entry.name, entry) for entry in (*result.regressors, result.mac_line)]
     _print_scores([*rows, ("noise floor", result.noise_floor)] if result.noise_floor else rows)

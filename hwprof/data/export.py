@@ -2,12 +2,14 @@
 
 import csv
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hwprof.data.packing import Packed, pack
-from hwprof.data.records import Record, Timing
+from hwprof.data.records import Record, ReferenceVisit, Timing
 from hwprof.data.table import open_table
 from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
@@ -19,6 +21,7 @@ _COLUMNS = (
     "producer", "consumer", "macs", "parameters", "latency_ms", "samples_ms", "device_ms", "transfer_ms", "launch_ms",
     "conditions", "error", "kernel", "packed",
 )  # fmt: skip
+_SLACK_S = 30
 
 
 def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
@@ -34,17 +37,23 @@ def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
     ):
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
-        references = table.reference_visits(profile.name)
-        spread_over = max(len(table.timed_keys(profile.name, with_kernels=True)), 1)
+        references = cache(lambda run: deque(table.reference_visits(profile.name, run)))
         for number, (run, record) in enumerate(table.records(profile.name), 1):
             shared = {"profile": profile.name, "run": run, "graph": number}
             shared |= {"family": record.family, "source": record.source}
-            # Each graph carries a few of the reference visits, since all would not fit one cell of a spreadsheet.
-            carried = references[number - 1 :: spread_over] if number <= spread_over else []
+            carried = _take_references(references(run), record)
             for row in _rows(record, pack(Packed(profile, record, carried))):
                 writer.writerow({column: as_text(value) for column, value in (shared | row).items()})
                 count += 1
     return count
+
+
+def _take_references(waiting: deque[ReferenceVisit], record: Record) -> list[ReferenceVisit]:
+    """A graph carries those up to its last visit, since all of a run's would not fit one cell of a spreadsheet."""
+    taken = []
+    while record.call and record.visited_at and waiting and waiting[0].visited_at <= record.visited_at[-1] + _SLACK_S:
+        taken.append(waiting.popleft())
+    return taken
 
 
 def _rows(record: Record, packed: str) -> Iterator[dict[str, Any]]:

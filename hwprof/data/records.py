@@ -1,10 +1,11 @@
 """What the latency table holds about one timed graph."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from hwprof.graph.graph import Graph
+from hwprof.graph.quantise import ROUNDED, quantise
 
 # From the most direct to the least.
 SOURCES = ("measured", "imported", "cosim", "synthesis", "estimate")
@@ -78,3 +79,15 @@ class Record:
     def distinct_rows(self) -> int:
         """An operator from a table is stored as a call and as a kernel, but was timed once."""
         return 1 if self.lone and self.call and self.call.device_only else self.rows
+
+    def quantised(self) -> "Record":
+        """As an int8 profile prices it: a float graph is quantised, and each rounding joins its node's kernel."""
+        if self.graph.quantised:
+            return self
+        graph = quantise(self.graph)
+        names = {node.name for node in graph.nodes}
+        kernels = [
+            replace(kernel, nodes=(*kernel.nodes, *(n + ROUNDED for n in kernel.nodes if n + ROUNDED in names)))
+            for kernel in self.kernels
+        ]
+        return replace(self, graph=graph, kernels=kernels)

@@ -151,11 +151,13 @@ class Table:
 
     def fingerprints(self, profile: str) -> Counter[bytes]:
         query = (
-            "SELECT graphs.graph, latency_ms FROM graphs JOIN runs ON runs.id = run "
-            "JOIN timings ON timings.graph = graphs.id WHERE profile = ? AND scope = 'whole'"
+            "SELECT graphs.graph, latency_ms, device_ms, "
+            "(SELECT count(*) > 1 FROM timings AS every WHERE every.graph = graphs.id) "
+            "FROM graphs JOIN runs ON runs.id = run JOIN timings ON timings.graph = graphs.id "
+            "WHERE profile = ? AND scope = 'whole' AND error IS NULL"
         )
         rows = self._db.execute(query, (profile,))
-        return Counter(_fingerprint(zlib.decompress(graph), latency_ms) for graph, latency_ms in rows)
+        return Counter(key for graph, *times in rows for key in _fingerprints(zlib.decompress(graph), *times))
 
     def _keys(self, profile: str, condition: str, newest: int = -1) -> list[int]:
         query = (
@@ -186,12 +188,12 @@ class Table:
     def save_reference_visits(self, run: int, visits: Iterable[ReferenceVisit]) -> None:
         self._db.executemany("INSERT INTO reference_visits VALUES (?, ?, ?, ?)", [(run, *visit) for visit in visits])
 
-    def reference_visits(self, profile: str) -> list[ReferenceVisit]:
+    def reference_visits(self, profile: str, run: int | None = None) -> list[ReferenceVisit]:
         query = (
             "SELECT name, visited_at, latency_ms FROM reference_visits JOIN runs ON runs.id = run "
-            "WHERE profile = ? ORDER BY visited_at"
+            "WHERE profile = ? AND run = coalesce(?, run) ORDER BY visited_at"
         )
-        return [ReferenceVisit(*row) for row in self._db.execute(query, (profile,))]
+        return [ReferenceVisit(*row) for row in self._db.execute(query, (profile, run))]
 
     def _insert(self, statement: str, *values: Any) -> int:
         key = self._db.execute(statement, values).lastrowid
@@ -199,13 +201,18 @@ class Table:
         return key
 
 
-def fingerprint(record: Record) -> bytes:
-    """Equal for the same latency of the same graph, whatever file it came from."""
-    return _fingerprint(graph_to_json(record.graph).encode(), record.call.latency_ms if record.call else None)
+def fingerprints(record: Record) -> list[bytes]:
+    """The first is equal for the same measurement from any file. The rest are those of the reports that it joins."""
+    assert record.call
+    graph = graph_to_json(record.graph).encode()
+    return _fingerprints(graph, record.call.latency_ms, record.call.device_ms, record.rows > 1)
 
 
-def _fingerprint(graph: bytes, latency_ms: float | None) -> bytes:
-    return hashlib.blake2b(graph + f"{latency_ms or 0:.8g}".encode(), digest_size=16).digest()
+def _fingerprints(graph: bytes, latency_ms: float, device_ms: float | None, has_kernels: bool) -> list[bytes]:
+    parts = [(latency_ms, has_kernels)]
+    if has_kernels and device_ms and device_ms != latency_ms:
+        parts += [(latency_ms, False), (device_ms, True)]
+    return [hashlib.blake2b(graph + f"{ms:.8g} {kernels:d}".encode(), digest_size=16).digest() for ms, kernels in parts]
 
 
 def _columns(timing: Timing | None) -> tuple[float | str | None, ...]:

@@ -4,6 +4,9 @@ from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
 from hwprof.graph.graph import Graph, Node, Tensor
 
+# Ends the name of the node that rounds a result.
+ROUNDED = "~int8"
+
 
 def quantise(graph: Graph) -> Graph:
     """Folds batch norms into convolutions and rounds every result, as ONNX Runtime's quantiser does by default."""
@@ -23,7 +26,7 @@ def quantise(graph: Graph) -> Graph:
         waits = reader is not None and (reader.op.label in ("Relu", "Clip") or folds_away(reader))
         if waits or tensor.dtype != "float32" or tensor.constant:
             return tensor
-        return builder.add(ops.Quantize(), tensor, name=original.name + "~int8", sources=sources)
+        return builder.add(ops.Quantize(), tensor, name=original.name + ROUNDED, sources=sources)
 
     tensors = {tensor.name: rounded(builder.input(*tensor[:3]), tensor) for tensor in graph.inputs}
     for node in graph.nodes:

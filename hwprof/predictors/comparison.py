@@ -17,7 +17,7 @@ FEWEST_ROWS = 6
 # Rows of one kind past this many cost time and memory, and teach nothing more.
 _MOST_ROWS = 200_000
 _FEWEST_CALLS = 2 * len(CALL_TERMS)
-_ROOFLINE = ("launch", "macs", "read_bytes", "written_bytes", "weight_bytes")
+ROOFLINE = ("launch", "macs", "read_bytes", "written_bytes", "weight_bytes")
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ def fit_roofline(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
     """One rate for MACs and one for bytes, for kinds without rows. Fitted apart, since MACs would hide the bytes."""
     computes = data.samples.column("macs") > 0
     moving = data.samples[_capped(chosen & ~computes & (data.samples.latency_ms > 1e-3))]
-    rates = fit_rates(data.samples[_capped(chosen)], _ROOFLINE)
+    rates = fit_rates(data.samples[_capped(chosen)], ROOFLINE)
     if len(moving):
         traffic = moving.column("read_bytes") + moving.column("written_bytes")
         per_byte = float(np.median(moving.latency_ms / np.maximum(traffic, 1)))
-        rates |= dict.fromkeys(_ROOFLINE[2:], per_byte)
+        rates |= dict.fromkeys(ROOFLINE[2:], per_byte)
     return rates
 
 

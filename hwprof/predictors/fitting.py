@@ -23,6 +23,8 @@ from hwprof.profile import IMPORTED, Profile
 from hwprof.report.fit_plots import plot_predicted_against_measured
 from hwprof.workdir import PathLike, Workdir
 
+_MOST_ANCHORS = 200
+
 
 def fit(
     device: str | None = None,
@@ -67,9 +69,11 @@ class _Stored:
 
     table: Table
     keys: Sequence[int]
+    int8: bool = False
 
     def __iter__(self) -> Iterator[Record]:
-        return self.table.records_at(self.keys)
+        records = self.table.records_at(self.keys)
+        return (record.quantised() if self.int8 else record for record in records)
 
 
 def _fit_profile(
@@ -77,24 +81,33 @@ def _fit_profile(
 ) -> Outcome:
     """Kernels' own times come first. Networks that have none then correct the result."""
     detailed, whole = (table.timed_keys(profile.name, with_kernels) for with_kernels in (True, False))
-    outcome = None
+    by_kernels = None
     if detailed and earlier is None:
-        outcome = fit_kernels(profile, _Stored(table, detailed), table.reference_visits(profile.name), select, progress)
-    if outcome and len(whole) < FEWEST_NETWORKS:
-        unused = f"{len(whole)} networks without kernel times were not used; it takes {FEWEST_NETWORKS}."
-        return _warned(outcome, unused) if whole else outcome
-    keys = whole if outcome else sorted(detailed + whole)
-    if profile.kind != IMPORTED and not (outcome or earlier or whole):
+        records = _Stored(table, detailed, profile.precision == "int8")
+        by_kernels = fit_kernels(profile, records, table.reference_visits(profile.name), select, progress)
+    if by_kernels and not whole:
+        return by_kernels
+    if profile.kind != IMPORTED and not (earlier or whole):
         raise InputError(
             f"Profile {profile.name!r} has too few timed networks; fitting needs {FEWEST_COLLECTED} that differ. "
             "Run `hwprof collect` again, with a longer --budget and without --like."
         )
-    if not keys:
-        raise InputError(f"Profile {profile.name!r} has no latency. Collect or import some.")
-    used = sorted(Random(0).sample(keys, min(len(keys), MOST_NETWORKS)))
-    outcome = fit_sums(profile, _Stored(table, used), outcome.parameters if outcome else earlier, select, progress)
-    sampled = f"A random {len(used):,} of the {len(keys):,} networks were used, which is the limit."
-    return _warned(outcome, sampled) if len(used) < len(keys) else outcome
+    keys = whole if by_kernels else sorted(detailed + whole)
+    used, anchors = _sample(table, keys, MOST_NETWORKS), _sample(table, detailed if by_kernels else [], _MOST_ANCHORS)
+    earlier = by_kernels.parameters if by_kernels else earlier
+    if by_sums := keys and fit_sums(profile, used, earlier, select, progress, (r for r in anchors if not r.lone)):
+        sampled = f"A random {MOST_NETWORKS:,} of the {len(keys):,} networks were used, which is the limit."
+        return _warned(by_sums, sampled) if len(keys) > MOST_NETWORKS else by_sums
+    if by_kernels:
+        return _warned(by_kernels, f"The networks without kernel times were not used: {FEWEST_NETWORKS} must differ.")
+    raise InputError(
+        f"Profile {profile.name!r} has too few networks; fitting needs {FEWEST_NETWORKS} that differ, and twenty are "
+        "better. Import more of them."
+    )
+
+
+def _sample(table: Table, keys: Sequence[int], most: int) -> _Stored:
+    return _Stored(table, sorted(Random(0).sample(keys, min(len(keys), most))))
 
 
 def _warned(outcome: Outcome, warning: str) -> Outcome:

@@ -209,7 +209,9 @@ class Pricer:
         """On the device, and for launching."""
         fitted, kinds = self.parameters, np.array([kernel.kind for kernel in kernels])
         launches = None if fitted.launches is None else fitted.launches(kinds, rows)
-        running = uncorrected = price_rows(fitted.models, fitted.roofline, kinds, rows)
+        running = price_rows(fitted.models, fitted.roofline, kinds, rows)
         for correction in fitted.corrections:
+            # It was learnt on whichever of the two held each kernel up.
+            launches = None if launches is None else correction(kinds, rows, launches)
             running = correction(kinds, rows, running)
-        return running, None if launches is None else launches * running / uncorrected
+        return running, launches

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
+from itertools import chain
 
 import numpy as np
 
 from hwprof.budget import Progress
-from hwprof.data.records import Record, least_direct
+from hwprof.data.records import Record, Timing, least_direct
 from hwprof.errors import InputError
 from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
 from hwprof.predictors.calibration import conformal_scale
+from hwprof.predictors.comparison import ROOFLINE
 from hwprof.predictors.confounding import find_confounded
 from hwprof.predictors.correction import PREVIOUS, Correction, amounts_of, group_keys
 from hwprof.predictors.features import columns
@@ -30,50 +32,66 @@ _NETWORKS_FOR_FEWER_FOLDS = 300
 
 
 def fit_sums(
-    profile: Profile, records: Iterable[Record], earlier: Parameters | None, select: str, progress: Progress
-) -> Outcome:
-    calls, sources = [], set()
-    start = starting_point(profile, earlier)
+    profile: Profile,
+    records: Iterable[Record],
+    earlier: Parameters | None,
+    select: str,
+    progress: Progress,
+    anchors: Iterable[Record] = (),
+) -> Outcome | None:
+    """None if too few networks differ. `anchors` were seen by `earlier`, so they are fitted to but never tested on."""
+    start, calls, sources, lone = starting_point(profile, earlier), list[Timing](), set[str](), list[bool]()
 
-    def networks() -> Iterator[tuple[Graph, bool]]:
-        for record in records:
+    def graphs(group: Iterable[Record], tested: bool) -> Iterator[tuple[Graph, bool]]:
+        for record in group:
             assert record.call
             calls.append(record.call)
             sources.add(record.source)
+            lone.extend([record.lone] * tested)
             yield record.graph, not record.call.device_only
 
-    data = build_sums(networks(), Pricer(start, for_fitting=True))
+    data = build_sums(chain(graphs(records, True), graphs(anchors, False)), Pricer(start, for_fitting=True))
+    if len(set(data.identity[: len(lone)])) < FEWEST_NETWORKS:
+        return None
     latency_ms, shares = np.array([call.latency_ms for call in calls]), FROM_EARLIER if earlier else FROM_NOTHING
-    folds = _folds(data, profile)
-    held_out = {name: np.zeros(len(data)) for name in (*_REGRESSORS, "mac_line")}
-    unfamiliar = np.zeros(len(data))
-    for done, tested in enumerate(folds):
-        progress(done / (len(folds) + 1), f"fold {done + 1} of {len(folds)}")
+    held_out, new_shares = _cross_validate(data, latency_ms, len(lone), shares, progress)
+    tested_ms = latency_ms[: len(lone)]
+    *scores, baseline = (RegressorScores(**asdict(score(ms, tested_ms)), name=name) for name, ms in held_out.items())
+    best = min(scores, key=BADNESS[select]).name
+    model = SumModel(data, shares, _REGRESSORS[best]).fit(latency_ms)
+    correction = model.correction()
+    familiar = _familiar(data, _kernels_ms(correction, data), float(np.quantile(new_shares, 0.95)))
+    uncertainty = _uncertainty(data, earlier, np.abs(np.log(tested_ms / held_out[best])), familiar)
+    parameters = replace(
+        _with_correction(start, correction),
+        source=least_direct(sources | {earlier.source} if earlier else sources),
+        regressor=best,
+        uncertainty=replace(uncertainty, sum_checked=not all(lone)),
+        device_only=CALL not in correction.rates,
+    )
+    floor, counts = noise_floor([call.samples_ms for call in calls]), (lone.count(False), lone.count(True))
+    fitted = Fitted(profile.name, parameters.source, best, scores, baseline, floor, *counts, find_confounded(model))
+    return Outcome(parameters, fitted, {name: (tested_ms, ms) for name, ms in held_out.items()})
+
+
+def _cross_validate(
+    data: Sums, latency_ms: np.ndarray, count: int, shares: dict[str, float], progress: Progress
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """For the first `count` networks: each method's latencies, and the share of time in shapes that were new."""
+    distinct = np.unique(data.identity[:count])
+    folds = min(len(distinct), 10 if len(data) < _NETWORKS_FOR_FEWER_FOLDS else 4)
+    held_out, new_shares = {name: np.zeros(len(data)) for name in (*_REGRESSORS, "mac_line")}, np.zeros(len(data))
+    for fold in range(folds):
+        progress(fold / (folds + 1), f"fold {fold + 1} of {folds}")
+        tested = np.isin(data.identity, distinct[fold::folds])
         known, unseen = data[np.flatnonzero(~tested)], data[np.flatnonzero(tested)]
         held_out["mac_line"][tested] = mac_line(known.macs, latency_ms[~tested])(unseen.macs)
         for name, levels in _REGRESSORS.items():
             kernels_ms = _kernels_ms(SumModel(known, shares, levels).fit(latency_ms[~tested]).correction(), unseen)
             held_out[name][tested] = unseen.counts @ kernels_ms
         is_new = ~np.isin(_shapes(unseen), _shapes(known))
-        unfamiliar[tested] = unseen.counts @ (kernels_ms * is_new) / (unseen.counts @ kernels_ms)
-    *scores, baseline = (RegressorScores(**asdict(score(ms, latency_ms)), name=name) for name, ms in held_out.items())
-    best = min(scores, key=BADNESS[select]).name
-    model = SumModel(data, shares, _REGRESSORS[best]).fit(latency_ms)
-    correction = model.correction()
-    familiar = _familiar(data, _kernels_ms(correction, data), float(np.quantile(unfamiliar, 0.95)))
-    uncertainty = _uncertainty(data, earlier, np.abs(np.log(latency_ms / held_out[best])), familiar)
-    parameters = replace(
-        _with_correction(start, correction),
-        source=least_direct(sources | {earlier.source} if earlier else sources),
-        regressor=best,
-        uncertainty=uncertainty,
-        device_only=CALL not in correction.rates,
-    )
-    floor = noise_floor([call.samples_ms for call in calls])
-    fitted = Fitted(
-        profile.name, parameters.source, best, scores, baseline, floor, len(data), 0, find_confounded(model)
-    )
-    return Outcome(parameters, fitted, {name: (latency_ms, ms) for name, ms in held_out.items()})
+        new_shares[tested] = unseen.counts @ (kernels_ms * is_new) / (unseen.counts @ kernels_ms)
+    return {name: ms[:count] for name, ms in held_out.items()}, new_shares[:count]
 
 
 def starting_point(profile: Profile, earlier: Parameters | None) -> Parameters:
@@ -90,17 +108,6 @@ def starting_point(profile: Profile, earlier: Parameters | None) -> Parameters:
         )
     rules = replace(earlier.rules, drops_dead_nodes=profile.drops_dead_branches)
     return replace(earlier, profile=profile, rules=rules, about={})
-
-
-def _folds(data: Sums, profile: Profile) -> list[np.ndarray]:
-    distinct, which = np.unique(data.identity, return_inverse=True)
-    if len(distinct) < FEWEST_NETWORKS:
-        raise InputError(
-            f"Profile {profile.name!r} has {len(distinct)} different networks; fitting needs {FEWEST_NETWORKS}, and "
-            "twenty are better. Import more of them."
-        )
-    count = min(len(distinct), 10 if len(data) < _NETWORKS_FOR_FEWER_FOLDS else 4)
-    return [which % count == fold for fold in range(count)]
 
 
 def _kernels_ms(correction: Correction, data: Sums) -> np.ndarray:
@@ -137,11 +144,10 @@ def _with_correction(start: Parameters, correction: Correction) -> Parameters:
     call_rates = {term: rate * call.get(PREVIOUS, 0) for term, rate in start.call.items()}
     call_rates["call"] = call_rates.get("call", 0) + call["launch"]
     usual = dict(zip(correction.terms, correction.usual, strict=True))
-    physical = {term: usual[term] for term in ("launch", "macs", "read_bytes", "written_bytes", "weight_bytes")}
     rates = {kind: rates for kind, rates in correction.rates.items() if kind != CALL}
     return replace(
         start,
         call=call_rates,
-        roofline=start.roofline if PREVIOUS in usual else physical,
+        roofline=start.roofline if PREVIOUS in usual else {term: usual[term] for term in ROOFLINE},
         corrections=[*start.corrections, replace(correction, rates=rates)],
     )

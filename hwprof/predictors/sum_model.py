@@ -31,7 +31,8 @@ FROM_NOTHING = {
     "launch": 0.1, "nodes": 0.1, "macs": 0.25, "window_reads": 0.1, "read_bytes": 0.1, "written_bytes": 0.15,
     "node_elements": 0.1, "weight_bytes": 0.1,
 }  # fmt: skip
-FROM_EARLIER = {PREVIOUS: 0.8} | {term: 0.2 * share for term, share in FROM_NOTHING.items()}
+# No new term grows with size, since its rate from a few small networks would swamp the earlier prices of large ones.
+FROM_EARLIER = {PREVIOUS: 0.9, "launch": 0.05, "nodes": 0.05}
 
 # Widths of the priors: for all rates together, for each term, for each kind, and for each term of a kind.
 _COMMON, _TERM, _KIND, _RATE = 3.0, 1.5, 1.0, 1.0

@@ -9,7 +9,7 @@ from typing import Any
 from hwprof.budget import Progress, no_progress
 from hwprof.data.importers.formats import read_files
 from hwprof.data.importers.source import Reading, Source
-from hwprof.data.table import Table, fingerprint, open_table
+from hwprof.data.table import Table, fingerprints, open_table
 from hwprof.errors import InputError
 from hwprof.graph.ops import Shape
 from hwprof.profile import IMPORTED, UNKNOWN, Profile, check_name
@@ -68,7 +68,7 @@ def import_files(
         store = _Store(table, ImportResult(device), {"files": [path.name for path in paths]}, merge, progress)
         for source in read_files(paths, None if model is None else Path(model), reading):
             store.add(source, {**source.conditions, **stated})
-    return replace(store.result, warnings=list(dict.fromkeys(reading.warnings)))
+    return replace(store.result, warnings=list(dict.fromkeys(reading.warnings + store.result.warnings)))
 
 
 class _Store:
@@ -88,8 +88,8 @@ class _Store:
             if entry is None:
                 result.skipped += 1
                 continue
-            seen[key := fingerprint(entry.record)] += 1
-            if seen[key] <= self._stored[key]:
+            seen.update(keys := fingerprints(entry.record))
+            if seen[keys[0]] <= self._stored[keys[0]]:
                 result.duplicates += entry.record.distinct_rows
                 continue
             self._run = self._run or self._table.add_run(profile, self._settings)
@@ -109,4 +109,6 @@ class _Store:
                 f"Profile {name!r} holds rows from other conditions ({'; '.join(differences)}). "
                 "Import under a new --device name, or pass --merge if they are truly the same."
             )
+        if differences:
+            self.result.warnings.append(f"Profile {name!r} keeps its own conditions ({'; '.join(differences)}).")
         return stored

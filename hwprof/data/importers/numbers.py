@@ -1,6 +1,7 @@
 """Numbers and times as people write them."""
 
 import re
+from decimal import Decimal
 from math import isfinite
 
 from hwprof.data.importers.sheet import Sheet
@@ -32,7 +33,7 @@ class Decimals:
         self._sheet = sheet
         self._certain: set[str] = set()
         self._doubtful: dict[str, tuple[int, str]] = {}
-        self._has_whole_numbers = False
+        self._whole_digits = 0
 
     def milliseconds(self, cell: str, unit_ms: float | None, line: int) -> float | None:
         """None for a failed or non-positive time."""
@@ -46,7 +47,7 @@ class Decimals:
             raise InputError("The time has no unit. Put s, ms or us in its column's name, as in latency_ms.")
         if value * unit_ms > _LONGEST_MS:
             raise InputError(f"{cell!r} is too long for a latency. Correct it or its unit.")
-        return float(f"{value * unit_ms:.12g}") if value > 0 else None
+        return float(Decimal(repr(value)) * Decimal(repr(unit_ms))) if value > 0 else None
 
     def number(self, cell: str, line: int) -> float:
         match = _NUMBER.fullmatch(_GROUPING_SPACE.sub("", cell.casefold().replace("−", "-")))
@@ -58,7 +59,7 @@ class Decimals:
     def _with_point(self, digits: str, has_exponent: bool, line: int) -> str | None:
         marks = [character for character in digits if character in ".,"]
         if not marks:
-            self._has_whole_numbers |= digits.strip("+0")[:1] not in ("", "-")
+            self._whole_digits = max(self._whole_digits, len(digits.lstrip("+-0")))
             return digits
         mark = marks[-1]
         whole, _, fraction = digits.rpartition(mark)
@@ -79,9 +80,9 @@ class Decimals:
     def confirm(self) -> None:
         for mark, (line, digits) in self._doubtful.items():
             other = "," if mark == "." else "."
-            semicolons = self._sheet.separator == ";"
-            # Where semicolons separate, commas are decimal marks; a point there is one unless it looks like grouping.
-            usual = semicolons if mark == "," else not (semicolons and self._has_whole_numbers)
+            # Beside 987, but no 1234, a 1.234 looks like grouping. Only plain CSV is taken at its word.
+            looks_grouped = self._whole_digits == 3 and self._sheet.separator != ","
+            usual = (mark == "." or self._sheet.separator == ";") and not looks_grouped
             if other in self._certain | self._doubtful.keys() or not (usual or mark in self._certain):
                 raise self._sheet.error(
                     line,

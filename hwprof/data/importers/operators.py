@@ -111,11 +111,14 @@ def _head(name: str, cells: Mapping[str, str], channels: int) -> ops.Op:
 def _window(cells: Mapping[str, str]) -> tuple[ops.Shape, ops.Shape, ops.Shape, ops.Shape]:
     kernel = _pair("kernel", _needed(cells, "kernel"))
     stride, dilation = (_pair(name, cells.get(name, "1")) for name in ("stride", "dilation"))
-    if (padding := cells.get("padding", "same")) == "same":
-        pads = tuple(step * (size - 1) // 2 for size, step in zip(kernel, dilation, strict=True))
-    else:
-        pads = _pair("padding", padding.replace("valid", "0"))
-    return kernel, stride, pads * 2, dilation
+    if (padding := cells.get("padding", "same")) != "same":
+        return kernel, stride, _pair("padding", padding.replace("valid", "0")) * 2, dilation
+    totals = []
+    for side, size, step, gap in zip(("height", "width"), kernel, stride, dilation, strict=True):
+        reach = gap * (size - 1)
+        # An even window cannot be centred, so it gets only the padding that the last one needs.
+        totals.append(max(reach - (_size(cells, side) - 1) % max(step, 1), 0) if reach % 2 else reach)
+    return kernel, stride, (*(total // 2 for total in totals), *(total - total // 2 for total in totals)), dilation
 
 
 def _pair(name: str, cell: str) -> ops.Shape:

@@ -55,7 +55,7 @@ class Sheet:
             for cells in reader:
                 line, ended = self.line + ended + 1, reader.line_num
                 cells = [cell.strip() for cell in cells]
-                if not any(cells) or cells[0].startswith("# ") or self._repeats_header(cells):
+                if not any(cells) or cells[0].startswith(("# ", "```")) or self._repeats_header(cells):
                     continue
                 if any(cells[width:]):
                     cure = "Quote any cell that has the separator in it, such as a decimal comma."
@@ -87,5 +87,7 @@ def find_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
             for separator in SEPARATORS:
                 cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
                 if len(cells) > 1 and is_header(columns := list(map(column_name, cells))):
+                    while not columns[-1]:
+                        columns.pop()
                     return Sheet(path, separator, line, columns)
     return None
