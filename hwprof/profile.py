@@ -27,10 +27,14 @@ class Profile:
     def differences(self, other: "Profile") -> list[str]:
         theirs = asdict(other)
         return [
-            f"{key} {value} against {theirs[key]}"
+            f"{key} {_shown(value)} against {_shown(theirs[key])}"
             for key, value in asdict(self).items()
             if key != "name" and value != theirs[key]
         ]
+
+
+def _shown(value: object) -> object:
+    return "none" if value == "" else value
 
 
 def check_name(name: str, option: str) -> str:

@@ -70,7 +70,10 @@ class Workdir:
         if known := ", ".join(sorted(kinds)):
             raise InputError(f"{self.root} has no profile {device!r}. Collect it, or choose --device from: {known}.")
         wanted = f"no profile {device!r}" if device else "no profile"
-        raise InputError(f"{self.root} holds {wanted} yet. Run `hwprof collect --device cpu`, then `hwprof fit`.")
+        raise InputError(
+            f"{self.root} holds {wanted} yet. Run `hwprof collect --device cpu`, then `hwprof fit`, "
+            "or start with `hwprof import`."
+        )
 
 
 @contextmanager

@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from support import EXPORTS, conv_model, parse, save, stored
+from support import EXPORTS, LIGHT_MODELS, conv_model, parse, save, stored
 
 import hwprof
 from hwprof.data.importers.formats import read_file
+from hwprof.data.importers.layer_names import with_node_names
+from hwprof.data.importers.reports import ReportedLayer
 from hwprof.data.importers.source import Reading
+from hwprof.graph.counter_map import CounterMap
 
 REAL_REPORTS = Path(__file__).parents[2] / "shared/data/latency/eml-ncs2/reports"
 COUNTERS = """layerName;execStatus;layerType;execType;realTime (ms);cpuTime (ms);
@@ -72,6 +75,12 @@ def test_layers_are_added_after_their_summary_and_neither_twice():
     ("text", "message"),
     [
         (COUNTERS.format(1).replace("conv", "other"), "the model has no node 'other"),
+        (
+            COUNTERS.format(1)
+            .replace("conv,conv/WithoutBiases", "relu")
+            .replace("<Extra>;EXECUTED;<Extra>", "conv;EXECUTED;ReLU"),
+            "another operator",
+        ),
         (COUNTERS.format(1).partition("Total")[0], "cut short"),
         (COUNTERS.format("1x"), "line 5: '1x' is not a number"),
         (SUMMARY.format("sync", 1, "error;no memory"), "failed: no memory"),
@@ -124,6 +133,24 @@ def test_the_reports_of_the_installed_benchmark_app():
     record = only_record()
     assert f"latency (ms);{record.call.latency_ms:.2f}" in Path("benchmark_report.csv").read_text()
     assert ("conv", "relu") in kernel_times(record)
+
+
+@pytest.mark.parametrize("name", ["resnet50", "shufflenet"])
+def test_convolutions_that_openvino_renamed_are_found_by_their_numbers(name):
+    """The runtime's own shapes are the reference."""
+    sys.modules["openvino_telemetry"] = None
+    import openvino
+
+    path = LIGHT_MODELS / f"light_{name}.onnx"
+    executed = openvino.Core().compile_model(path, "CPU").get_runtime_model().get_ordered_ops()
+    convolutions = [op for op in executed if op.get_rt_info()["layerType"].astype(str) == "Convolution"]
+    layers = [ReportedLayer([[op.get_friendly_name()]], 1, multiplies=True) for op in convolutions]
+    graph = Reading({}, False).model(path).graph
+    others = [ReportedLayer([[node.name]], 1) for node in graph.nodes if node.layer.kind == "dense"]
+    found = with_node_names(layers + others, graph, CounterMap(graph, []).owner)
+    shapes = {node.name: (node.inputs[0].shape, node.output.shape) for node in graph.nodes if node.inputs}
+    expected = [(tuple(op.get_input_shape(0)), tuple(op.get_output_shape(0))) for op in convolutions]
+    assert [shapes[layer.branches[0][0]] for layer in found[: len(layers)]] == expected
 
 
 @pytest.mark.parametrize("name", ["plain-torchscript-13", "detector-dynamo", "keras"])

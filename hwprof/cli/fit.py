@@ -64,6 +64,8 @@ def show(result: "Fitted") -> None:
     _print_scores([*rows, ("noise floor", result.noise_floor)] if result.noise_floor else rows)
     for group in result.confounded:
         say(f"The data cannot tell apart the costs of: {', '.join(group.kinds)} ({group.share:.0%} of the time).")
+    if result.confounded:
+        say("Totals hold for networks like these, but that part of a breakdown is a guess. More varied ones settle it.")
     say(f"Best: {result.best}. Predictor: {result.predictor}")
     say(f"Plots: {', '.join(result.plots)}")
     if min(entry.mape for entry in result.regressors) > result.mac_line.mape:

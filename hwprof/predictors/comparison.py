@@ -94,7 +94,10 @@ def fit_call(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
     launches_ms = None if data.launches is None else data.launches.latency_ms
     outside = call_ms - data.busy_ms(data.samples.latency_ms, launches_ms)[chosen]
     if len(call_ms) < _FEWEST_CALLS:
-        return {"call": max(float(np.median(outside)), 0)} if len(call_ms) else {}
+        # The constant with the least relative error, so that a slow network's overhead is not a fast one's.
+        order = np.argsort(outside)
+        weight = np.cumsum(1 / call_ms[order])
+        return {"call": max(float(outside[order][weight >= weight[-1] / 2][0]), 0)} if len(call_ms) else {}
     units, scale = np.maximum(amounts.max(axis=0), 1), 1 / np.sqrt(call_ms * np.maximum(outside, 0.01 * call_ms))
     rates = nnls(amounts / units * scale[:, None], outside * scale)[0] / units
     return dict(zip(CALL_TERMS, rates.tolist(), strict=True))

@@ -21,6 +21,7 @@ from hwprof.predictors.pricing import Parameters
 from hwprof.predictors.sum_fitting import FEWEST_NETWORKS, MOST_NETWORKS, fit_sums
 from hwprof.profile import IMPORTED, Profile
 from hwprof.report.fit_plots import plot_predicted_against_measured
+from hwprof.starters import starter_names
 from hwprof.workdir import PathLike, Workdir
 
 _MOST_ANCHORS = 200
@@ -42,7 +43,7 @@ def fit(
     if select not in BADNESS:
         raise InputError(f"Unknown rule {select!r}. Choose --select from: {', '.join(BADNESS)}.")
     folder = Workdir(workdir)
-    earlier = None if adapt_from is None else read_predictor(folder.choose_predictor(adapt_from))
+    earlier = None if adapt_from is None else _read_earlier(folder, adapt_from)
     try:
         profile = folder.choose_collected(device)
     except InputError as error:
@@ -57,10 +58,23 @@ def fit(
         threadpool_limits(1),
     ):
         outcome = _fit_profile(table, profile, earlier, select, progress)
+    if earlier and earlier.profile == outcome.parameters.profile:
+        outcome = _warned(outcome, "--from is of this very profile. If it saw these rows, the errors are too low.")
+    if outcome.parameters.profile.precision != profile.precision:
+        outcome = _warned(outcome, "The profile states no precision, so it is taken to be int8, like --from.")
     paths = [folder.predictor(profile.name), *([Path(out)] if out else [])]
     for path in paths:
         write_predictor(outcome.parameters, path)
     return replace(outcome.fitted, predictor=str(paths[-1]), plots=_plot(folder, outcome))
+
+
+def _read_earlier(folder: Workdir, name: PathLike) -> Parameters:
+    try:
+        path = folder.choose_predictor(name)
+    except InputError as error:
+        choices = ", ".join([*sorted(path.stem for path in folder.predictors.glob("*.json")), *starter_names()])
+        raise InputError(f"There is no predictor {str(name)!r}. Give --from a file, or one of: {choices}.") from error
+    return read_predictor(path)
 
 
 @dataclass(frozen=True)
@@ -101,8 +115,8 @@ def _fit_profile(
     if by_kernels:
         return _warned(by_kernels, f"The networks without kernel times were not used: {FEWEST_NETWORKS} must differ.")
     raise InputError(
-        f"Profile {profile.name!r} has too few networks; fitting needs {FEWEST_NETWORKS} that differ, and twenty are "
-        "better. Import more of them."
+        f"Profile {profile.name!r} has too few rows; fitting needs {FEWEST_NETWORKS} that differ, and twenty are "
+        "better. Import more."
     )
 
 
@@ -111,7 +125,7 @@ def _sample(table: Table, keys: Sequence[int], most: int) -> _Stored:
 
 
 def _warned(outcome: Outcome, warning: str) -> Outcome:
-    return replace(outcome, fitted=replace(outcome.fitted, warnings=[warning]))
+    return replace(outcome, fitted=replace(outcome.fitted, warnings=[*outcome.fitted.warnings, warning]))
 
 
 def _plot(folder: Workdir, outcome: Outcome) -> list[str]:

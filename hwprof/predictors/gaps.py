@@ -35,7 +35,7 @@ class Gaps:
 
     def warnings(self, cure: str) -> list[str]:
         problems = [
-            f"{label} has no rows, so it is priced as memory traffic and known MACs: {share:.1%} of the time."
+            f"{label} has no rows, so it is priced as memory traffic and known MACs: {_percent(share)} of the time."
             for label, share in self.unknown.items()
         ]
         if (share := sum(self.beyond.values())) >= _WORTH_A_WARNING:
@@ -65,13 +65,23 @@ def find_gaps(
     for kernel, share, distance, size in zip(kernels, shares, furthest, excess.argmax(axis=1), strict=True):
         lacks_rows = bool(kernel.nodes) and kernel.kind not in fitted and kernel.head.kind != "reshape"
         if lacks_rows or distance:
-            label = (kernel.head.op.label if kernel.nodes else kernel.label) + " (int8)" * kernel.kind.endswith(INT8)
+            label = _label(kernel)
             if lacks_rows:
                 unknown[label] += share
             else:
                 beyond[label, sizes[size]] += share
     strange = known.familiar.strange_share(kinds, rows, np.array(shares)) if known.familiar else 0
     return Gaps(dict(unknown), dict(beyond), furthest, strange)
+
+
+def _label(kernel: Kernel) -> str:
+    sort = kernel.kind.removesuffix(INT8)
+    details = [sort] * (sort in ("depthwise", "grouped")) + ["int8"] * kernel.kind.endswith(INT8)
+    return (kernel.head.op.label if kernel.nodes else kernel.label) + f" ({', '.join(details)})" * bool(details)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
 def how_to_cover(profile: Profile, model: str, shapes: Mapping[str, Shape] | None) -> str:

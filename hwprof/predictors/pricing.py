@@ -27,6 +27,7 @@ _MOST_REMEMBERED = 200_000
 _LAYER, _SORT = attrgetter("layer"), attrgetter("dtype", "constant")
 # An operator priced by its memory traffic alone may well take several times as long.
 _UNKNOWN_FACTOR = 4
+_WIDE_SPREAD = 2
 _WITHOUT_INT8 = ("gpu", "ncs2")
 
 
@@ -149,6 +150,9 @@ class Pricer:
             for kernel, time, bound in zip(kernels, times, bounds, strict=True)
             if kernel.nodes
         ]
+        problems = gaps.warnings(how_to_cover(fitted.profile, name, shapes))
+        if spread > _WIDE_SPREAD and not problems:
+            problems = ["The predictor missed held-out rows by far, so the interval is wide. Fit it to more networks."]
         return Prediction(
             model=name,
             device=fitted.profile.name,
@@ -160,11 +164,7 @@ class Pricer:
             overhead_ms=total - sum(part.latency_ms for part in parts),
             kernels=sorted(parts, key=lambda part: -part.latency_ms),
             unknown_operators=list(gaps.unknown),
-            warnings=[
-                *notes,
-                *self._caveats(graph, len(parts)),
-                *gaps.warnings(how_to_cover(fitted.profile, name, shapes)),
-            ],
+            warnings=[*notes, *self._caveats(graph, len(parts)), *problems],
             about=fitted.about,
         )
 

@@ -54,11 +54,11 @@ def suggest(
         raise InputError(f"{table} exists, and may hold your measurements. Choose another --out.")
     if len(paths) > MOST_CANDIDATES:
         raise InputError(f"There are {len(paths):,} models; the limit is {MOST_CANDIDATES:,}. Give a sample of them.")
-    if not 0 < count <= (len(paths) or _KEPT):
-        raise InputError(f"--count must be from 1 to {len(paths) or _KEPT}, the number of candidates.")
+    if count < 1:
+        raise InputError("--count must be positive.")
     graphs = [_read(path, shapes) for path in paths] or _random_candidates(pricer)
     data = build_sums(((graph, True) for graph in graphs), Pricer(pricer.parameters, for_fitting=True))
-    chosen = _most_telling(SumModel(data, FROM_EARLIER, LEVELS).network_covariance(), count)
+    chosen = _most_telling(SumModel(data, FROM_EARLIER, LEVELS).network_covariance(), min(count, len(graphs)))
     files = [
         paths[index] if paths else _write(graphs[index], Path(out, f"network-{rank:02}.onnx"))
         for rank, index in enumerate(chosen, 1)
@@ -66,19 +66,21 @@ def suggest(
     with replacing(table) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["model", "latency_ms", *["shape"] * bool(shapes)])
-        spelled = [" ".join(f"{name}={'x'.join(map(str, sizes))}" for name, sizes in shapes.items())] if shapes else []
-        # With the leading dot, a spreadsheet never takes a file's name for a formula.
-        writer.writerows(
-            [f"./{os.path.relpath(path.resolve(), table.parent.resolve())}", "", *map(as_text, spelled)]
-            for path in files
-        )
+        for index, path in zip(chosen, files, strict=True):
+            given = [tensor for tensor in graphs[index].inputs if tensor.name in (shapes or {})]
+            spelled = " ".join(f"{tensor.name}={'x'.join(map(str, tensor.shape))}" for tensor in given)
+            # With the leading dot, a spreadsheet never takes a file's name for a formula.
+            name = f"./{os.path.relpath(path.resolve(), table.parent.resolve())}"
+            writer.writerow([name, "", *[as_text(spelled)] * bool(shapes)])
     return Suggested(list(map(str, files)), str(table))
 
 
 def _read(path: Path, shapes: Mapping[str, Shape] | None) -> Graph:
+    """Each of `shapes` applies to the models that have an input of that name."""
     model = open_model(path)
+    inputs = {value.name for value in model.graph.input}
     try:
-        return from_onnx(model, shapes).graph
+        return from_onnx(model, {name: shape for name, shape in (shapes or {}).items() if name in inputs}).graph
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 

@@ -1,10 +1,11 @@
 """Joins a model's reports with its graph into one record."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from statistics import median
 from typing import Any
 
+from hwprof.data.importers.layer_names import Owner, with_node_names
 from hwprof.data.importers.reports import Report, ReportedLayer
 from hwprof.data.importers.source import Entry, Reading, Source
 from hwprof.data.records import KernelRecord, Record, Timing
@@ -16,74 +17,82 @@ from hwprof.graph.onnx_io.reader import Imported
 _MOST_OPAQUE_SHARE = 0.1
 _MOST_STRANGE_SHARE = 0.5
 _MOST_UNTIMED_MACS = 0.05
+_MOST_MISPLACED_SHARE = 0.1
+_MOST_LAYERS_PER_NODE = 1.2
 _MOST_SAMPLES = 100
 
 
 def join_reports(reports: Sequence[Report], model: Path, reading: Reading) -> Source:
     """Takes at most one report of calls and one of layers."""
-    imported = reading.model(model)
-    graph, conditions = imported.graph, {}
+    imported, conditions = reading.model(model), {"runtime": reports[0].runtime}
     for report in reports:
-        if (report.batch or 1) > 1 and not any(report.batch in tensor.shape for tensor in graph.inputs):
-            raise InputError(f"{report.path} was run at batch {report.batch}, unlike {model}. Give that in --shape.")
+        reading.warnings += _check_run(report, model, imported.graph)
         if report.requests is not None:
             conditions["mode"] = f"{report.requests} requests at once" * (report.requests > 1)
-        if (report.requests or 1) > 1:
-            reading.warnings.append(
-                f"{report.path} ran {report.requests} requests at once, which slows each. For the latency of one "
-                "call, run benchmark_app with -api sync -hint latency."
-            )
-    calls_ms = [call_ms for report in reports for call_ms in report.calls_ms if call_ms > 0]
-    layers = [layer for report in reports for layer in report.layers if layer.latency_ms > 0]
-    if not calls_ms and not layers:
+    if (call := _call(reports)) is None:
         return Source([None], conditions)
-    layers_ms = sum(layer.latency_ms for layer in layers)
-    latency_ms = median(calls_ms) if calls_ms else layers_ms
+    detailed = next((report for report in reports if report.layers), None)
+    kernels = _kernels(detailed, model, imported, reading) if detailed else []
+    return Source([Entry(Record(imported.graph, "report", False, call, kernels, source="imported"))], conditions)
+
+
+def _check_run(report: Report, model: Path, graph: Graph) -> list[str]:
+    """Refuses a run at other sizes, and returns warnings."""
+    shapes, cure = {tensor.shape for tensor in graph.inputs}, "Give the sizes that were run with --shape."
+    if (report.batch or 1) > 1 and not any(shape[:1] == (report.batch,) for shape in shapes):
+        raise InputError(f"{report.path} was run at batch {report.batch}, unlike {model}. {cure}")
+    if report.shapes and report.shapes.isdisjoint(shapes):
+        raise InputError(f"{report.path} was run on inputs of other sizes than {model} has. {cure}")
+    warnings = []
+    if report.model and PureWindowsPath(report.model).stem != model.stem:
+        warnings.append(f"{report.path} is of {report.model}, and was imported as {model}.")
+    if (report.requests or 1) > 1:
+        warnings.append(
+            f"{report.path} ran {report.requests} requests at once, which slows each. For the latency of one call, "
+            "run benchmark_app with -api sync -hint latency."
+        )
+    return warnings
+
+
+def _call(reports: Sequence[Report]) -> Timing | None:
+    calls_ms = [call_ms for report in reports for call_ms in report.calls_ms if call_ms > 0]
+    layers_ms = sum(max(layer.latency_ms, 0) for report in reports for layer in report.layers)
+    if not calls_ms:
+        return Timing(layers_ms, [layers_ms], layers_ms) if layers_ms else None
+    latency_ms = median(calls_ms)
     device_ms = next((report.device_ms for report in reports if report.device_ms), layers_ms)
-    call = Timing(
-        latency_ms, calls_ms[-_MOST_SAMPLES:] or [latency_ms], device_ms if 0 < device_ms <= latency_ms else None
-    )
-    path = next((report.path for report in reports if report.layers), None)
-    if sum(layer.latency_ms for layer in layers if layer.role == "opaque") > _MOST_OPAQUE_SHARE * layers_ms:
-        reading.warnings.append(f"{path} does not say which nodes its largest layers ran, so only its total is kept.")
-        layers = []
-    try:
-        kernels = _kernels(imported, layers) if layers else []
-    except InputError as error:
-        cure = "Give --model the ONNX file that was run, with the same node names."
-        raise InputError(f"{path} does not fit {model}: {error}. {cure}") from error
-    return Source([Entry(Record(graph, "report", False, call, kernels, source="imported"))], conditions)
+    return Timing(latency_ms, calls_ms[-_MOST_SAMPLES:], device_ms if 0 < device_ms < 0.999 * latency_ms else None)
 
 
-def _kernels(imported: Imported, layers: Sequence[ReportedLayer]) -> list[KernelRecord]:
+def _kernels(report: Report, model: Path, imported: Imported, reading: Reading) -> list[KernelRecord]:
     graph = imported.graph
-    launched, times = _launches(imported, layers)
+    owner = CounterMap(graph, [], imported.makers).owner
+    layers = with_node_names([layer for layer in report.layers if layer.latency_ms > 0], graph, owner)
+    if not layers or _share([layer for layer in layers if layer.role == "opaque"], layers) > _MOST_OPAQUE_SHARE:
+        reading.warnings.append(f"{report.path} does not say which nodes its layers ran, so only its total is kept.")
+        return []
+    launched, times = _launches(graph, layers, owner)
     groups = CounterMap(graph, launched, imported.makers).groups
     totals = [(names, sum(times[index] for index in indices)) for names, indices in groups]
-    timed = {name for names, total in totals if total for name in names}
-    live = graph.without_dead_nodes()
-    untimed = [node for node in live.nodes if node.layer.macs and node.name not in timed]
-    if sum(node.layer.macs for node in untimed) > _MOST_UNTIMED_MACS * live.macs:
-        raise InputError(f"it has no time for node {untimed[0].name!r}")
+    if problem := _misfit(imported, layers, owner, [names for names, total in totals if total]):
+        cure = "Give --model the ONNX file that was run, with the same node names, or import the whole calls alone."
+        raise InputError(f"{report.path} does not fit {model}: {problem}. {cure}")
     return [KernelRecord(names, Timing(total, [total]) if total else None) for names, total in totals]
 
 
-def _launches(imported: Imported, layers: Sequence[ReportedLayer]) -> tuple[list[dict[str, Any]], list[float]]:
+def _share(some: Sequence[ReportedLayer], layers: Sequence[ReportedLayer]) -> float:
+    return sum(layer.latency_ms for layer in some) / sum(layer.latency_ms for layer in layers)
+
+
+def _launches(graph: Graph, layers: Sequence[ReportedLayer], owner: Owner) -> tuple[list[dict[str, Any]], list[float]]:
     """The layers as a worker would list them, and their times. Merged branches share theirs by MACs."""
-    graph = imported.graph
-    owner, macs = CounterMap(graph, [], imported.makers).owner, {node.name: node.layer.macs for node in graph.nodes}
+    macs = {node.name: node.layer.macs for node in graph.nodes}
     entries: list[tuple[list[str], str, float]] = [([tensor.name for tensor in graph.inputs], "input", 0)]
-    strange, in_file = [], set(imported.makers.values())
     for layer in layers:
-        branches = [[n if owner(n) else _longer_name(n, graph) for n in names] for names in layer.branches]
-        weights = [1 + max((macs.get(owner(name) or "", 0) for name in names), default=0) for names in branches]
+        weights = [1 + max((macs.get(owner(name) or "", 0) for name in names), default=0) for names in layer.branches]
         role = "conversion" if layer.role == "conversion" else "compute"
-        entries += [(b, role, layer.latency_ms * w / sum(weights)) for b, w in zip(branches, weights, strict=True)]
-        if layer.role == "compute" and not any(name in in_file or owner(name) for names in branches for name in names):
-            strange.append(layer)
-    if sum(layer.latency_ms for layer in strange) > _MOST_STRANGE_SHARE * sum(layer.latency_ms for layer in layers):
-        slowest = max(strange, key=lambda layer: layer.latency_ms)
-        raise InputError(f"the model has no node {' '.join(slowest.branches[0])!r}")
+        for names, weight in zip(layer.branches, weights, strict=True):
+            entries.append((names, role, layer.latency_ms * weight / sum(weights)))
     entries.append(([], "output", 0))
     launched = [
         {"names": names, "role": role, "inputs": [at - 1] if at else []} for at, (names, role, _) in enumerate(entries)
@@ -91,7 +100,25 @@ def _launches(imported: Imported, layers: Sequence[ReportedLayer]) -> tuple[list
     return launched, [time for *_, time in entries]
 
 
-def _longer_name(name: str, graph: Graph) -> str:
-    """A converter may have split the layer `fc` into `fc_0` and `fc_1`."""
-    parts = [node for node in graph.nodes if node.name.startswith((name + "_", name + "/"))] if name else []
-    return max(parts, key=lambda node: node.layer.macs).name if parts else name
+def _misfit(imported: Imported, layers: Sequence[ReportedLayer], owner: Owner, timed: list[tuple[str, ...]]) -> str:
+    """Why the report seems to be of another model, if it does."""
+    live, in_file = imported.graph.without_dead_nodes(), set(imported.makers.values())
+    products = {node.name: node.layer.macs for node in live.nodes if node.layer.macs}
+    in_products = {name for names in timed if not products.keys().isdisjoint(names) for name in names}
+    strange, misplaced = [], []
+    for layer in sorted(layers, key=lambda layer: -layer.latency_ms):
+        names = [name for branch in layer.branches for name in branch]
+        if layer.role == "compute" and not any(name in in_file or owner(name) for name in names):
+            strange.append(layer)
+        elif layer.multiplies and any(map(owner, names)) and in_products.isdisjoint(map(owner, names)):
+            misplaced.append(layer)
+    if _share(strange, layers) > _MOST_STRANGE_SHARE:
+        return f"the model has no node {' '.join(strange[0].branches[0])!r}"
+    if _share(misplaced, layers) > _MOST_MISPLACED_SHARE:
+        return f"node {' '.join(misplaced[0].branches[0])!r} is another operator there"
+    if (count := sum(layer.multiplies for layer in layers)) > _MOST_LAYERS_PER_NODE * len(products):
+        return f"it has {count} convolutions and dense layers, and the model {len(products)}"
+    untimed = {name: macs for name, macs in products.items() if name not in in_products}
+    if sum(untimed.values()) > _MOST_UNTIMED_MACS * live.macs:
+        return f"it has no time for node {next(iter(untimed))!r}"
+    return ""

@@ -7,11 +7,12 @@ from pathlib import Path
 from statistics import median
 
 from hwprof.data.importers.numbers import Decimals
-from hwprof.data.importers.reports import Report, ReportedLayer
+from hwprof.data.importers.reports import OPENVINO, Report, ReportedLayer
 from hwprof.data.importers.sheet import Sheet, column_name, open_text
 from hwprof.errors import InputError
 
 _CONVERSIONS = ("reorder", "convert", "<extra>", "input", "parameter", "output", "result")
+_PRODUCTS = ("convolution", "groupconvolution", "fullyconnected")
 _SECTIONS = ("command_line_parameters", "configuration_setup", "execution_results")
 _FIRST_CHARACTERS = 4096
 
@@ -33,10 +34,12 @@ def read_counters(sheet: Sheet) -> Report:
     if not finished:
         raise InputError(f"{sheet.path} ends before its Total row, so it is cut short. Copy it again.")
     layers = [
-        ReportedLayer([name.split(",")], median(spent), "conversion" if kind in _CONVERSIONS else "compute")
+        ReportedLayer(
+            [name.split(",")], median(spent), "conversion" if kind in _CONVERSIONS else "compute", kind in _PRODUCTS
+        )
         for (name, kind), spent in times.items()
     ]
-    return Report(sheet.path, layers=layers)
+    return Report(sheet.path, OPENVINO, layers=layers)
 
 
 def summary_separator(path: Path) -> str | None:
@@ -54,7 +57,7 @@ def read_summary(path: Path, separator: str) -> Report:
         rows = [(reader.line_num, cells) for cells in reader if len(cells) > 1]
     fields = {column_name(cells[0]): (line, " ".join(cells[1:]).strip()) for line, cells in rows}
     if "error" in fields:
-        raise InputError(f"{path} is of a run that failed: {fields['error'][1]}. Leave it out.")
+        raise InputError(f"{path} is of a run that failed: {fields['error'][1].rstrip('.!')}. Leave it out.")
     if not (found := fields.get("latency_ms") or fields.get("latency_50_percentile_ms")):
         raise InputError(f"{path} has no median latency. Run benchmark_app again, without -latency_percentile.")
     line, cell = found
@@ -70,4 +73,6 @@ def read_summary(path: Path, separator: str) -> Report:
 
     synchronous = fields.get("api", (0, ""))[1].casefold() == "sync"
     requests = 1 if synchronous else count("number_of_parallel_infer_requests")
-    return Report(path, [latency_ms] if latency_ms else [], batch=count("batch_size"), requests=requests)
+    model = next((fields[name][1] for name in ("m", "path_to_model") if name in fields), None)
+    calls_ms = [latency_ms] if latency_ms else []
+    return Report(path, OPENVINO, calls_ms, batch=count("batch_size"), requests=requests, model=model)

@@ -44,6 +44,8 @@ def read_files(paths: Sequence[Path], model: Path | None, reading: Reading) -> I
     if model and not reports:
         raise InputError("--model is for a vendor's report, and none of the files is one. Leave it out.")
     for path, found in reports.items():
+        if len(named := {report.model for report in found if report.model}) > 1:
+            raise InputError(f"The reports are of {len(named)} models, not all of {path}. Import each with its own.")
         is_pair = len(found) == 2 and sorted((bool(r.calls_ms), bool(r.layers)) for r in found) == [(0, 1), (1, 0)]
         for together in [found] if is_pair else [[report] for report in found]:
             yield join_reports(together, path, reading)

@@ -8,6 +8,7 @@ from typing import Any
 
 from hwprof.budget import Progress, no_progress
 from hwprof.data.importers.formats import read_files
+from hwprof.data.importers.reports import RUNTIMES
 from hwprof.data.importers.source import Reading, Source
 from hwprof.data.table import Table, fingerprints, open_table
 from hwprof.errors import InputError
@@ -68,6 +69,8 @@ def import_files(
         store = _Store(table, ImportResult(device), {"files": [path.name for path in paths]}, merge, progress)
         for source in read_files(paths, None if model is None else Path(model), reading):
             store.add(source, {**source.conditions, **stated})
+    if not store.result.rows + store.result.duplicates:
+        reading.warnings.append("No row has a time, so nothing was stored. Fill in the latencies.")
     return replace(store.result, warnings=list(dict.fromkeys(reading.warnings + store.result.warnings)))
 
 
@@ -103,6 +106,8 @@ class _Store:
         if (stored := self._table.profile(name)) is None:
             new = Profile(name, IMPORTED, UNKNOWN, UNKNOWN, UNKNOWN, 0, UNKNOWN, drops_dead_branches=False)
             return replace(new, **conditions)
+        if conditions.get("runtime") in RUNTIMES and stored.runtime not in RUNTIMES:
+            conditions = {**conditions, "runtime": stored.runtime}  # The user may have worded it otherwise.
         differences = stored.differences(replace(stored, **{"kind": IMPORTED, **conditions}))
         if differences and not self._merge:
             raise InputError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from hwprof.data.importers.reports import Report, ReportedLayer
+from hwprof.data.importers.reports import ONNX_RUNTIME, TENSORRT, Report, ReportedLayer
 from hwprof.data.importers.sheet import open_text
 from hwprof.errors import InputError
 
@@ -18,6 +18,9 @@ _TRT_CONVERSION = re.compile(r"^Reformatting CopyNode|(input|output) reformatter
 # TensorRT's Myelin compiler takes over whole regions, and names only their ends or nothing.
 _TRT_OPAQUE = re.compile(r"\{ForeignNode\[|^__my[el]|_myl\d")
 _ORT_CONVERSION = re.compile(r"(ReorderInput|ReorderOutput|Transpose|Memcpy)(_token_\d+)?")
+_ORT_PRODUCTS = ("Conv", "FusedConv", "Gemm", "FusedGemm")
+# In its blocked layout, it runs batch norms and scales as convolutions.
+_ORT_SCALES = ("_bn_nchwc", "_mul_nchwc")
 # The first two calls allocate memory.
 _ORT_COLD_CALLS = 2
 
@@ -30,10 +33,10 @@ def read_json_profile(path: Path) -> Report:
         if {"cat", "dur"} <= keys:
             return _onnx_runtime(path, events)
         if "averageMs" in keys:
-            return Report(path, layers=[_trt_layer(event) for event in events if "name" in event])
+            return Report(path, TENSORRT, layers=[_trt_layer(event) for event in events if "name" in event])
         if "latencyMs" in keys:
             device_ms = median(_time(event["computeMs"]) for event in events)
-            return Report(path, [_time(event["latencyMs"]) for event in events], device_ms=device_ms)
+            return Report(path, TENSORRT, [_time(event["latencyMs"]) for event in events], device_ms=device_ms)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: The JSON is damaged or cut short. Copy it again.") from error
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -58,24 +61,33 @@ def _trt_layer(event: dict[str, Any]) -> ReportedLayer:
 
 
 def _onnx_runtime(path: Path, events: Events) -> Report:
+    """The time between kernels is the runtime's own, so the kernels share out the whole call."""
     calls: list[tuple[float, dict[str, float]]] = []
     kernels: dict[str, float] = defaultdict(float)
+    details: dict[str, dict[str, Any]] = {}
     for event in events:
         if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
+            name = re.sub(r"^fused |_kernel_time$", "", event["name"])
             # Times are cut to whole microseconds, so each is half of one short.
-            kernels[re.sub(r"^fused |_kernel_time$", "", event["name"])] += (_time(event["dur"]) + 0.5) / 1000
+            kernels[name] += _time(event["dur"]) + 0.5
+            details[name] = event.get("args", {})
         elif event["name"] == "model_run":
             calls.append((_time(event["dur"]) / 1000, kernels))
             kernels = defaultdict(float)
     if len(calls) < 2:
         raise InputError(f"{path} holds no warm call. Run the session at least three times before end_profiling().")
     warm = calls[min(_ORT_COLD_CALLS, len(calls) - 1) :]
+    calls_ms = [call_ms for call_ms, _ in warm]
+    typical = {name: median(times.get(name, 0) for _, times in warm) for name in warm[0][1]}
+    scale = median(calls_ms) / (sum(typical.values()) or 1)
     layers = [
         ReportedLayer(
             [[name]],
-            median(times.get(name, 0) for _, times in warm),
+            time * scale,
             "conversion" if _ORT_CONVERSION.fullmatch(name) else "compute",
+            details[name].get("op_name") in _ORT_PRODUCTS and not name.endswith(_ORT_SCALES),
         )
-        for name in warm[0][1]
+        for name, time in typical.items()
     ]
-    return Report(path, [call_ms for call_ms, _ in warm], layers)
+    read = [tensor for detail in details.values() for tensor in detail.get("input_type_shape", ())]
+    return Report(path, ONNX_RUNTIME, calls_ms, layers, shapes={tuple(s) for tensor in read for s in tensor.values()})

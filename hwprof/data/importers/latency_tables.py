@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hwprof.data.importers.numbers import UNITS_MS, Decimals
+from hwprof.data.importers.numbers import UNITS_MS, Decimals, whole_number
 from hwprof.data.importers.operators import OPERATOR, OperatorColumns
 from hwprof.data.importers.sheet import Row, Sheet
 from hwprof.data.importers.source import Entry, Reading, Source, single_timing
@@ -41,13 +41,17 @@ def read_table(sheet: Sheet, reading: Reading) -> Source:
         graph_of, used = operators.graph, operators.names
     else:
         model, shape = sheet.column(*_MODEL) or "", sheet.column("shape", "shapes")
-        used = {model, shape or ""}
+        batch = sheet.column("batch", "batch_size")
+        used = {model, shape or "", batch or ""}
 
         def graph_of(row: Row) -> Graph:
             if not row[model]:
                 raise InputError("It names no model. Give the path of an ONNX file.")
             shapes = parse_shapes(re.findall(r"\S[^=]*=\S+|\S+", row[shape].lstrip("'"))) if shape else None
-            return reading.model(sheet.path.parent / Path(row[model].replace("\\", "/")), shapes).graph
+            graph = reading.model(sheet.path.parent / Path(row[model].replace("\\", "/")), shapes).graph
+            if batch and row[batch] and (whole_number(row[batch], batch),) not in [t.shape[:1] for t in graph.inputs]:
+                raise InputError(f"The model is not at batch {row[batch]}. Set its sizes in a column named shape.")
+            return graph
 
     if ignored := [name for name in sheet.columns if name and name != time and name not in used]:
         reading.warnings.append(f"{sheet.path}: these columns were not read: {', '.join(ignored)}.")

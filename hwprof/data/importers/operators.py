@@ -98,6 +98,7 @@ def _head(name: str, cells: Mapping[str, str], channels: int) -> ops.Op:
         case "depthwise":
             return ops.Conv(*_window(cells), _size(cells, "out_channels", channels), channels)
         case "maxpool" | "averagepool":
+            _needed(cells, "stride")  # ONNX's default is 1, and PyTorch's the kernel.
             return ops.Pool(*_window(cells), name.removesuffix("pool").title())
         case "dense":
             return ops.Dense(_size(cells, "out_channels"))

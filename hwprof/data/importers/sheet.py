@@ -55,7 +55,11 @@ class Sheet:
             for cells in reader:
                 line, ended = self.line + ended + 1, reader.line_num
                 cells = [cell.strip() for cell in cells]
-                if not any(cells) or cells[0].startswith(("# ", "```")) or self._repeats_header(cells):
+                if (
+                    not any(cell.strip("-:") for cell in cells)
+                    or cells[0].startswith(("# ", "```"))
+                    or self._repeats_header(cells)
+                ):
                     continue
                 if any(cells[width:]):
                     cure = "Quote any cell that has the separator in it, such as a decimal comma."
