@@ -5,7 +5,6 @@ The folder holds accel-nasbench, eml-ncs2, help, nn-meter-ncs2 and tinynas-v100;
 
 import argparse
 import tempfile
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +24,7 @@ _CANDIDATES = 200
 
 @dataclass(frozen=True)
 class Trial:
-    """`fitted` is a number of samples or a share of them, or None to leave out each in turn."""
+    """`fitted` is a number of samples, or a share of the groups, or None to leave out each in turn."""
 
     title: str
     load: object
@@ -50,20 +49,18 @@ TRIALS = [
 
 def split(trial, data, seed):
     """Samples to fit, to test, and to spare."""
-    groups = defaultdict(list)
-    for sample in data.samples:
-        groups[sample.group].append(sample)
-    order = list(groups.values())
+    samples = list(data.samples)
     if trial.fitted is None:
-        tested = order.pop(seed % len(order))
-        return [sample for group in order for sample in group], tested, []
-    Random(seed).shuffle(order)
-    count = trial.fitted if trial.fitted > 1 else round(trial.fitted * len(data.samples))
-    fitted = []
-    while len(fitted) < count:
-        fitted += order.pop()
-    rest = [sample for group in order for sample in group]
-    return fitted[:count], rest[: trial.most_tested], rest[trial.most_tested :]
+        tested = samples.pop(seed % len(samples))
+        return samples, [tested], []
+    Random(seed).shuffle(samples)
+    if trial.fitted > 1:
+        fitted, rest = samples[: trial.fitted], samples[trial.fitted :]
+    else:
+        groups = sorted({sample.group for sample in samples})
+        chosen = set(Random(seed).sample(groups, round(trial.fitted * len(groups))))
+        fitted, rest = ([s for s in samples if (s.group in chosen) == side] for side in (True, False))
+    return fitted, rest[: trial.most_tested], rest[trial.most_tested :]
 
 
 def import_and_fit(data, samples, folder, name="device", adapt_from=None):
@@ -74,7 +71,7 @@ def import_and_fit(data, samples, folder, name="device", adapt_from=None):
 
 
 def run(trial, root, seed):
-    """For each tested sample: measured, predicted, low, high and the MAC line's milliseconds."""
+    """For each tested sample: measured, predicted, low, high and the MAC line's milliseconds, and if it has a twin."""
     data, earlier = trial.load(root), None
     fitted, tested, spare = split(trial, data, seed)
     with tempfile.TemporaryDirectory() as scratch:
@@ -90,8 +87,8 @@ def run(trial, root, seed):
         some = Random(0).sample(fitted, min(len(fitted), trial.most_tested))
         line = mac_line(_macs(some, folder, data), np.array([sample.latency_ms for sample in some]))
         baseline = line(_macs(tested, folder, data))
-    rows = zip(tested, predictions, baseline, strict=True)
-    return np.array([(sample.latency_ms, p.latency_ms, p.low_ms, p.high_ms, line_ms) for sample, p, line_ms in rows])
+    groups, rows = {sample.group for sample in fitted}, zip(tested, predictions, baseline, strict=True)
+    return np.array([(s.latency_ms, p.latency_ms, p.low_ms, p.high_ms, ms, s.group in groups) for s, p, ms in rows])
 
 
 def _macs(samples, folder, data):
@@ -103,16 +100,16 @@ def _macs(samples, folder, data):
 def summarise(trial, splits):
     """Means over the splits. Networks that were left out one at a time count as one split."""
     figures = []
-    for measured, predicted, low, high, baseline in (
-        s.T for s in ([np.vstack(splits)] if not trial.fitted else splits)
-    ):
+    for rows in splits if trial.fitted else [np.vstack(splits)]:
+        measured, predicted, low, high, baseline, has_twin = rows.T
         ours, covered = score(predicted, measured), np.mean((low <= measured) & (measured <= high))
         log_r2 = 1 - np.mean(np.log(predicted / measured) ** 2) / np.var(np.log(measured))
-        figures.append((ours.mape, ours.r2, log_r2, covered, score(baseline, measured).mape))
-    error, r2, log_r2, covered, line = np.mean(figures, axis=0)
-    errors = [score(s[:, 1], s[:, 0]).mape for s in splits]
-    spread = f"{min(errors):.2f} to {max(errors):.2f}"
-    return trial.title, f"{error:.2f}%", spread, f"{r2:.4f}", f"{log_r2:.4f}", f"{covered:.1%}", f"{line:.1f}%"
+        unique = score(predicted[has_twin == 0], measured[has_twin == 0]).mape
+        figures.append((ours.mape, unique, ours.r2, log_r2, covered, score(baseline, measured).mape))
+    error, unique, r2, log_r2, covered, line = np.mean(figures, axis=0)
+    errors = [score(rows[:, 1], rows[:, 0]).mape for rows in splits]
+    mean_errors = f"{error:.2f}%", f"{min(errors):.2f} to {max(errors):.2f}", f"{unique:.2f}%"
+    return trial.title, *mean_errors, f"{r2:.4f}", f"{log_r2:.4f}", f"{covered:.1%}", f"{line:.1f}%"
 
 
 def main():
@@ -133,7 +130,9 @@ def main():
             if options.only in trial.title
         }
         rows = [summarise(trial, [job.result() for job in splits]) for trial, splits in jobs.items()]
-    print_table(("", "mean error", "by split", "R²", "R² of log", "covered", "MAC line"), rows, "<>>>>>>")
+    print_table(
+        ("", "mean error", "by split", "without twins", "R²", "R² of log", "covered", "MAC line"), rows, "<>>>>>>>"
+    )
 
 
 if __name__ == "__main__":

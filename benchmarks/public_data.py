@@ -15,7 +15,7 @@ import public_networks as networks
 
 @dataclass(frozen=True)
 class Sample:
-    """Samples of one `group` are never split between fitting and testing."""
+    """Samples of one `group` are twins: the same network or shape under another name."""
 
     name: str
     group: object

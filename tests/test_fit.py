@@ -15,12 +15,14 @@ from support import LIGHT_MODELS
 
 import hwprof
 from hwprof.data.records import ReferenceVisit
+from hwprof.data.table import open_table
 from hwprof.predictors import comparison, regressors
 from hwprof.predictors.dataset import build_dataset
 from hwprof.predictors.file import read_predictor, write_predictor
 from hwprof.predictors.pace import at_typical_pace, paces
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.scores import score
+from hwprof.profile import Profile
 from hwprof.profiler.sampling.networks import random_cnn
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -95,6 +97,15 @@ def test_every_regressor_survives_the_predictor_file(name, data, workdir):
         Pricer(parameters).latency_ms(graph)
     )
     assert json.loads(Path("p.json").read_text())["version"] == 1
+
+
+def test_a_kernel_that_was_never_launched_does_not_make_its_graph_a_bare_total():
+    record = simulated(0)
+    unlaunched = replace(record, kernels=[replace(kernel, timing=None) for kernel in record.kernels])
+    with open_table(Path("table.sqlite")) as table:
+        run = table.start_run(Profile("toy", "cpu", "", "", "float32", 1, ""), {})
+        keys = [table.save(run, entry) for entry in (record, unlaunched, replace(record, kernels=[]))]
+        assert [table.timed_keys("toy", with_kernels) for with_kernels in (True, False)] == [keys[:2], keys[2:]]
 
 
 def test_scores_equal_scikit_learns():

@@ -141,9 +141,10 @@ class Table:
         return self._read(self._keys(profile, "TRUE", newest))
 
     def timed_keys(self, profile: str, with_kernels: bool) -> list[int]:
-        """The keys of the records that have a latency, and either times for their kernels or none."""
+        """The keys of the records that have a latency, and either a report of their kernels or none."""
         exists = "EXISTS (SELECT 1 FROM timings WHERE timings.graph = graphs.id AND {})".format
-        kernels = "NOT " * (not with_kernels) + exists("scope != 'whole'")
+        reported = exists("scope != 'whole'")
+        kernels = "NOT " * (not with_kernels) + f"(unlaunched != '[]' OR {reported})"
         return self._keys(profile, f"{exists('error IS NULL')} AND {kernels}")
 
     def records_at(self, keys: Iterable[int]) -> Iterator[Record]:

@@ -102,10 +102,7 @@ def _fit_profile(
     if by_kernels and not whole:
         return by_kernels
     if profile.kind != IMPORTED and not (earlier or whole):
-        raise InputError(
-            f"Profile {profile.name!r} has too few timed networks; fitting needs {FEWEST_COLLECTED} that differ. "
-            "Run `hwprof collect` again, with a longer --budget and without --like."
-        )
+        raise _too_few(profile)
     keys = whole if by_kernels else sorted(detailed + whole)
     used, anchors = _sample(table, keys, MOST_NETWORKS), _sample(table, detailed if by_kernels else [], _MOST_ANCHORS)
     earlier = by_kernels.parameters if by_kernels else earlier
@@ -114,10 +111,15 @@ def _fit_profile(
         return _warned(by_sums, sampled) if len(keys) > MOST_NETWORKS else by_sums
     if by_kernels:
         return _warned(by_kernels, f"The networks without kernel times were not used: {FEWEST_NETWORKS} must differ.")
-    raise InputError(
-        f"Profile {profile.name!r} has too few rows; fitting needs {FEWEST_NETWORKS} that differ, and twenty are "
-        "better. Import more."
-    )
+    raise _too_few(profile)
+
+
+def _too_few(profile: Profile) -> InputError:
+    problem = f"Profile {profile.name!r} has too few timed networks; fitting needs"
+    if profile.kind == IMPORTED:
+        return InputError(f"{problem} {FEWEST_NETWORKS} that differ, and twenty are better. Import more.")
+    cure = "Run `hwprof collect` again, with a longer --budget and without --like."
+    return InputError(f"{problem} {FEWEST_COLLECTED} that differ. {cure}")
 
 
 def _sample(table: Table, keys: Sequence[int], most: int) -> _Stored:
