@@ -69,7 +69,8 @@ def build(name, root):
         for sample in data.samples
     ]
     with tempfile.TemporaryDirectory() as scratch:
-        document = json.loads(Path(imported.import_and_fit(data, samples, Path(scratch), name)).read_bytes())
+        document = json.loads(Path(imported.import_and_fit(data, samples, Path(scratch))).read_bytes())
+    document["profile"]["name"] = name
     document["about"] = {
         "origin": starter.origin,
         "credit": starter.credit,

@@ -63,10 +63,10 @@ def split(trial, data, seed):
     return fitted, rest[: trial.most_tested], rest[trial.most_tested :]
 
 
-def import_and_fit(data, samples, folder, name="device", adapt_from=None):
+def import_and_fit(data, samples, folder, adapt_from=None):
     folder.mkdir(exist_ok=True)
     files = public_data.write_for_import(samples, folder)
-    hwprof.import_files(files, name, workdir=folder / "work", **data.conditions)
+    hwprof.import_files(files, "device", workdir=folder / "work", **data.conditions)
     return hwprof.fit(adapt_from=adapt_from, workdir=folder / "work").predictor
 
 

@@ -106,7 +106,7 @@ def _fit_profile(
     keys = whole if by_kernels else sorted(detailed + whole)
     used, anchors = _sample(table, keys, MOST_NETWORKS), _sample(table, detailed if by_kernels else [], _MOST_ANCHORS)
     earlier = by_kernels.parameters if by_kernels else earlier
-    if by_sums := keys and fit_sums(profile, used, earlier, select, progress, (r for r in anchors if not r.lone)):
+    if by_sums := keys and fit_sums(profile, used, earlier, progress, (r for r in anchors if not r.lone)):
         sampled = f"A random {MOST_NETWORKS:,} of the {len(keys):,} networks were used, which is the limit."
         return _warned(by_sums, sampled) if len(keys) > MOST_NETWORKS else by_sums
     if by_kernels:

@@ -16,10 +16,10 @@ from hwprof.predictors.comparison import ROOFLINE
 from hwprof.predictors.confounding import find_confounded
 from hwprof.predictors.correction import PREVIOUS, Correction, amounts_of, group_keys
 from hwprof.predictors.features import columns
-from hwprof.predictors.outcome import BADNESS, Fitted, Outcome, RegressorScores
+from hwprof.predictors.outcome import Fitted, Outcome, RegressorScores
 from hwprof.predictors.pricing import Parameters, Pricer
 from hwprof.predictors.scores import mac_line, noise_floor, score
-from hwprof.predictors.sum_model import FROM_EARLIER, FROM_NOTHING, LEVELS, SumModel
+from hwprof.predictors.sum_model import FROM_EARLIER, FROM_NOTHING, SumModel
 from hwprof.predictors.sums import CALL, Sums, build_sums
 from hwprof.predictors.uncertainty import SHAPE, WATCHED, Familiar, Uncertainty
 from hwprof.profile import UNKNOWN, Profile
@@ -27,7 +27,8 @@ from hwprof.profile import UNKNOWN, Profile
 FEWEST_NETWORKS = 3
 # A fit's cost grows with the cube of the networks, and more than this many add little.
 MOST_NETWORKS = 2000
-_REGRESSORS = {"rates": {}, "rates_and_factors": LEVELS}
+# The only one: it shrinks to plain rates by itself, and a choice among few networks would more often be wrong.
+_REGRESSOR = "rates_and_factors"
 _NETWORKS_FOR_FEWER_FOLDS = 300
 
 
@@ -35,7 +36,6 @@ def fit_sums(
     profile: Profile,
     records: Iterable[Record],
     earlier: Parameters | None,
-    select: str,
     progress: Progress,
     anchors: Iterable[Record] = (),
 ) -> Outcome | None:
@@ -56,21 +56,22 @@ def fit_sums(
     latency_ms, shares = np.array([call.latency_ms for call in calls]), FROM_EARLIER if earlier else FROM_NOTHING
     held_out, new_shares = _cross_validate(data, latency_ms, len(lone), shares, progress)
     tested_ms = latency_ms[: len(lone)]
-    *scores, baseline = (RegressorScores(**asdict(score(ms, tested_ms)), name=name) for name, ms in held_out.items())
-    best = min(scores, key=BADNESS[select]).name
-    model = SumModel(data, shares, _REGRESSORS[best]).fit(latency_ms)
+    ours, baseline = (RegressorScores(**asdict(score(ms, tested_ms)), name=name) for name, ms in held_out.items())
+    model = SumModel(data, shares).fit(latency_ms)
     correction = model.correction()
     familiar = _familiar(data, _kernels_ms(correction, data), float(np.quantile(new_shares, 0.95)))
-    uncertainty = _uncertainty(data, earlier, np.abs(np.log(tested_ms / held_out[best])), familiar)
+    uncertainty = _uncertainty(data, earlier, np.abs(np.log(tested_ms / held_out[_REGRESSOR])), familiar)
     parameters = replace(
         _with_correction(start, correction),
         source=least_direct(sources | {earlier.source} if earlier else sources),
-        regressor=best,
+        regressor=_REGRESSOR,
         uncertainty=replace(uncertainty, sum_checked=not all(lone)),
         device_only=CALL not in correction.rates,
     )
     floor, counts = noise_floor([call.samples_ms for call in calls]), (lone.count(False), lone.count(True))
-    fitted = Fitted(profile.name, parameters.source, best, scores, baseline, floor, *counts, find_confounded(model))
+    fitted = Fitted(
+        profile.name, parameters.source, _REGRESSOR, [ours], baseline, floor, *counts, find_confounded(model)
+    )
     return Outcome(parameters, fitted, {name: (tested_ms, ms) for name, ms in held_out.items()})
 
 
@@ -80,17 +81,16 @@ def _cross_validate(
     """For the first `count` networks: each method's latencies, and the share of time in shapes that were new."""
     distinct = np.unique(data.identity[:count])
     folds = min(len(distinct), 10 if len(data) < _NETWORKS_FOR_FEWER_FOLDS else 4)
-    held_out, new_shares = {name: np.zeros(len(data)) for name in (*_REGRESSORS, "mac_line")}, np.zeros(len(data))
+    held_out, new_shares = {name: np.zeros(len(data)) for name in (_REGRESSOR, "mac_line")}, np.zeros(len(data))
     for fold in range(folds):
         progress(fold / (folds + 1), f"fold {fold + 1} of {folds}")
         tested = np.isin(data.identity, distinct[fold::folds])
         known, unseen = data[np.flatnonzero(~tested)], data[np.flatnonzero(tested)]
         held_out["mac_line"][tested] = mac_line(known.macs, latency_ms[~tested])(unseen.macs)
-        for name, levels in _REGRESSORS.items():
-            kernels_ms = _kernels_ms(SumModel(known, shares, levels).fit(latency_ms[~tested]).correction(), unseen)
-            held_out[name][tested] = unseen.counts @ kernels_ms
+        kernels_ms = _kernels_ms(SumModel(known, shares).fit(latency_ms[~tested]).correction(), unseen)
+        held_out[_REGRESSOR][tested] = unseen.counts @ kernels_ms
         is_new = ~np.isin(_shapes(unseen), _shapes(known))
-        new_shares[tested] = unseen.counts @ (kernels_ms * is_new) / (unseen.counts @ kernels_ms)
+        new_shares[tested] = unseen.counts @ (kernels_ms * is_new) / held_out[_REGRESSOR][tested]
     return {name: ms[:count] for name, ms in held_out.items()}, new_shares[:count]
 
 

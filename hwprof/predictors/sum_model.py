@@ -6,7 +6,6 @@ priors' widths and the noise. So twenty networks give little more than a rooflin
 shape and neighbour.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ _SORT = (KIND, "log_window", "stride", "operands", "gates")
 _MAP = ("log_batch", "log_rows")
 _FUSED = (*_SORT, "nodes")
 # The groups that get factors, each with the expected deviation of their logarithms.
-LEVELS: dict[tuple[str, ...], float] = {
+_LEVELS: dict[tuple[str, ...], float] = {
     **dict.fromkeys([_SORT, _MAP, (KIND, *_MAP), (*_SORT, *_MAP), SHAPE, (*SHAPE, "nodes", "followers")], 0.15),
     **dict.fromkeys([(*_SORT, "sources"), (*_SORT, "readers"), (*_SORT, "siblings")], 0.05),
     **dict.fromkeys([(*_FUSED, "sources", "readers"), (*_FUSED, "sources", "readers", "siblings")], 0.05),
@@ -52,7 +51,7 @@ class _Priced(NamedTuple):
 
 
 class SumModel:
-    def __init__(self, data: Sums, shares: dict[str, float], levels: Mapping[tuple[str, ...], float]) -> None:
+    def __init__(self, data: Sums, shares: dict[str, float]) -> None:
         self._data, self._terms = data, list(shares)
         self.kinds, self._kind_of = np.unique(data.kinds, return_inverse=True)
         self._amounts = amounts_of(self._terms, data.rows, data.previous_ms)
@@ -61,14 +60,13 @@ class SumModel:
         kinds, terms = len(self.kinds), len(self._terms)
         kind, term = np.divmod(np.arange(kinds * terms), terms)
         self._rate_design = sparse.hstack([_one_hot(group) for group in (0 * kind, term, kind, kind * terms + term)])
-        groups = [np.unique(group_keys(names, data.kinds, data.rows), return_inverse=True) for names in levels]
-        self._levels = [(list(names), keys) for names, (keys, _) in zip(levels, groups, strict=True)]
+        groups = [np.unique(group_keys(names, data.kinds, data.rows), return_inverse=True) for names in _LEVELS]
+        self._levels = [(list(names), keys) for names, (keys, _) in zip(_LEVELS, groups, strict=True)]
         is_kernel = sparse.diags_array((data.kinds != CALL).astype(float))
-        no_level = sparse.csr_array((len(data.kinds), 0))
-        self._level_design = (is_kernel @ sparse.hstack([no_level, *(_one_hot(of) for _, of in groups)])).tocsr()
+        self._level_design = (is_kernel @ sparse.hstack([_one_hot(of) for _, of in groups])).tocsr()
         sizes = [1, terms, kinds, kinds * terms, *(len(keys) for keys, _ in groups)]
         self._part = np.repeat(np.arange(len(sizes)), sizes)
-        self._usual_widths = np.array([_COMMON, _TERM, _KIND, _RATE, *levels.values()])
+        self._usual_widths = np.array([_COMMON, _TERM, _KIND, _RATE, *_LEVELS.values()])
         self._widths, self._weights = self._usual_widths.copy(), np.zeros(len(self._part))
         self._noise, self._trust = 0.1, np.ones(len(data))
 

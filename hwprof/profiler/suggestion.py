@@ -19,7 +19,7 @@ from hwprof.graph.ops import Shape
 from hwprof.graph.weights import random_weights
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer
-from hwprof.predictors.sum_model import FROM_EARLIER, LEVELS, SumModel
+from hwprof.predictors.sum_model import FROM_EARLIER, SumModel
 from hwprof.predictors.sums import build_sums
 from hwprof.profiler.sampling.networks import random_cnn
 from hwprof.workdir import PathLike, Workdir, as_paths, replacing
@@ -58,7 +58,7 @@ def suggest(
         raise InputError("--count must be positive.")
     graphs = [_read(path, shapes) for path in paths] or _random_candidates(pricer)
     data = build_sums(((graph, True) for graph in graphs), Pricer(pricer.parameters, for_fitting=True))
-    chosen = _most_telling(SumModel(data, FROM_EARLIER, LEVELS).network_covariance(), min(count, len(graphs)))
+    chosen = _most_telling(SumModel(data, FROM_EARLIER).network_covariance(), min(count, len(graphs)))
     files = [
         paths[index] if paths else _write(graphs[index], Path(out, f"network-{rank:02}.onnx"))
         for rank, index in enumerate(chosen, 1)
