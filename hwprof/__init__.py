@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hwprof.data.importers.importing import import_files
     from hwprof.errors import HwprofError, InputError
+    from hwprof.hls.generation import generate_hls
     from hwprof.nas.searching import search
     from hwprof.nas.stereo.scoring import evaluate
     from hwprof.predictors.fitting import fit
@@ -30,6 +31,7 @@ __all__ = [
     "collect",
     "evaluate",
     "fit",
+    "generate_hls",
     "import_files",
     "load_predictor",
     "measure",
@@ -46,6 +48,7 @@ _HOMES = {
     "collect": "profiler.collection",
     "evaluate": "nas.stereo.scoring",
     "fit": "predictors.fitting",
+    "generate_hls": "hls.generation",
     "import_files": "data.importers.importing",
     "load_predictor": "predictors.predictor",
     "measure": "profiler.measurement",

@@ -5,13 +5,27 @@ from typing import Annotated
 
 import typer
 
-from hwprof.cli import check, collect, demo, devices, evaluate, export, fit, import_, measure, predict, search, suggest
+from hwprof.cli import (
+    check,
+    collect,
+    demo,
+    devices,
+    evaluate,
+    export,
+    fit,
+    hls,
+    import_,
+    measure,
+    predict,
+    search,
+    suggest,
+)
 from hwprof.cli.output import reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     demo.demo, devices.devices, collect.collect, import_.import_, fit.fit, suggest.suggest, predict.predict,
-    measure.measure, check.check, search.search, evaluate.evaluate, export.export,
+    measure.measure, check.check, search.search, evaluate.evaluate, hls.hls, export.export,
 ):  # fmt: skip
     app.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
 

@@ -5,12 +5,16 @@ from typer import Argument, Exit, Option
 
 import hwprof
 from hwprof.cli.options import (
+    BoardOption,
+    ClockOption,
     DeviceOption,
     EnvOption,
     HostOption,
     JsonOption,
+    LanesOption,
     PrecisionOption,
     ShapeOption,
+    TileOption,
     WorkdirOption,
 )
 from hwprof.cli.output import NO, print_json, print_warnings, say
@@ -25,15 +29,30 @@ def check(
     precision: PrecisionOption = None,
     host: HostOption = None,
     env: EnvOption = None,
+    board: BoardOption = None,
+    clock: ClockOption = None,
+    lanes: LanesOption = None,
+    tile: TileOption = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find out whether a device can run a model. For ncs2, no stick is needed.
+    """Find out whether a device can run a model. ncs2 and zynq need no hardware for this.
 
     Example: hwprof check model.onnx --device ncs2 --blob model.blob
     """
     result = hwprof.check(
-        model, device, shapes=parse_shapes(shape), blob=blob, precision=precision, host=host, env=env, workdir=workdir
+        model,
+        device,
+        shapes=parse_shapes(shape),
+        blob=blob,
+        precision=precision,
+        host=host,
+        env=env,
+        board=board,
+        clock_mhz=clock,
+        lanes=lanes,
+        tile=tile,
+        workdir=workdir,
     )
     if as_json:
         print_json(result)
@@ -42,7 +61,7 @@ def check(
         for problem in result.problems:
             say(f"- {problem}")
         if result.supported and result.memory_bytes:
-            say(f"It needs {result.memory_bytes / 1e6:.1f} MB of the stick's memory.")
+            say(f"It needs {result.memory_bytes / 1e6:.1f} MB of the device's memory.")
         if result.relative_error is not None:
             say(f"FP16 moves its outputs by {result.relative_error:.2%} (an estimate, on random inputs).")
         if result.blob:

@@ -6,15 +6,20 @@ from typer import Exit, Option
 import hwprof
 from hwprof.budget import DEFAULT_BUDGET
 from hwprof.cli.options import (
+    BitstreamOption,
+    BoardOption,
     BudgetOption,
+    ClockOption,
     DeviceOption,
     EnvOption,
     HostOption,
     JsonOption,
+    LanesOption,
     ModeOption,
     PrecisionOption,
     ShapeOption,
     ThreadsOption,
+    TileOption,
     WorkdirOption,
 )
 from hwprof.cli.output import NO, print_json, print_warnings, progress_display, say
@@ -42,6 +47,14 @@ def collect(
     mode: ModeOption = None,
     host: HostOption = None,
     env: EnvOption = None,
+    board: BoardOption = None,
+    clock: ClockOption = None,
+    lanes: LanesOption = None,
+    tile: TileOption = None,
+    bitstream: BitstreamOption = None,
+    source: Annotated[
+        str | None, Option(help="On zynq: measured, cosim, synthesis or estimate. Default: the best at hand.")
+    ] = None,
     seed: Annotated[int | None, Option(help="Seeds the sample. Default: a new sample for each run.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only compile what would be timed. Needs no NCS2.")] = False,
     workdir: WorkdirOption = None,
@@ -64,6 +77,12 @@ def collect(
             mode=mode,
             host=host,
             env=env,
+            board=board,
+            clock_mhz=clock,
+            lanes=lanes,
+            tile=tile,
+            bitstream=bitstream,
+            source=source,
             seed=seed,
             dry_run=dry_run,
             workdir=workdir,

@@ -20,6 +20,7 @@ def import_(
     hardware: Annotated[str | None, Option(metavar="TEXT", help="The hardware, for the profile.")] = None,
     runtime: Annotated[str | None, Option(metavar="TEXT", help="The runtime and its version, likewise.")] = None,
     precision: PrecisionOption = None,
+    clock: Annotated[float | None, Option(metavar="MHZ", help="For HLS reports. Default: the target clock.")] = None,
     drops_dead_branches: Annotated[
         bool, Option("--drops-dead-branches", help="The runtime skips nodes whose results reach no output.")
     ] = False,
@@ -35,7 +36,8 @@ def import_(
     - a table of single operators: op, batch, in_channels, height, width, out_channels, kernel, stride, latency_ms;
     - the file of `hwprof export`;
     - benchmark_app's counter reports and run summaries, with their model;
-    - the JSON of trtexec's --exportProfile and --exportTimes and of ONNX Runtime's profiler, with their model.
+    - the JSON of trtexec's --exportProfile and --exportTimes and of ONNX Runtime's profiler, with their model;
+    - the csynth and cosim reports of Vitis HLS and Vivado HLS, with their model.
 
     Example: hwprof import times.csv --device my-board
     """
@@ -50,6 +52,7 @@ def import_(
             runtime=runtime,
             precision=precision,
             drops_dead_branches=drops_dead_branches,
+            clock_mhz=clock,
             merge=merge,
             workdir=workdir,
             progress=progress,

@@ -4,6 +4,7 @@ from typer import Exit, Option
 
 import hwprof
 from hwprof.cli.options import (
+    BitstreamOption,
     DeviceOption,
     EnvOption,
     HostOption,
@@ -30,6 +31,7 @@ def measure(
     mode: ModeOption = None,
     host: HostOption = None,
     env: EnvOption = None,
+    bitstream: BitstreamOption = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -48,6 +50,7 @@ def measure(
             mode=mode,
             host=host,
             env=env,
+            bitstream=bitstream,
             workdir=workdir,
             progress=progress,
         )

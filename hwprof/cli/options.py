@@ -33,6 +33,17 @@ ShapeOption = Annotated[
 DataOption = Annotated[
     Path | None, Option("--data", metavar="DIR", help="A KITTI 2015 folder. Default: Middlebury's Motorcycle pair.")
 ]
+BoardOption = Annotated[
+    str | None, Option("--board", help="On zynq: zcu104 (the default), zcu102, kv260, pynq-z2 or zc706.")
+]
+ClockOption = Annotated[float | None, Option("--clock", metavar="MHZ", help="On zynq. Default: the board's.")]
+LanesOption = Annotated[
+    int | None, Option("--lanes", help="On zynq: channels at once, 4, 8, 16 or 32. Default: as many as fit.")
+]
+TileOption = Annotated[int | None, Option("--tile", metavar="PIXELS", help="On zynq: a tile's size. Default: 1024.")]
+BitstreamOption = Annotated[
+    Path | None, Option("--bitstream", metavar="FILE", help="On zynq: engine.bit, with its .hwh beside it.")
+]
 SafeOption = Annotated[bool, Option("--safe", help="Compare --max-latency with the top of the 90% interval.")]
 ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.")]
 

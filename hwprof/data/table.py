@@ -147,6 +147,11 @@ class Table:
         kernels = "NOT " * (not with_kernels) + f"(unlaunched != '[]' OR {reported})"
         return self._keys(profile, f"{exists('error IS NULL')} AND {kernels}")
 
+    def keys_with_condition(self, name: str, value: str, newest: int) -> list[int]:
+        """The newest records, of any profile, whose first visit had this condition."""
+        query = "SELECT id FROM graphs WHERE json_extract(conditions, ?) = ? ORDER BY id DESC LIMIT ?"
+        return [key for (key,) in self._db.execute(query, (f"$[0].{name}", value, newest))][::-1]
+
     def records_at(self, keys: Iterable[int]) -> Iterator[Record]:
         return (record for _, record in self._read(keys))
 

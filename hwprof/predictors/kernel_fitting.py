@@ -33,7 +33,9 @@ def fit_kernels(
     """None if there are too few rows. `records` is read twice."""
     data = build_dataset(records, profile.drops_dead_branches)
     networks = int(data.is_network.sum())
-    if not data.can_be_split or (profile.kind != IMPORTED and (networks < FEWEST_COLLECTED or data.split_by_shape)):
+    # Only a clock sees what a network adds to its kernels.
+    needs_networks = profile.kind != IMPORTED and data.source == "measured"
+    if not data.can_be_split or (needs_networks and (networks < FEWEST_COLLECTED or data.split_by_shape)):
         return None
     data = at_typical_pace(data, paces(data.visited_at, references))
     held_out = _compare(data, progress)

@@ -28,7 +28,7 @@ _LAYER, _SORT = attrgetter("layer"), attrgetter("dtype", "constant")
 # An operator priced by its memory traffic alone may well take several times as long.
 _UNKNOWN_FACTOR = 4
 _WIDE_SPREAD = 2
-_WITHOUT_INT8 = ("gpu", "ncs2")
+_WITHOUT_INT8 = ("gpu", "ncs2", "zynq")
 
 
 def call_amounts(graph: Graph, kernels: int, context: Context) -> tuple[float, ...]:

@@ -8,19 +8,25 @@ from pathlib import Path
 import onnx
 
 from hwprof.errors import InputError, ShapeError, WorkerLostError
+from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.model_file import data_files, is_quantised, open_model, require_connected, settle_inputs
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
+from hwprof.hls.design import Design
+from hwprof.hls.layers import UnfitError
+from hwprof.hls.plan import make_plan
 from hwprof.profiler.kinds import DeviceOptions, open_device
 from hwprof.profiler.ncs2.kind import Stick
 from hwprof.profiler.ncs2.verdict import judge
 from hwprof.profiler.worker import RefusalError
+from hwprof.profiler.zynq.kind import KIND, RUNTIME
+from hwprof.profiler.zynq.target import ZynqOptions, find_target
 from hwprof.workdir import PathLike, Workdir, replacing
 
 
 @dataclass(frozen=True)
 class Checked:
-    """On the NCS2, `memory_bytes` is what the model needs, and `relative_error` estimates the effect of FP16."""
+    """`memory_bytes` is what the model needs on ncs2 or zynq. On ncs2, `relative_error` estimates FP16's effect."""
 
     model: str
     device: str
@@ -42,6 +48,10 @@ def check(
     precision: str | None = None,
     host: str | None = None,
     env: str | None = None,
+    board: str | None = None,
+    clock_mhz: float | None = None,
+    lanes: int | None = None,
+    tile: int | None = None,
     workdir: PathLike | None = None,
 ) -> Checked:
     """Hands an ONNX file to the device's compiler. The NCS2's needs no stick, and can save its result as `blob`."""
@@ -52,6 +62,11 @@ def check(
     require_connected(source, path)
     if blob and (Path(blob).resolve() == path.resolve() or Path(blob).suffix.lower() == ".onnx"):
         raise InputError(f"--blob {blob} would take the place of a model. Give a name like model.blob.")
+    if zynq := find_target(device, Workdir(workdir), ZynqOptions(board, clock_mhz, lanes, tile)):
+        if blob:
+            raise InputError("Only ncs2 makes blobs. For zynq, `hwprof hls` writes a project.")
+        result = Checked(str(model), zynq.stored.name if zynq.stored else KIND, RUNTIME, warnings=notes)
+        return _on_engine(result, from_onnx(source, shapes).graph, zynq.design)
     options = DeviceOptions(precision=precision, host=host, env=env, offline=True)
     with open_device(device, Workdir(workdir), options) as opened, _without_verdict_if_lost(path):
         result = Checked(str(model), opened.profile.name, opened.profile.runtime, warnings=notes + opened.warnings)
@@ -77,6 +92,14 @@ def check(
     if problems and shapes:
         _require_fitting_shapes(source, shapes)
     return replace(result, supported=not problems, problems=problems)
+
+
+def _on_engine(result: Checked, graph: Graph, design: Design) -> Checked:
+    result = replace(result, runtime=f"{result.runtime}: {design.engine}")
+    try:
+        return replace(result, memory_bytes=make_plan(graph, design).memory_bytes)
+    except UnfitError as error:
+        return replace(result, supported=False, problems=error.problems)
 
 
 def _require_fitting_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:

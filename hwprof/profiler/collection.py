@@ -2,15 +2,20 @@
 
 import random
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from hwprof.budget import DEFAULT_BUDGET, Budget, Progress, no_progress, parse_duration
 from hwprof.data.table import open_table
+from hwprof.errors import InputError
 from hwprof.graph.ops import Shape
 from hwprof.profiler.collector import Collected, Collector
 from hwprof.profiler.kinds import DeviceOptions, open_device
 from hwprof.profiler.rehearsal import rehearse
 from hwprof.profiler.sampling.likes import read_likes
 from hwprof.profiler.sampling.sampler import Sampler, Target
+from hwprof.profiler.zynq.collection import collect_without_board, open_source, profile_for
+from hwprof.profiler.zynq.kind import PRECISION, ZYNQ
+from hwprof.profiler.zynq.target import ZynqOptions, find_target
 from hwprof.workdir import PathLike, Workdir
 
 _RECENT_RECORDS = 100
@@ -29,6 +34,12 @@ def collect(
     mode: str | None = None,
     host: str | None = None,
     env: str | None = None,
+    board: str | None = None,
+    clock_mhz: float | None = None,
+    lanes: int | None = None,
+    tile: int | None = None,
+    bitstream: PathLike | None = None,
+    source: str | None = None,
     seed: int | None = None,
     dry_run: bool = False,
     workdir: PathLike | None = None,
@@ -38,17 +49,31 @@ def collect(
 
     With `like`, it times those ONNX files and variations of them. `shapes` gives their dynamic sizes.
     With `dry_run`, it only compiles what such a run would time, and stores nothing.
+    The options from `board` to `source` are for zynq.
     """
     clock, folder = Budget(parse_duration(budget)), Workdir(workdir)
     likes = read_likes(like, shapes or {})
     sampler = Sampler(space, clock.seconds, likes)
-    with open_device(device, folder, DeviceOptions(threads, precision, mode, name, host, env, dry_run)) as opened:
+    zynq = find_target(device, folder, ZynqOptions(board, clock_mhz, lanes, tile, bitstream, source))
+    if zynq and not (bitstream or host):
+        if dry_run or env or mode or threads not in (None, 1) or precision not in (None, PRECISION):
+            raise InputError("Without a board, zynq takes no --dry-run, --env, --mode, --threads or --precision.")
+        timer = open_source(zynq, source, folder)
+        sampler.keep_to(ZYNQ.families)
+        profile = profile_for(timer, zynq, name)
+        return collect_without_board(timer, profile, sampler.families, likes, seed, folder, clock, progress)
+    if source not in (None, "measured"):
+        raise InputError(f"A board gives measured rows. For --source {source}, leave --bitstream and --host out.")
+    options = DeviceOptions(threads, precision, mode, name, host, env, dry_run, Path(bitstream) if bitstream else None)
+    with open_device(device, folder, options) as opened:
         profile, kind = opened.profile, opened.kind
         runs, earlier = 0, []
         if folder.table.exists():
             with open_table(folder.table) as table:
                 runs, earlier = table.run_count(), [entry[1] for entry in table.records(profile.name, _RECENT_RECORDS)]
-        sampler.prepare(Target(profile.precision, opened.memory_bytes, kind.ms_per_work, kind.adapt), earlier)
+        sampler.prepare(
+            Target(profile.precision, opened.memory_bytes, kind.ms_per_work, kind.adapt, kind.families), earlier
+        )
         seed = runs if seed is None else seed
         if dry_run:
             return rehearse(opened, sampler, random.Random(seed), clock, progress)

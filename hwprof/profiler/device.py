@@ -47,6 +47,7 @@ class Device:
 
     def __init__(self, kind: DeviceKind, settings: Settings, place: Place) -> None:
         self.kind, self._settings, self._place = kind, settings, place
+        self._start_arguments = kind.start_arguments()
         self._keys = itertools.count()
         self._worker: Worker | None = None
         self.deadline: Budget | None = None
@@ -167,7 +168,7 @@ class Device:
         settings, where = self._settings, f" on {self._place.host}" * bool(self._place.host)
         self._worker = Worker(self._place, self.kind.script)
         try:
-            found = self._ask("start", timeout_s, **vars(settings))
+            found = self._ask("start", timeout_s, **vars(settings), **self._start_arguments)
         except DeviceError as error:
             self.close()
             problem = f"Device {settings.kind!r} did not start{where}"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
@@ -30,6 +30,8 @@ class DeviceKind:
     modes: ClassVar[tuple[str, ...]] = ("",)
     reads_onnx: ClassVar[bool] = True
     opset: ClassVar[int] = 14
+    # The families of networks that it can run, if not all.
+    families: ClassVar[tuple[str, ...] | None] = None
     # How many graphs `collect` and `measure` may keep loaded.
     most_collected: ClassVar[int] = 1000
     most_measured: ClassVar[int] = 1000
@@ -39,6 +41,16 @@ class DeviceKind:
     def for_unit(self, unit: str) -> tuple["DeviceKind", str, bool]:
         """For `--device KIND:UNIT`: the kind, the unit as the worker spells it, and whether profiles tell it apart."""
         raise InputError(f"This kind of device has no units. Leave ':{unit}' out of --device.")
+
+    def for_bitstream(self, bitstream: Path | None) -> tuple["DeviceKind", str]:
+        """For `--bitstream`: the kind, and what that adds to a profile's name."""
+        if bitstream:
+            raise InputError("--bitstream is for --device zynq. Leave it out, or choose that device.")
+        return self, ""
+
+    def start_arguments(self) -> dict[str, Any]:
+        """What the worker needs besides its settings."""
+        return {}
 
     def place(self, host: str | None, env: str | None) -> Place:
         return Place(host, env)

@@ -11,6 +11,7 @@ from hwprof.profiler.device import Device, Settings
 from hwprof.profiler.device_kind import WORKERS, DeviceKind
 from hwprof.profiler.gpu import GPU
 from hwprof.profiler.ncs2.kind import NCS2
+from hwprof.profiler.zynq.kind import ZYNQ
 from hwprof.starters import starter_names, starter_path
 from hwprof.workdir import Workdir
 
@@ -38,6 +39,7 @@ KINDS: dict[str, DeviceKind] = {
     ),
     "gpu": GPU,
     "ncs2": NCS2,
+    "zynq": ZYNQ,
     "openvino": _OpenVino(
         "An Intel GPU or NPU, through OpenVINO.", _CPU.script, ("float16", "float32", "int8"), _CPU.install
     ),
@@ -55,6 +57,7 @@ class DeviceOptions:
     host: str | None = None
     env: str | None = None
     offline: bool = False
+    bitstream: Path | None = None
 
 
 def kind_names() -> list[str]:
@@ -79,7 +82,7 @@ def find_kind(name: str) -> DeviceKind:
 def open_device(device: str | None, workdir: Workdir, options: DeviceOptions | None = None) -> Device:
     """`device` is a kind, a stored profile's name or a predictor file; the last two bring their settings."""
     options = options or DeviceOptions()
-    if stored := _stored_profile(device, workdir):
+    if stored := stored_profile(device, workdir):
         return open_profile(stored, options)
     if device is None or device.partition(":")[0] not in kind_names():
         known = ", ".join(dict.fromkeys([*kind_names(), *(profile.name for profile in workdir.profiles())]))
@@ -122,6 +125,7 @@ def _settle(spelled: str, options: DeviceOptions) -> tuple[DeviceKind, Settings]
     if unit:
         kind, unit, distinct = kind.for_unit(unit)
         label += f":{unit}" * distinct
+    kind, variant = kind.for_bitstream(options.bitstream)
     threads = 1 if options.threads is None else options.threads
     precision, mode = options.precision or kind.precisions[0], options.mode or kind.modes[0]
     if threads < 1:
@@ -130,7 +134,7 @@ def _settle(spelled: str, options: DeviceOptions) -> tuple[DeviceKind, Settings]
         if value not in allowed:
             cure = f"Choose from: {', '.join(allowed)}." if any(allowed) else f"Leave --{option} out."
             raise InputError(f"Device {label!r} has no {option} {value!r}. {cure}")
-    default_name = label.replace(":", "-") + f"-{threads}threads" * (threads > 1)
+    default_name = label.replace(":", "-") + variant + f"-{threads}threads" * (threads > 1)
     default_name += f"-{precision}" * (precision != kind.precisions[0]) + f"-{mode}" * (mode != kind.modes[0])
     name = check_name(options.name or default_name, "--name")
     if name in kind_names() and name != label:
@@ -138,7 +142,7 @@ def _settle(spelled: str, options: DeviceOptions) -> tuple[DeviceKind, Settings]
     return kind, Settings(name, label, unit or None, threads, precision, mode, options.offline)
 
 
-def _stored_profile(device: str | None, workdir: Workdir) -> Profile | None:
+def stored_profile(device: str | None, workdir: Workdir) -> Profile | None:
     profiles = {profile.name: profile for profile in workdir.profiles()}
     if device is None:
         return workdir.choose_collected(None) if profiles else None

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from hwprof.errors import HwprofError
 from hwprof.profiler.kinds import DeviceOptions, kind_names, open_kind
 from hwprof.profiler.launch import Place
+from hwprof.profiler.zynq.collection import best_source
+from hwprof.profiler.zynq.kind import KIND, ZYNQ
 from hwprof.workdir import Workdir
 
 
@@ -27,6 +29,9 @@ def list_devices(workdir: Workdir, host: str | None, env: str | None) -> list[Li
 
     def probe(name: str) -> Listed:
         collected = [profile.name for profile in profiles if profile.kind.partition(":")[0] == name]
+        if name == KIND:
+            hint = f"{ZYNQ.description} Without --bitstream and a board, its rows are labelled {best_source()}."
+            return Listed(name, True, hint, collected)
         spelled = "openvino:CPU" if name == "openvino" else name
         try:
             with open_kind(spelled, DeviceOptions(host=host, env=env)) as device:

@@ -55,13 +55,16 @@ def measure(
     mode: str | None = None,
     host: str | None = None,
     env: str | None = None,
+    bitstream: PathLike | None = None,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> list[Measurement | HwprofError]:
     """Times ONNX files side by side, for `budget` in all or a few seconds each. One that fails gives its error."""
     entries = [_Entry(str(model)) for model in as_paths(models)]
     clock = None if budget is None else Budget(parse_duration(budget))
-    options = DeviceOptions(threads, precision, mode, host=host, env=env)
+    options = DeviceOptions(
+        threads, precision, mode, host=host, env=env, bitstream=Path(bitstream) if bitstream else None
+    )
     with open_device(device, Workdir(workdir), options) as opened:
         for entry in entries:
             entry.read(shapes or {}, opened.profile.precision)

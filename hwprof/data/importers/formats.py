@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hwprof.data.importers import benchmark_app, exports, latency_tables
+from hwprof.data.importers import benchmark_app, exports, hls_reports, latency_tables
 from hwprof.data.importers.attribution import join_reports
 from hwprof.data.importers.json_profiles import read_json_profile
 from hwprof.data.importers.reports import Report
@@ -35,14 +35,20 @@ def read_file(path: Path, reading: Reading) -> Source | Report:
 def read_files(paths: Sequence[Path], model: Path | None, reading: Reading) -> Iterator[Source]:
     """A model's report of calls and its report of layers become one record."""
     reports: dict[Path, list[Report]] = defaultdict(list)
+    of_hls: dict[Path, list[Path]] = defaultdict(list)
     for path in dict.fromkeys(paths):
+        if path.suffix.lower() in hls_reports.SUFFIXES:
+            of_hls[model or _model_beside(path)].append(path)
+            continue
         content = read_file(path, reading)
         if isinstance(content, Source):
             yield content
         else:
             reports[model or _model_beside(path)].append(content)
-    if model and not reports:
+    if model and not (reports or of_hls):
         raise InputError("--model is for a vendor's report, and none of the files is one. Leave it out.")
+    for path, files in of_hls.items():
+        yield hls_reports.join_hls_reports(files, path, reading)
     for path, found in reports.items():
         if len(named := {report.model for report in found if report.model}) > 1:
             raise InputError(f"The reports are of {len(named)} models, not all of {path}. Import each with its own.")

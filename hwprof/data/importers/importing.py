@@ -42,6 +42,7 @@ def import_files(
     hardware: str | None = None,
     runtime: str | None = None,
     precision: str | None = None,
+    clock_mhz: float | None = None,
     drops_dead_branches: bool = False,
     merge: bool = False,
     workdir: PathLike | None = None,
@@ -57,6 +58,8 @@ def import_files(
         raise InputError(f"Unknown --times {times!r}. Choose from: call, device.")
     if precision not in (None, *_PRECISIONS):
         raise InputError(f"Unknown --precision {precision!r}. Choose from: {', '.join(_PRECISIONS)}.")
+    if clock_mhz is not None and not 0 < clock_mhz < 10_000:
+        raise InputError("--clock must be a frequency in MHz, like 200.")
     told = {
         "hardware": hardware,
         "runtime": runtime,
@@ -64,7 +67,7 @@ def import_files(
         "drops_dead_branches": drops_dead_branches,
     }
     stated = {name: value for name, value in told.items() if value}
-    paths, reading = list(map(Path, as_paths(files))), Reading(shapes or {}, times == "device")
+    paths, reading = list(map(Path, as_paths(files))), Reading(shapes or {}, times == "device", clock_mhz)
     with open_table(Workdir(workdir).table) as table, table.transaction():
         store = _Store(table, ImportResult(device), {"files": [path.name for path in paths]}, merge, progress)
         for source in read_files(paths, None if model is None else Path(model), reading):

@@ -31,8 +31,8 @@ class Source:
 class Reading:
     """The options of one import, and the warnings that it gathers."""
 
-    def __init__(self, shapes: Mapping[str, Shape], device_times: bool) -> None:
-        self.shapes, self.device_times = shapes, device_times
+    def __init__(self, shapes: Mapping[str, Shape], device_times: bool, clock_mhz: float | None = None) -> None:
+        self.shapes, self.device_times, self.clock_mhz = shapes, device_times, clock_mhz
         self.warnings: list[str] = []
         self._model = lru_cache(maxsize=64)(self._read_model)
 

@@ -36,11 +36,15 @@ OLDEST_OPSET = 7
 
 @dataclass(frozen=True)
 class Imported:
-    """`notes` lists what had to be assumed. `makers` leads from the file's tensors to the nodes that make them."""
+    """`notes` lists what had to be assumed. `makers` leads from the file's tensors to the nodes that make them.
+
+    `file_tensors` leads from the graph's tensors to the file's.
+    """
 
     graph: Graph
     notes: list[str]
     makers: dict[str, str]
+    file_tensors: dict[str, str]
 
 
 def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> Imported:
@@ -51,7 +55,7 @@ def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None)
     inputs, notes = settle_inputs(model, shapes or {})
     reader = _Reader(model, inputs, resized=bool(shapes))
     graph = recognise_patterns(reader.read(), reader.correlation_parts)
-    return Imported(graph, notes + reader.notes, reader.makers)
+    return Imported(graph, notes + reader.notes, reader.makers, reader.file_tensors())
 
 
 class _Reader:
@@ -89,6 +93,11 @@ class _Reader:
                 f"Cannot read {self.subject}: it is malformed ({error}). Export the model again."
             ) from error
         return self.builder.build(*(value for value in outputs if isinstance(value, Tensor)))
+
+    def file_tensors(self) -> dict[str, str]:
+        """Of the names that an Identity gives one tensor, the first."""
+        tensors = ((name, self.operands.get(v) if isinstance(v, Stored) else v) for name, v in self.values.items())
+        return {tensor.name: name for name, tensor in reversed(list(tensors)) if tensor}
 
     def _walk(self, graph: onnx.GraphProto) -> list[Value]:
         self.values |= {proto.name: from_initializer(proto) for proto in graph.initializer}

@@ -1,7 +1,6 @@
 """A trained stereo network, as an ONNX file and as disparity maps."""
 
 import json
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +13,7 @@ import onnx
 from hwprof.data.stereo import StereoPair
 from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import Weights
 from hwprof.nas.stereo.genotype import Genotype
@@ -72,34 +72,35 @@ class Matcher:
 def open_matcher(path: Path) -> Matcher:
     """Runs the file itself. For frames of another size, one of our own files is rebuilt with the same weights."""
     model = open_model(path)
-    about = next((entry.value for entry in model.metadata_props if entry.key == _METADATA_KEY), None)
-    if about is None:
-        if len({value.name for value in model.graph.input} - {t.name for t in model.graph.initializer}) != 2:
-            raise InputError(f"{path} does not take a left and a right image. Give a result of `hwprof search`.")
-        return Matcher(lambda frame: path)
+    inputs = {value.name for value in model.graph.input} - {tensor.name for tensor in model.graph.initializer}
+    if len(inputs) != 2:
+        raise InputError(f"{path} does not take a left and a right image. Give a result of `hwprof search`.")
+    return Matcher(lambda frame: path if (resized := at_frame(model, path, frame)) is model else resized)
 
-    def model_for(frame: Frame) -> onnx.ModelProto | Path:
-        try:
-            settings = json.loads(about)
-            if settings["version"] > FORMAT_VERSION:
-                raise InputError(f"{path} comes from a newer hwprof. Upgrade hwprof.")
-            if frame == tuple(dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim[2:]):
-                return path
-            weights = {t.name: onnx.numpy_helper.to_array(t, str(path.parent)) for t in model.graph.initializer}
-            return TrainedNetwork(Genotype.parse(settings["genotype"]), settings["disparities"], weights).to_onnx(frame)
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{path} was changed, and cannot be resized. Give the file that the search wrote."
-            ) from error
 
-    return Matcher(model_for)
+def at_frame(model: onnx.ModelProto, path: Path, frame: Frame) -> onnx.ModelProto:
+    """One of our own files, rebuilt for frames of another size. Any other model is given back as it is."""
+    if (about := _about(model)) is None:
+        return model
+    try:
+        settings = json.loads(about)
+        if settings["version"] > FORMAT_VERSION:
+            raise InputError(f"{path} comes from a newer hwprof. Upgrade hwprof.")
+        if frame == tuple(dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim[2:]):
+            return model
+        weights = {t.name: onnx.numpy_helper.to_array(t, str(path.parent)) for t in model.graph.initializer}
+        return TrainedNetwork(Genotype.parse(settings["genotype"]), settings["disparities"], weights).to_onnx(frame)
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} was changed, and cannot be resized. Give the file that the search wrote.") from error
+
+
+def _about(model: onnx.ModelProto) -> str | None:
+    return next((entry.value for entry in model.metadata_props if entry.key == _METADATA_KEY), None)
 
 
 @cache
 def _onnxruntime() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Its official builds report usage unless this is set before import.
-    import onnxruntime as runtime
-
+    runtime = quiet_onnxruntime()
     # One arena for all sessions: touching a fresh gigabyte for each would take longer than the matching.
     memory = runtime.OrtMemoryInfo("Cpu", runtime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, runtime.OrtMemType.DEFAULT)
     runtime.create_and_register_allocator(memory, None)

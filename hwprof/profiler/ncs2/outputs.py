@@ -1,6 +1,5 @@
 """A model's outputs by ONNX Runtime, as they are and with every tensor rounded to FP16."""
 
-import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from hwprof.graph.graph import Tensor
+from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
 from hwprof.profiler.workers.hwprof_worker import sample_input
 
 Outputs = Mapping[str, np.ndarray]
@@ -15,9 +15,7 @@ Outputs = Mapping[str, np.ndarray]
 
 def outputs_of(model: onnx.ModelProto, inputs: Sequence[Tensor]) -> Outputs:
     """On the inputs that a worker makes up. Nothing is optimised, since that would undo the rounding."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
+    onnxruntime = quiet_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4

@@ -44,12 +44,13 @@ def _work(graph: Graph) -> float:
 
 @dataclass(frozen=True)
 class Target:
-    """What sampling needs to know of a device. The last two are those of its `DeviceKind`."""
+    """What sampling needs to know of a device. The last three are those of its `DeviceKind`."""
 
     precision: str = "float32"
     memory_bytes: int | None = None
     ms_per_work: float = 1e-7
     adapt: Callable[[Graph, Random], Graph | None] = lambda graph, rng: graph
+    families: Sequence[str] | None = None
 
 
 class Sampler:
@@ -57,7 +58,7 @@ class Sampler:
         if space is not None and space not in FAMILIES:
             raise InputError(f"Unknown space {space!r}. Choose --space from: {', '.join(FAMILIES)}.")
         self.families = ([space] if space else []) + ([liked.FAMILY] if likes else []) or list(FAMILIES)
-        self._shares = [FAMILIES[name][1] for name in self.families] if len(self.families) > 2 else None
+        self._shares = {name: FAMILIES[name][1] if not (space or likes) else 1 for name in self.families}
         self._likes, self._guide = likes, Guide()
         self._longest_ms = min(max(budget_s * 2.5, 10), 600)
         self._aim_at(Target())
@@ -65,15 +66,21 @@ class Sampler:
     def prepare(self, target: Target, earlier: Iterable[Record]) -> None:
         """Takes the device, and records that its profile already has."""
         self._aim_at(target)
+        self.keep_to(target.families)
         for like in self._likes:
             like.check_precision(target.precision)
         for record in earlier:
             self.observe(record)
 
+    def keep_to(self, families: Sequence[str] | None) -> None:
+        self.families = [name for name in self.families if not families or name in (*families, liked.FAMILY)]
+        if not self.families:
+            raise InputError(f"This device cannot run that space. Choose --space from: {', '.join(families or ())}.")
+
     def draw(self, rng: Random, left_s: float = inf) -> Subject:
         """Of a few graphs of one family and size, the one whose time is least sure."""
         affordable_ms = max(left_s * 1000 / CALLS_IN_ALL, 1)
-        (family,) = rng.choices(self.families, self._shares)
+        (family,) = rng.choices(self.families, [self._shares[name] for name in self.families])
         if family == liked.FAMILY:
             return self._in_precision(self._draw_like(min(3 * self._longest_ms, affordable_ms), rng))
         lone = rng.random() < _LONE_SHARE

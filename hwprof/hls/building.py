@@ -1,0 +1,78 @@
+"""Takes a model through calibration and the NumPy model, to the bytes that the engine reads and should write."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwprof.budget import Progress, no_progress
+from hwprof.graph.graph import Graph
+from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.weights import random_weights
+from hwprof.hls.descriptors import encode_program
+from hwprof.hls.design import Design
+from hwprof.hls.emulation import emulate
+from hwprof.hls.fixed_point import FixedNetwork, calibrated_tensors, quantised, to_fixed_point
+from hwprof.hls.folding import nodes_with_weights
+from hwprof.hls.plan import Plan, make_plan
+from hwprof.hls.samples import noise
+from hwprof.hls.source_model import Feed, SourceModel
+from hwprof.hls.weight_image import weight_image
+from hwprof.profiler.workers.zynq_host import pack
+
+
+@dataclass(frozen=True)
+class Build:
+    """`data` has the testbench's files, made from `sample`. `digests` has one for each layer's expected result."""
+
+    source: SourceModel
+    plan: Plan
+    fixed: FixedNetwork
+    sample: Feed
+    data: dict[str, bytes]
+    digests: list[bytes]
+
+
+def digest(packed: np.ndarray) -> bytes:
+    return hashlib.sha256(packed.tobytes()).digest()
+
+
+def build(
+    source: SourceModel, plan: Plan, samples: Sequence[Feed], sample: Feed, progress: Progress = no_progress
+) -> Build:
+    """Calibrates on `samples`, and makes a test vector of `sample`."""
+
+    def reported() -> Iterator[Feed]:
+        for index, entry in enumerate(samples):
+            progress(index / len(samples), f"calibrating on input {index + 1} of {len(samples)}")
+            yield entry
+
+    network, lanes = plan.network, plan.design.lanes
+    operands = source.weights([node for layer in network.layers for node in nodes_with_weights(layer)])
+    fixed = to_fixed_point(network, operands, source.largest(calibrated_tensors(network), reported()))
+    maps = {
+        view.map: quantised(view.map_values(sample[name]), fixed.fraction_bits[view.map])
+        for name, view in network.inputs.items()
+    }
+    packed, digests = {known: pack(values, lanes) for known, values in maps.items()}, []
+    outputs = [network.outputs[tensor.name].map for tensor in source.graph.outputs]
+    for index, (layer, values) in enumerate(zip(network.layers, emulate(fixed, maps), strict=True)):
+        progress(index / len(network.layers), f"computing the test vector, layer {index + 1}")
+        digests.append(digest(result := pack(values, lanes)))
+        if layer.result.map in outputs:
+            packed[layer.result.map] = result
+    arrays = {
+        "program.bin": encode_program(plan.layers, [f.rounding for f in fixed.layers], plan.addresses, plan.design),
+        "weights.bin": weight_image(plan, fixed),
+        "input.bin": np.concatenate([packed[view.map] for view in network.inputs.values()]),
+        "expected.bin": np.concatenate([packed[output] for output in outputs]),
+    }
+    return Build(source, plan, fixed, sample, {name: array.tobytes() for name, array in arrays.items()}, digests)
+
+
+def build_untrained(graph: Graph, design: Design) -> Build:
+    """With random weights, for timing."""
+    source = SourceModel(to_onnx(graph, random_weights(graph)))
+    samples = noise(source.graph)[:1]
+    return build(source, make_plan(source.graph, design), samples, samples[0])

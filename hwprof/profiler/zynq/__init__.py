@@ -1,0 +1,1 @@
+"""The `zynq` device: a board, AMD's tools, or the cycle model."""
