@@ -1,5 +1,7 @@
 """ONNX Runtime as the independent reference, small models to test with, and short collections."""
 
+import re
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +21,7 @@ from hwprof.workdir import Workdir
 
 LIGHT_MODELS = Path(onnx.__file__).parent / "backend/test/data/light"
 EXPORTS = Path(__file__).parent / "exports"
+STAND_INS = Path(__file__).parent / "stand_ins"
 
 
 def run_onnx(model, feed):
@@ -73,6 +76,20 @@ def save(model, name="model.onnx"):
 def conv_model(shape="1,16,56,56", channels=32):
     text = f"(float[{shape}] x) => (float[?,?,?,?] y) {{ [conv] c = Conv<pads=[1,1,1,1]>(x, w) [relu] y = Relu(c) }}"
     return parse(text, w=(channels, 16, 3, 3))
+
+
+def stand_in_bitstream(project):
+    """A project's C as a shared library, which the stand-in for PYNQ loads, and the registers that its pragmas fix."""
+    source = (project / "engine.c").read_text()
+    top, arguments = re.search(r"void (hwprof\w+)\(([^)]*)\)", source).groups()
+    offsets = dict(re.findall(r"s_axilite port=(\w+) bundle=control offset=(\w+)", source))
+    registers = [
+        f'<REGISTER NAME="{name}" OFFSET="{offsets[name]}"/>' for name in re.findall(r"(\w+)(?:,|$)", arguments)
+    ]
+    (project / "engine.hwh").write_text(f'<MODULE VLNV="xilinx.com:hls:{top}:1.0">{"".join(registers)}</MODULE>')
+    command = ["cc", "-O3", "-shared", "-fPIC", "engine.c", "transfers.c", "compute.c", "-o", "engine.bit"]
+    subprocess.run(command, cwd=project, check=True)
+    return project / "engine.bit"
 
 
 def stored(profile=None):

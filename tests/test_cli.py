@@ -13,14 +13,15 @@ RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 def test_the_public_api():
     assert sorted(hwprof.__all__) == [
         "DeviceKind", "HwprofError", "InputError", "Prediction", "Predictor",
-        "check", "collect", "evaluate", "fit", "import_files", "load_predictor", "measure", "search", "suggest",
+        "check", "collect", "evaluate", "fit", "generate_hls", "import_files", "load_predictor", "measure", "search",
+        "suggest",
     ]  # fmt: skip
     assert all(callable(getattr(hwprof, name)) for name in hwprof.__all__)
 
 
 def test_devices(cli):
     cpu, *others = cli("devices", "--json").value
-    assert [device["name"] for device in others] == ["ort", "gpu", "ncs2", "openvino"]
+    assert [device["name"] for device in others] == ["ort", "gpu", "ncs2", "zynq", "openvino"]
     assert all(device["hint"] for device in others)
     assert (cpu["name"], cpu["available"]) == ("cpu", True)
     assert "OpenVINO" in cpu["hint"]

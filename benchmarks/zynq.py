@@ -1,0 +1,101 @@
+"""The HLS engine's figures. All times are the cycle model's: no AMD tool or board is involved."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from baselines import mac_line_ms, read_graph
+from families import write_networks
+from ncs2_compiler import CONTENT_CNN
+
+import hwprof
+from hwprof.data.stereo import StereoPair, read_pairs
+from hwprof.hls.building import build
+from hwprof.hls.cycles import Schedule, layer_cycles, turns
+from hwprof.hls.design import choose_design
+from hwprof.hls.plan import make_plan, problems_of
+from hwprof.hls.project import project_files, write_files
+from hwprof.hls.samples import read_samples
+from hwprof.hls.source_model import SourceModel
+from hwprof.hls.verification import compile_testbench, simulate
+from hwprof.hls.work import count_work
+from hwprof.nas.stereo.model import at_frame, open_matcher, standardise
+from hwprof.nas.stereo.network import deployed_graph
+from hwprof.nas.stereo.scoring import score_pairs
+from hwprof.predictors.scores import score
+from hwprof.profiler.workers.zynq_host import unpack
+
+DESIGN = choose_design("zcu104")
+ROWS, COLUMNS = slice(240, 336), slice(300, 940)
+
+
+def modelled_ms(graph):
+    layers = make_plan(graph, DESIGN).layers
+    return DESIGN.milliseconds(sum(layer_cycles(count_work(tiled, DESIGN), Schedule()) for tiled in layers))
+
+
+def content_cnn():
+    graph = deployed_graph(CONTENT_CNN, (375, 1242), 128)
+    plan, latency_ms = make_plan(graph, DESIGN), modelled_ms(graph)
+    timed = (turns(count_work(tiled, DESIGN), Schedule()) for tiled in plan.layers)
+    rates = np.hstack([moved / DESIGN.milliseconds(cycles) / 1e6 for cycles, moved in timed])
+    busy = DESIGN.milliseconds(graph.macs / DESIGN.multipliers) / latency_ms
+    print(f"Content-CNN on {DESIGN.hardware}: {latency_ms:.0f} ms, {DESIGN.multipliers} multipliers {busy:.1%} busy,")
+    print(
+        f"  {plan.memory_bytes / 1e6:.0f} MB, at most {rates.max():.2f} GB/s a port and {rates.sum(0).max():.2f} in all"
+    )
+
+
+def stereo(path, data, frames, scratch):
+    """Calibrates on the middle of each frame, and scores another part of the named ones."""
+    pairs = [
+        StereoPair(p.name, *(a[ROWS, COLUMNS] for a in (p.left, p.right, p.truth))) for p in read_pairs(data, frames)
+    ]
+    source = SourceModel(at_frame(onnx.load(path), path, pairs[0].frame))
+    plan, samples = make_plan(source.graph, DESIGN), read_samples(data, source.graph.inputs)
+
+    def in_c(pair):
+        sample = {side: standardise(getattr(pair, side)).transpose(2, 0, 1)[None] for side in ("left", "right")}
+        write_files(project_files(build(source, plan, samples, sample)), scratch)
+        *_, packed = simulate(plan, scratch, compile_testbench(scratch, scratch / "testbench"))
+        return unpack(packed, (1, 1, *pair.frame), DESIGN.lanes)[0, 0]
+
+    for fixed, exact in zip(
+        score_pairs(in_c, pairs).frames, score_pairs(open_matcher(path), pairs).frames, strict=True
+    ):
+        print(
+            f"Frame {fixed.name}, {pairs[0].frame}: D1 {fixed.d1_raw:.2f}% in C, {exact.d1_raw:.2f}% in floating point"
+        )
+
+
+def predictor(scratch):
+    """How well the fitted predictor follows the cycle model, on networks from other generators."""
+    collected = hwprof.collect("zynq", source="estimate", seed=0, workdir=scratch)
+    fitted = hwprof.fit(workdir=scratch)
+    paths = [path for path in write_networks(scratch, 100, 21) if not problems_of(read_graph(path), DESIGN)]
+    graphs = list(map(read_graph, paths))
+    truth = np.array(list(map(modelled_ms, graphs)))
+    predicted = np.array([p.latency_ms for p in hwprof.load_predictor(workdir=scratch).predict_many(paths)])
+    print(f"{fitted.best} from {collected.networks} networks, on {len(paths)} that the engine runs:")
+    for name, times in (("hwprof", predicted), ("MAC line", mac_line_ms(graphs, None, scratch))):
+        print(f"  {name}: {score(times, truth)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stereo", nargs=2, type=Path, metavar=("MODEL", "KITTI"), help="a result of `hwprof search`")
+    parser.add_argument("--frames", nargs="+", default=(), help="those that the search held out")
+    parser.add_argument("--predictor", action="store_true", help="collect estimates, fit, and predict")
+    options = parser.parse_args()
+    content_cnn()
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.stereo:
+            stereo(*options.stereo, options.frames, Path(scratch))
+        if options.predictor:
+            predictor(Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
