@@ -33,7 +33,7 @@ TERMS = (
     "single_row_weights", "cold_launch", "cold_weights",
     "softmax_elements", "sigmoid_elements", "gelu_elements", "mish_elements",
     "gate_elements", "unaligned_macs", "odd_macs",
-    "odd_patches", "unaligned_bytes", "bias_elements",
+    "odd_patches", "unaligned_bytes", "bias_elements", "clip_elements", "leaky_elements", "hard_swish_elements",
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -125,6 +125,9 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "weights_past_16m": weights * _overflow(log_footprint, 24),
         "costly_elements": elements * (costly - sigmoids - gelus - functions.count("Mish")),
         "mish_elements": elements * functions.count("Mish"),
+        "clip_elements": elements * functions.count("Clip"),
+        "leaky_elements": elements * functions.count("LeakyRelu"),
+        "hard_swish_elements": elements * functions.count("HardSwish"),
         "sigmoid_elements": elements * sigmoids,
         "gelu_elements": elements * gelus,
         "gate_elements": elements * gates,
