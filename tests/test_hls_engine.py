@@ -59,7 +59,7 @@ def built_from(model, design, scale=1):
     """The test vector takes no part in calibration."""
     source = SourceModel(model)
     *samples, unseen = noise(source.graph)
-    return build(source, make_plan(source.graph, design), samples, {k: scale * v for k, v in unseen.items()})
+    return build(source, source.plan(design), samples, {k: scale * v for k, v in unseen.items()})
 
 
 def built_at(seed, scale=1):
@@ -154,6 +154,16 @@ MODELS = {
         {"w": (6, 3, 5)},
     ),
     "one tensor twice": ("(float[1,3,5,5] x) => (y, z) { y = Add(x, x) z = Identity(y) }", {}),
+    "pad for a max pool": (
+        """(float[1,3,7,7] x) => (y) <int64[8] p = {0,0,0,0,0,0,1,1}, float v = {-1e30}> {
+            q = Pad(x, p, v) y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(q)
+        }""",
+        {},
+    ),
+    "one channel far down a curve": (
+        "(float[1,2,7,7] x) => (y) <float[2,1,1] b = {0,-200}> { a = Add(x, b) s = Sigmoid(a) y = Mul(a, s) }",
+        {},
+    ),
     "huge dilation": ("(float[1,2,40,40] x) => (y) { y = Conv<dilations=[18,18]>(x, w) }", {"w": (3, 2, 3, 3)}),
 }
 

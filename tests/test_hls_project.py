@@ -72,6 +72,22 @@ def test_what_does_not_fit_is_refused(cli, options, status, message):
     assert not Path("project").exists()
 
 
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("w = Relu(x) y = Conv(x, w)", "weights depend on the model's inputs"),
+        ("y = Sum(x, x, x)", "several operators"),
+        ("y = ArgMax<axis=1, select_last_index=1>(x)", "last of equal values"),
+        ("y = Pad(x, p, v)", "cannot hold -1e+09"),
+    ],
+)
+def test_what_would_come_out_wrong_is_refused_by_hls_and_check(cli, body, reason):
+    stored = "<int64[8] p = {0,0,0,0,0,0,1,1}, float v = {-1e9}>"
+    save(parse(f"(float[1,4,8,8] x) => (y) {stored} {{ {body} }}"))
+    assert reason in cli("hls", "model.onnx", *SMALL, status=3).stdout
+    assert reason in cli("check", "model.onnx", "--device", "zynq", status=3).stdout
+
+
 def test_a_folder_of_other_files_is_left_alone(cli):
     assert "new or empty folder" in cli("hls", small_model(), "--out", ".", status=2).stderr
     Path("project.json").write_text("{}")
@@ -90,7 +106,7 @@ def test_calibration_sets_the_scales_however_it_is_saved(cli):
         assert not cli("hls", small_model(), *SMALL, "--calibration", path, "--json").value["warnings"]
         programs.add(Path("project/data/program.bin").read_bytes())
     assert len(programs) == 1
-    assert json.loads(Path("project/project.json").read_text())["inputs"][0]["fraction_bits"] == 5
+    assert json.loads(Path("project/project.json").read_text())["inputs"][0]["fraction_bits"] == 4
     np.save("wrong.npy", samples.transpose(0, 2, 3, 1))
     assert "(1, 16, 9, 11)" in cli("hls", "model.onnx", *SMALL, "--calibration", "wrong.npy", status=2).stderr
 

@@ -61,7 +61,7 @@ def check(
         for problem in result.problems:
             say(f"- {problem}")
         if result.supported and result.memory_bytes:
-            say(f"It needs {result.memory_bytes / 1e6:.1f} MB of the device's memory.")
+            say(f"It needs {result.memory_bytes / 1e6:.3g} MB of the device's memory.")
         if result.relative_error is not None:
             say(f"FP16 moves its outputs by {result.relative_error:.2%} (an estimate, on random inputs).")
         if result.blob:

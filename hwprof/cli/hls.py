@@ -88,7 +88,7 @@ def _show(result: "HlsProject") -> None:
     say(f"Engine for the {result.board}: {result.lanes} lanes, tile {result.tile}, {used.multipliers} multipliers.")
     say(
         f"It needs about {used.dsp} of {used.dsp_available} DSPs, {used.bram_18k} of {used.bram_18k_available} "
-        f"BRAM_18K, and {(used.memory_bytes or 0) / 1e6:.1f} MB of contiguous memory."
+        f"BRAM_18K, and {(used.memory_bytes or 0) / 1e6:.4g} MB of contiguous memory."
     )
     say(
         f"Latency ({result.source}): {milliseconds(result.latency_ms)} ms at {result.clock_mhz:g} MHz, "

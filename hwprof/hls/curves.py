@@ -1,9 +1,11 @@
 """The activations that the engine interpolates from a table, with their parameters in ONNX's order."""
 
 from collections.abc import Callable
-from math import erf
+from math import erf, inf
 
 import numpy as np
+
+from hwprof.graph.ops import Activation
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -27,5 +29,16 @@ CURVES: dict[str, Callable[..., np.ndarray]] = {
     "Swish": lambda x: x * _sigmoid(x),
     "Tanh": np.tanh,
 }
-# Past these inputs a curve is flat to 16 bits, so its table need not reach further.
-FLAT_BEYOND = {"Sigmoid": 12.0, "Tanh": 6.0}
+_LEFT_FLAT = ("Elu", "Gelu", "HardSwish", "Mish", "Selu", "Softplus", "Swish")
+# Past this input, those curves and the sigmoid are flat to about 14 bits.
+_FLAT = 12.0
+
+
+def useful_reach(op: Activation, largest_result: float) -> float:
+    """How far from zero a table must reach. Inputs on a flat end may saturate, which leaves it finer pieces."""
+    if op.function == "HardSigmoid" and op.parameters[0]:
+        alpha, beta = op.parameters
+        return max(abs(beta), abs(1 - beta)) / abs(alpha)
+    if op.function in _LEFT_FLAT:
+        return max(largest_result, _FLAT)
+    return {"Sigmoid": _FLAT, "Tanh": _FLAT / 2}.get(op.function, inf)

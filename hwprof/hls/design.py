@@ -115,11 +115,13 @@ class Design:
         return cycles / self.clock_mhz / 1000
 
     def problems(self) -> list[str]:
-        needs = ("DSPs", self.dsp, self.board.dsp), ("BRAM_18K blocks", self.bram_18k, self.board.bram_18k)
+        needs = (
+            ("DSPs", self.dsp, self.board.dsp, "--lanes"),
+            ("BRAM_18K blocks", self.bram_18k, self.board.bram_18k, "--lanes or --tile"),
+        )
         return [
-            f"{self.lanes} lanes with tiles of {self.tile} need {needed} {what}; the {self.board.name} has {there}. "
-            "Lower --lanes or --tile."
-            for what, needed, there in needs
+            f"The design needs {needed} {what}, and the {self.board.name} has {there}. Lower {options}."
+            for what, needed, there, options in needs
             if needed > there
         ]
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import floor, inf, log2
+from math import floor, inf, log2, prod
 
 import numpy as np
 
 from hwprof.errors import InputError
 from hwprof.graph import ops
-from hwprof.hls.curves import CURVES, FLAT_BEYOND
+from hwprof.hls.curves import CURVES, useful_reach
 from hwprof.hls.descriptors import Rounding
 from hwprof.hls.design import CURVE_SEGMENTS
 from hwprof.hls.folding import Folded, Operands, fold
@@ -18,6 +18,8 @@ from hwprof.hls.maps import Map
 LOWEST, HIGHEST = -32768, 32767
 # Real inputs go beyond the calibration's. Twice its range costs one bit.
 _HEADROOM = 2
+# The largest of so few says less about the next input, so such a map spares another bit.
+_FEW_VALUES = 4096
 _MOST_BITS = 200
 # Keeps a shifted bias, and the half that rounds, inside 64 bits.
 _LONGEST_SHIFT = 46
@@ -58,10 +60,8 @@ def calibrated_tensors(network: Network) -> list[str]:
 def to_fixed_point(network: Network, operands: Operands, largest: Mapping[str, float]) -> FixedNetwork:
     ranges = {view.map: largest[name] for name, view in network.inputs.items()}
     ranges |= {layer.result.map: largest[layer.tensor] for layer in network.layers}
-    for layer in network.layers:
-        if layer.template == Template.PRODUCT:  # Both of its factors may use their headroom.
-            ranges[layer.result.map] *= _HEADROOM
-        # A pad's value is held on its source's scale.
+    ranges = {known: size * (2 if prod(known.shape) < _FEW_VALUES else 1) for known, size in ranges.items()}
+    for layer in network.layers:  # A pad's value is held on its source's scale.
         ranges[layer.sources[0].map] = max(ranges[layer.sources[0].map], abs(layer.fill))
     bits = {view.map: _map_bits(ranges[view.map], name) for name, view in network.inputs.items()}
     layers = []
@@ -70,8 +70,8 @@ def to_fixed_point(network: Network, operands: Operands, largest: Mapping[str, f
         if not all(np.isfinite(values).all() for values in (*folded.weights, folded.bias)):
             raise InputError(f"The weights of {name!r} are not all finite. Export the model again.")
         bits[layer.result.map] = rounded_bits = _map_bits(ranges[layer.result.map], name)
-        if layer.activation and layer.has_curve:
-            reach = FLAT_BEYOND.get(layer.activation.op.label, inf) / _HEADROOM
+        if layer.activation and layer.has_curve and isinstance(op := layer.activation.op, ops.Activation):
+            reach = useful_reach(op, _HEADROOM * largest[layer.tensor]) / _HEADROOM
             rounded_bits = _map_bits(min(largest[layer.activation.inputs[0].name], reach), name)
         layers.append(_fix_layer(layer, folded, rounded_bits, bits))
     return FixedNetwork(network, layers, bits)

@@ -14,11 +14,11 @@ from hwprof.hls.building import build
 from hwprof.hls.cycles import Schedule, layer_cycles
 from hwprof.hls.design import Design, choose_design
 from hwprof.hls.layers import UnfitError
-from hwprof.hls.plan import Plan, make_plan
+from hwprof.hls.plan import Plan
 from hwprof.hls.project import MANIFEST, project_files, write_files
 from hwprof.hls.recalibration import calibrated_schedule
 from hwprof.hls.samples import MOST_SAMPLES, noise, read_samples
-from hwprof.hls.source_model import SourceModel
+from hwprof.hls.source_model import Feed, SourceModel
 from hwprof.hls.verification import LayerCheck, find_compiler, output_error, verify_layers
 from hwprof.hls.work import count_work
 from hwprof.nas.stereo.model import at_frame
@@ -102,7 +102,7 @@ def generate_hls(
     source = _read(Path(model), shapes or {})
     result = HlsProject(str(model), design.board.name, design.clock_mhz, design.lanes, design.tile, _resources(design))
     try:
-        plan = make_plan(source.graph, design)
+        plan = source.plan(design)
     except UnfitError as error:
         return replace(result, supported=False, problems=error.problems)
     schedule = calibrated_schedule(Workdir(workdir), design)
@@ -110,7 +110,7 @@ def generate_hls(
     built = build(source, plan, samples, samples[0], progress)
     write_files(project_files(built), folder)
     bits = [built.fixed.fraction_bits[layer.result.map] for layer in plan.network.layers]
-    warnings = source.notes + _caveats(calibration is None, len(samples), schedule)
+    warnings = source.notes + _caveats(calibration is None, samples, schedule)
     result = _estimated(replace(result, folder=str(folder), warnings=warnings), plan, schedule, bits)
     return _verified(result, plan, verify_layers(built, folder, progress)) if verify else result
 
@@ -118,7 +118,7 @@ def generate_hls(
 def _require_free(folder: Path) -> None:
     is_ours = all((folder / name).is_file() for name in (MANIFEST, "hls.tcl", "data/program.bin"))
     if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} holds something other than a project of hwprof. Give --out a new or empty folder.")
+        raise InputError(f"{folder} exists, and is no project of hwprof. Give --out a new or empty folder.")
 
 
 def _read(path: Path, shapes: Mapping[str, Shape]) -> SourceModel:
@@ -134,10 +134,12 @@ def _resources(design: Design) -> Resources:
     return Resources(design.multipliers, design.dsp, design.board.dsp, design.bram_18k, design.board.bram_18k)
 
 
-def _caveats(on_noise: bool, samples: int, schedule: Schedule) -> list[str]:
+def _caveats(on_noise: bool, samples: Sequence[Feed], schedule: Schedule) -> list[str]:
+    blank = not all(any(sample[name].any() for sample in samples) for name in samples[0])
     caveats = {
         "The scales were calibrated on noise, so real inputs may saturate. Give --calibration some.": on_noise,
-        f"Only the first {MOST_SAMPLES} calibration inputs were used.": samples == MOST_SAMPLES,
+        f"Only the first {MOST_SAMPLES} calibration inputs were used.": len(samples) == MOST_SAMPLES,
+        "An input is zero in every calibration sample, so its scale is a guess. Give typical samples.": blank,
         f"The cycle model was recalibrated on {schedule.basis}.": bool(schedule.basis),
     }
     return [caveat for caveat, applies in caveats.items() if applies]

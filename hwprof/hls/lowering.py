@@ -12,8 +12,12 @@ from hwprof.hls.maps import CHANNEL, CHANNELS_FIRST, CHANNELS_LAST, View
 from hwprof.hls.node_layers import NoTemplateError, has_template, layer_for
 
 _MOST_NAMED = 20
+# A larger value would take all the bits of the map that it pads. Before a max pool it stands for "nothing".
+_HUGE_PAD = 1e4
 _CURES = {
     "Softmax": "Export the model without it: it does not change which class wins.",
+    "PRelu": "Use LeakyRelu.",
+    "Gather": "In place of a single index, take a slice of length one.",
     "Quantize": "Give the float export: the engine does its own rounding.",
 }
 
@@ -66,6 +70,10 @@ class _Lowering:
             except NoTemplateError as reason:
                 cure = _CURES.get(node.op.label, "Replace it, or run that part of the model on the processor.")
                 self.problems[node.name] = f"{node.op.label} {node.file_names[-1]!r} is not supported: {reason}. {cure}"
+        for layer in self.layers:
+            if not abs(layer.fill) < _HUGE_PAD:
+                problem = f"Pad {layer.file_names[0]!r} is not supported: 16 bits cannot hold {layer.fill:g}"
+                self.problems[layer.head.name] = f"{problem} beside its input. Pad with a smaller value."
 
     def _add(self, node: Node) -> None:
         is_view = isinstance(node.op, ops.Reshape | ops.Transpose)
@@ -96,7 +104,7 @@ class _Lowering:
             if layer.affine and before.has_bias:
                 before.affine += layer.affine
                 return before
-            if isinstance(layer.head.op, ops.Conv) and _only_adds_a_border(before):
+            if _can_take_in_border(layer, before):
                 (inner,), (outer,) = before.sources, layer.sources
                 layer.sources = [outer._replace(map=inner.map, top=inner.top + outer.top, left=inner.left + outer.left)]
                 layer.padding = before.head
@@ -112,8 +120,12 @@ def _viewed(node: Node, view: View) -> View:
     return result
 
 
-def _only_adds_a_border(layer: Layer) -> bool:
-    op, source = layer.head.op, layer.sources[0]
-    if layer.template != Template.ROUTING or not isinstance(op, ops.Pad):
+def _can_take_in_border(layer: Layer, before: Layer) -> bool:
+    pad, source = before.head.op, before.sources[0]
+    if not (isinstance(pad, ops.Pad) and min(pad.before + pad.after) >= 0):
         return False
-    return not op.value and min(op.before + op.after) >= 0 and len(source.channels) == source.map.shape[CHANNEL]
+    if len(source.channels) != source.map.shape[CHANNEL]:
+        return False
+    if layer.template == Template.MAXIMUM:
+        return pad.value <= -_HUGE_PAD
+    return isinstance(layer.head.op, ops.Conv) and not pad.value

@@ -16,6 +16,7 @@ from hwprof.hls.maps import shared_layouts as layouts
 
 _MOST_CLASSES = 1 << 15
 _WRONG_AXES = "it works on other axes than the engine keeps as images, channels, rows and columns"
+_UNLIKE = "must be equal and laid out alike, except that Mul takes one value for each channel"
 Views = Sequence[View]
 
 
@@ -163,7 +164,7 @@ def _binary(node: Node, op: ops.Binary, views: Views) -> Layer:
         return replace(_like(Template.SUM, node, first), sources=sources)
     gate, gated = sorted(views, key=lambda view: prod(view.shape))
     squeezed = View.of(Map(gate.map.name, (*gated.map.shape[:ROW], 1, 1)), gated.axes)
-    _require(op.function == "Mul" and gate == squeezed, "its operands differ in shape or layout")
+    _require(op.function == "Mul" and gate == squeezed, f"shapes {first.shape} and {second.shape} {_UNLIKE}")
     return replace(_like(Template.GATE, node, gated), operand=gate.map)
 
 

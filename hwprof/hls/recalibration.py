@@ -44,6 +44,8 @@ def calibrated_schedule(workdir: Workdir, design: Design) -> Schedule:
     for source in ("measured", "cosim"):
         if times := [timed for r in records if r.source == source for timed in _times(r, design)][-_MOST_TIMES:]:
             schedule = _fitted(schedule, times)
+            if source == "cosim":  # Its memory is ideal, so it cannot show that DDR is faster than assumed.
+                schedule = replace(schedule, transfer_factor=max(schedule.transfer_factor, 1))
             basis.append(f"{len(times)} {source} times")
             break
     return replace(schedule, basis=" and ".join(basis))

@@ -49,7 +49,7 @@ def _read_file(path: Path, inputs: Sequence[Tensor]) -> list[Feed]:
     if len(arrays) == len(inputs) == 1:
         arrays = {inputs[0].name: next(iter(arrays.values()))}
     if missing := [tensor.name for tensor in inputs if tensor.name not in arrays]:
-        raise InputError(f"{path} has no array {missing[0]!r}. {_CURE}")
+        raise InputError(f"{path} has no array {missing[0]!r}, only {list(arrays)}. {_CURE}")
     stacks = [_stack(arrays[tensor.name], tensor, path) for tensor in inputs]
     if len(set(map(len, stacks))) > 1:
         raise InputError(f"The arrays in {path} hold different numbers of samples. Give each input as many.")
@@ -61,7 +61,7 @@ def _stack(array: np.ndarray, tensor: Tensor, path: Path) -> np.ndarray:
     sample = tensor.shape[1:] or tensor.shape
     if array.shape[max(array.ndim - len(sample), 0) :] != sample or not array.size or array.dtype.kind not in "fiu":
         problem = f"{path} holds {array.dtype} of shape {array.shape}, but input {tensor.name!r} has {tensor.shape}."
-        raise InputError(f"{problem} Stack samples of that shape along the first axis.")
+        raise InputError(f"{problem} Stack one or more samples along the first axis, each with its axes in that order.")
     count = min(-(-array.size // tensor.elements), MOST_SAMPLES)
     stack = np.resize(array.reshape(-1)[: count * tensor.elements], (count, *tensor.shape)).astype(np.float32)
     if not np.isfinite(stack).all():

@@ -14,12 +14,16 @@ from hwprof.graph.onnx_io.model_file import settle_inputs
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
 from hwprof.graph.ops import Shape
+from hwprof.hls.design import Design
+from hwprof.hls.folding import nodes_with_weights
+from hwprof.hls.layers import Layer, UnfitError
+from hwprof.hls.plan import Plan, make_plan
 
 Feed = Mapping[str, np.ndarray]
 
 
 class SourceModel:
-    """`model` must hold its weights itself. Tensors go by the names in `graph`."""
+    """For anything but `plan`, `model` must hold its weights itself. Tensors go by the names in `graph`."""
 
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> None:
         self._model = onnx.inliner.inline_local_functions(model) if model.functions else model
@@ -29,14 +33,33 @@ class SourceModel:
         self._makers = {name: node for node in self._model.graph.node for name in node.output}
         self._stored = {tensor.name: tensor for tensor in self._model.graph.initializer}
         self._computed: dict[str, np.ndarray] = {}
+        self.output_names = [value.name for value in self._model.graph.output]
 
-    @property
-    def output_names(self) -> list[str]:
-        """The file's own names for the graph's outputs."""
-        declared = [value.name for value in self._model.graph.output]
-        if len(declared) != len(self.graph.outputs):
-            raise InputError("One of the model's outputs is a constant. Export it without that one.")
-        return declared
+    def plan(self, design: Design) -> Plan:
+        """As `make_plan`, but it also refuses what the graph does not show of the file."""
+        plan, computed = make_plan(self.graph, design), {tensor.name for tensor in self._inputs}
+        for maker in self._model.graph.node:
+            if maker.op_type not in ("Shape", "Size") and not computed.isdisjoint(maker.input):
+                computed.update(filter(None, maker.output))
+        problems = [
+            f"{layer.head.op.label} {layer.file_names[0]!r} is not supported: {reason}."
+            for layer in plan.network.layers
+            if (reason := self._hidden_problem(layer, computed))
+        ]
+        if len(self.output_names) != len(self.graph.outputs):
+            problems.append("One of the model's outputs is a constant. Export it without that one.")
+        if problems:
+            raise UnfitError(problems)
+        return plan
+
+    def _hidden_problem(self, layer: Layer, computed: set[str]) -> str | None:
+        if any(node.name not in self._file_names for node in layer.nodes):
+            return "it does several operators' work. Export it as separate nodes"
+        if any(name in computed for node in nodes_with_weights(layer) for name in self._operands(node)):
+            return "its weights depend on the model's inputs. Export it with stored weights"
+        if any(setting.name == "select_last_index" and setting.i for setting in self._maker(layer.head).attribute):
+            return "it selects the last of equal values. Export it without select_last_index"
+        return None
 
     def weights(self, nodes: Sequence[Node]) -> dict[str, list[np.ndarray]]:
         """For each node, its stored operands in ONNX's order. A dense layer's matrix has a row for each input."""
@@ -53,7 +76,7 @@ class SourceModel:
         for index, tensor in enumerate(tensors):
             cast, size, most = (f"hwprof#{step}{index}" for step in ("cast", "size", "most"))
             nodes += [
-                helper.make_node("Cast", [self._file_name(tensor)], [cast], to=onnx.TensorProto.FLOAT),
+                helper.make_node("Cast", [self._file_names[tensor]], [cast], to=onnx.TensorProto.FLOAT),
                 helper.make_node("Abs", [cast], [size]),
                 helper.make_node("ReduceMax", [size], [most], keepdims=0),
             ]
@@ -62,19 +85,18 @@ class SourceModel:
         return dict(zip(tensors, sizes.tolist(), strict=True))
 
     def results(self, tensors: Sequence[str], sample: Feed) -> dict[str, np.ndarray]:
-        return dict(zip(tensors, self._run(self._session(list(map(self._file_name, tensors))), sample), strict=True))
-
-    def _file_name(self, tensor: str) -> str:
-        if tensor not in self._file_names:
-            raise InputError(f"Node {tensor!r} stands for several operators at once. Export it as separate nodes.")
-        return self._file_names[tensor]
+        return dict(
+            zip(
+                tensors, self._run(self._session(list(map(self._file_names.__getitem__, tensors))), sample), strict=True
+            )
+        )
 
     def _maker(self, node: Node) -> onnx.NodeProto:
-        return self._makers[self._file_name(node.name)]
+        return self._makers[self._file_names[node.name]]
 
     def _operands(self, node: Node) -> list[str]:
         if isinstance(node.op, ops.Binary):
-            return [self._file_name(tensor.name) for tensor in node.inputs if tensor.constant]
+            return [self._file_names[tensor.name] for tensor in node.inputs if tensor.constant]
         maker = self._maker(node)
         if maker.op_type not in ("Add", "Sum"):
             return list(filter(None, maker.input[1:]))

@@ -8,18 +8,17 @@ from pathlib import Path
 import onnx
 
 from hwprof.errors import InputError, ShapeError, WorkerLostError
-from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.model_file import data_files, is_quantised, open_model, require_connected, settle_inputs
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.hls.design import Design
 from hwprof.hls.layers import UnfitError
-from hwprof.hls.plan import make_plan
+from hwprof.hls.source_model import SourceModel
 from hwprof.profiler.kinds import DeviceOptions, open_device
 from hwprof.profiler.ncs2.kind import Stick
 from hwprof.profiler.ncs2.verdict import judge
 from hwprof.profiler.worker import RefusalError
-from hwprof.profiler.zynq.kind import KIND, RUNTIME
+from hwprof.profiler.zynq.kind import KIND, PRECISION, RUNTIME
 from hwprof.profiler.zynq.target import ZynqOptions, find_target
 from hwprof.workdir import PathLike, Workdir, replacing
 
@@ -63,10 +62,10 @@ def check(
     if blob and (Path(blob).resolve() == path.resolve() or Path(blob).suffix.lower() == ".onnx"):
         raise InputError(f"--blob {blob} would take the place of a model. Give a name like model.blob.")
     if zynq := find_target(device, Workdir(workdir), ZynqOptions(board, clock_mhz, lanes, tile)):
-        if blob:
-            raise InputError("Only ncs2 makes blobs. For zynq, `hwprof hls` writes a project.")
+        if blob or precision not in (None, PRECISION):
+            raise InputError(f"The engine computes in {PRECISION} and has no blobs. Leave --precision and --blob out.")
         result = Checked(str(model), zynq.stored.name if zynq.stored else KIND, RUNTIME, warnings=notes)
-        return _on_engine(result, from_onnx(source, shapes).graph, zynq.design)
+        return _on_engine(result, SourceModel(source, shapes), zynq.design)
     options = DeviceOptions(precision=precision, host=host, env=env, offline=True)
     with open_device(device, Workdir(workdir), options) as opened, _without_verdict_if_lost(path):
         result = Checked(str(model), opened.profile.name, opened.profile.runtime, warnings=notes + opened.warnings)
@@ -94,10 +93,10 @@ def check(
     return replace(result, supported=not problems, problems=problems)
 
 
-def _on_engine(result: Checked, graph: Graph, design: Design) -> Checked:
+def _on_engine(result: Checked, source: SourceModel, design: Design) -> Checked:
     result = replace(result, runtime=f"{result.runtime}: {design.engine}")
     try:
-        return replace(result, memory_bytes=make_plan(graph, design).memory_bytes)
+        return replace(result, memory_bytes=source.plan(design).memory_bytes)
     except UnfitError as error:
         return replace(result, supported=False, problems=error.problems)
 

@@ -56,8 +56,11 @@ def collect(
     sampler = Sampler(space, clock.seconds, likes)
     zynq = find_target(device, folder, ZynqOptions(board, clock_mhz, lanes, tile, bitstream, source))
     if zynq and not (bitstream or host):
-        if dry_run or env or mode or threads not in (None, 1) or precision not in (None, PRECISION):
-            raise InputError("Without a board, zynq takes no --dry-run, --env, --mode, --threads or --precision.")
+        unused = {"dry-run": dry_run, "env": env, "mode": mode, "threads": threads not in (None, 1)}
+        if given := [option for option, value in unused.items() if value]:
+            raise InputError(f"--{given[0]} means nothing for zynq without a board. Leave it out.")
+        if precision not in (None, PRECISION):
+            raise InputError(f"The engine computes in {PRECISION}. Leave --precision out.")
         timer = open_source(zynq, source, folder)
         sampler.keep_to(ZYNQ.families)
         profile = profile_for(timer, zynq, name)

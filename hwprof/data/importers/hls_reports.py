@@ -30,6 +30,9 @@ def join_hls_reports(paths: Sequence[Path], model: Path, reading: Reading) -> So
     report, graph = reports[path], reading.model(model).graph
     if report.latency is None or not report.latency.most:
         raise InputError(f"{path} {_failure(report)}")
+    simulated = path.name.removesuffix("_cosim.rpt")
+    if synthesis and simulations and simulated not in ("", path.name, synthesis.top):
+        raise InputError(f"{path} is of {simulated}, and the synthesis report of {synthesis.top}. Give one design's.")
     clock_mhz, cycles = _clock_mhz(list(syntheses.values()), path, reading), report.latency.most
     conditions = []
     if design := design_named_in(synthesis.top if synthesis else path.name):

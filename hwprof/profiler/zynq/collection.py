@@ -1,5 +1,6 @@
 """`collect --device zynq` without a board."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
@@ -57,7 +58,9 @@ def open_source(target: Target, wanted: str | None, workdir: Workdir) -> CycleMo
 def profile_for(source: CycleModel, target: Target, name: str | None) -> Profile:
     """Each source has a profile of its own, and so has a recalibrated model."""
     basis, design = source.schedule.basis, source.design
-    runtime = RUNTIME + f", recalibrated on {basis}" * bool(basis)
+    runtime = RUNTIME + f", recalibrated on {basis} (fit {zlib.crc32(repr(source.schedule).encode()):08x})" * bool(
+        basis
+    )
     default = f"{KIND}-{design.variant}-{source.name}" + "-recalibrated" * bool(basis)
     profile = Profile(default, KIND, design.hardware, runtime, PRECISION, 1, UNKNOWN, source.name)
     if target.stored and target.stored.mode == source.name:

@@ -83,7 +83,7 @@ ZYNQ = _Zynq(
 def design_in(bitstream: Path) -> Design:
     handoff = bitstream.with_suffix(".hwh")
     if bitstream.suffix != ".bit" or not bitstream.is_file():
-        raise InputError(f"--bitstream {bitstream} is no .bit file on this machine. Give the project's engine.bit.")
+        raise InputError(f"--bitstream {bitstream} is no .bit file on this machine. bitstream.tcl builds one.")
     if (design := design_named_in(_read(handoff).decode(errors="replace"))) is None:
         raise InputError(f"{handoff} describes no engine of hwprof. Build a project of `hwprof hls`.")
     return design
