@@ -14,7 +14,9 @@ from typer.testing import CliRunner
 
 import hwprof
 from hwprof.cli import app
+from hwprof.predictors import kernel_fitting
 from hwprof.predictors.file import write_predictor
+from hwprof.predictors.regressors import REGRESSORS
 from hwprof.profiler.ncs2 import environment
 from hwprof.profiler.sampling.networks import random_stereo
 from hwprof.profiler.sampling.transformers import random_transformer
@@ -25,6 +27,19 @@ def _away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HWPROF_WORKDIR", raising=False)
     monkeypatch.setattr(environment, "_folder", lambda: tmp_path / "cache")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _two_regressors():
+    """Comparing all ten would take most of the suite's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel_fitting, "REGRESSORS", {name: REGRESSORS[name] for name in ("linear", "physical")})
+        yield
+
+
+@pytest.fixture
+def all_regressors(monkeypatch):
+    monkeypatch.setattr(kernel_fitting, "REGRESSORS", REGRESSORS)
 
 
 @pytest.fixture

@@ -118,7 +118,7 @@ def test_scores_equal_scikit_learns():
 
 
 @pytest.mark.parametrize(("rule", "pick"), [("mape", min), ("r2", max)])
-def test_fit_selects_by_the_rule_and_its_file_works_without_the_table(rule, pick, workdir, cli):
+def test_fit_selects_by_the_rule_and_its_file_works_without_the_table(rule, pick, workdir, cli, all_regressors):
     result = cli("fit", "--select", rule, "--out", "team/cpu.json", "--json").value
     assert len(result["regressors"]) == 10
     assert all({"name", "r2", "mse", "mape", "within_10", "kernels"} <= entry.keys() for entry in result["regressors"])
