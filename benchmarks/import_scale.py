@@ -12,12 +12,14 @@ from random import Random
 
 from hwprof.cli.output import print_table
 
+HEADER = ("op", "batch", "in_channels", "height", "width", "out_channels", "kernel", "stride", "latency_ms")
+
 
 def write_table(path, count):
     rng = Random(0)
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(("op", "batch", "in_channels", "height", "width", "out_channels", "kernel", "latency_ms"))
+        writer.writerow(HEADER)
         for _ in range(count):
             op, batch, kernel = (
                 rng.choice(("conv", "conv+relu", "depthwise", "maxpool")),
@@ -28,7 +30,7 @@ def write_table(path, count):
             channels = 8 * rng.randint(1, 64) if op.startswith("conv") else depth
             work = batch * height * width * channels * (20 + kernel**2 * (depth if op.startswith("conv") else 4))
             latency_ms = (0.01 + 1e-8 * work) * rng.lognormvariate(0, 0.05)
-            writer.writerow((op, batch, depth, height, width, channels, kernel, f"{latency_ms:.5f}"))
+            writer.writerow((op, batch, depth, height, width, channels, kernel, 1, f"{latency_ms:.5f}"))
 
 
 def run(*arguments):
