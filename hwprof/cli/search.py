@@ -80,9 +80,8 @@ def show(result: SearchResult) -> None:
     refused += f"; {result.unsupported} failed the device's check" if result.unsupported else ""
     say(f"Trained {result.evaluations} candidates{refused}.")
     if result.best:
-        say(f"Scored on {', '.join(result.held_out)}.")
+        say(f"Scored on {', '.join(result.held_out)}. Latencies are predicted from {result.source} rows.")
         say(f"Pareto front on {result.device} at {result.frame[0]}x{result.frame[1]} (*: lowest latency / accuracy):")
-        say(f"Latencies are predicted from {result.source} rows.")
         rows = [
             ("*" * (n == result.best), f"{1 - n.accuracy:.1%}", milliseconds(n.latency_ms), n.onnx, n.architecture)
             for n in result.front
