@@ -13,7 +13,7 @@ from ncs2_compiler import CONTENT_CNN
 import hwprof
 from hwprof.data.stereo import StereoPair, read_pairs
 from hwprof.hls.building import build
-from hwprof.hls.cycles import Schedule, layer_cycles, turns
+from hwprof.hls.cycles import Schedule, cycles_by_layer, turns
 from hwprof.hls.design import choose_design
 from hwprof.hls.plan import make_plan, problems_of
 from hwprof.hls.project import project_files, write_files
@@ -32,8 +32,7 @@ ROWS, COLUMNS = slice(240, 336), slice(300, 940)
 
 
 def modelled_ms(graph):
-    layers = make_plan(graph, DESIGN).layers
-    return DESIGN.milliseconds(sum(layer_cycles(count_work(tiled, DESIGN), Schedule()) for tiled in layers))
+    return DESIGN.milliseconds(sum(cycles_by_layer(make_plan(graph, DESIGN), Schedule())))
 
 
 def content_cnn():

@@ -79,7 +79,7 @@ def _show(result: "HlsProject") -> None:
             say(f"- {problem}")
         return
     verified, used = result.bit_exact is not None, result.resources
-    header = ("cycles", "fraction bits", *("bit-exact", "error") * verified, "layer", "node")
+    header = ("estimated cycles", "fraction bits", *("bit-exact", "error") * verified, "layer", "node")
     rows = [
         (f"{layer.cycles:,}", str(layer.fraction_bits), *(_check(layer) if verified else ()), layer.op, layer.nodes[-1])
         for layer in result.layers

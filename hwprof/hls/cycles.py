@@ -9,8 +9,9 @@ import numpy as np
 from hwprof.hls.descriptors import LAYER_FIELDS, TERM_FIELDS
 from hwprof.hls.design import BURST_BEATS
 from hwprof.hls.layers import Template
+from hwprof.hls.plan import Plan
 from hwprof.hls.tiling import MATRIX_TEMPLATES
-from hwprof.hls.work import STAGES, Work
+from hwprof.hls.work import STAGES, Work, count_work
 
 Counts = np.ndarray | int
 
@@ -58,6 +59,10 @@ class Turns(NamedTuple):
 
     cycles: np.ndarray
     port_bytes: np.ndarray
+
+
+def cycles_by_layer(plan: Plan, schedule: Schedule) -> list[float]:
+    return [layer_cycles(count_work(tiled, plan.design), schedule) for tiled in plan.layers]
 
 
 def layer_cycles(work: Work, schedule: Schedule) -> float:

@@ -11,7 +11,7 @@ from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import data_files, open_model
 from hwprof.graph.ops import Shape
 from hwprof.hls.building import build
-from hwprof.hls.cycles import Schedule, layer_cycles
+from hwprof.hls.cycles import Schedule, cycles_by_layer
 from hwprof.hls.design import Design, choose_design
 from hwprof.hls.layers import UnfitError
 from hwprof.hls.plan import Plan
@@ -20,7 +20,6 @@ from hwprof.hls.recalibration import calibrated_schedule
 from hwprof.hls.samples import MOST_SAMPLES, noise, read_samples
 from hwprof.hls.source_model import Feed, SourceModel
 from hwprof.hls.verification import LayerCheck, find_compiler, output_error, verify_layers
-from hwprof.hls.work import count_work
 from hwprof.nas.stereo.model import at_frame
 from hwprof.workdir import PathLike, Workdir
 
@@ -147,7 +146,7 @@ def _caveats(on_noise: bool, samples: Sequence[Feed], schedule: Schedule) -> lis
 
 def _estimated(result: HlsProject, plan: Plan, schedule: Schedule, bits: Sequence[int]) -> HlsProject:
     design, layers = plan.design, plan.network.layers
-    cycles = [round(layer_cycles(count_work(tiled, design), schedule)) for tiled in plan.layers]
+    cycles = [round(count) for count in cycles_by_layer(plan, schedule)]
     return replace(
         result,
         resources=replace(result.resources, memory_bytes=plan.memory_bytes),

@@ -11,7 +11,7 @@ import jinja2
 
 from hwprof.hls import descriptors
 from hwprof.hls.building import Build
-from hwprof.hls.cycles import MEMORY_LATENCY, Schedule, layer_cycles
+from hwprof.hls.cycles import MEMORY_LATENCY, Schedule, cycles_by_layer
 from hwprof.hls.design import BURST_BEATS, CURVE_SEGMENTS, OUTSTANDING_BURSTS
 from hwprof.hls.maps import Map, View
 from hwprof.hls.plan import Plan
@@ -103,7 +103,7 @@ def describe_plan(plan: Plan) -> dict[str, Any]:
         }
 
     design, network = plan.design, plan.network
-    cycles = sum(layer_cycles(count_work(tiled, design), Schedule()) for tiled in plan.layers)
+    cycles = sum(cycles_by_layer(plan, Schedule()))
     return {
         "version": zynq_host.PROJECT_VERSION,
         "top": design.top,

@@ -12,6 +12,7 @@ from hwprof.profile import Profile
 from hwprof.profiler.device import Device
 from hwprof.profiler.kinds import DeviceOptions, open_kind
 from hwprof.profiler.ncs2.memory import memory_problem
+from hwprof.profiler.zynq.kind import KIND
 
 
 class Screen:
@@ -28,7 +29,7 @@ class Screen:
 @contextmanager
 def open_screen(profile: Profile, host: str | None, env: str | None, clock: Budget) -> Iterator[Screen]:
     """Only the stick and the engine refuse networks of our spaces, and neither needs hardware for that."""
-    if profile.kind == "zynq":
+    if profile.kind == KIND:
         design = design_of(profile.hardware)
         yield Screen(lambda graph: " ".join(problems_of(graph, design)))
     elif profile.kind == "ncs2":

@@ -9,7 +9,7 @@ from hwprof.budget import Budget
 from hwprof.data.records import KernelRecord, Record, Timing
 from hwprof.errors import DeviceError
 from hwprof.hls.building import build_untrained
-from hwprof.hls.cycles import Schedule, layer_cycles
+from hwprof.hls.cycles import Schedule, cycles_by_layer
 from hwprof.hls.descriptors import program_words
 from hwprof.hls.design import Design
 from hwprof.hls.plan import Plan, make_plan
@@ -17,7 +17,6 @@ from hwprof.hls.project import project_files
 from hwprof.hls.recalibration import engine_conditions
 from hwprof.hls.reports import SynthesisReport
 from hwprof.hls.vitis import Runner, Tool
-from hwprof.hls.work import count_work
 
 # Co-simulation copies this many beats for each port, and manages a few thousand cycles a second.
 _CAPACITY, _MOST_SIMULATED_CYCLES = 1 << 17, 200_000
@@ -37,10 +36,7 @@ class CycleModel:
         return record
 
     def time(self, record: Record, plan: Plan, clock: Budget) -> Record:
-        return self._timed(record, plan, self._estimates(plan))
-
-    def _estimates(self, plan: Plan) -> list[float]:
-        return [layer_cycles(count_work(tiled, self.design), self.schedule) for tiled in plan.layers]
+        return self._timed(record, plan, cycles_by_layer(plan, self.schedule))
 
     def _timed(self, record: Record, plan: Plan, cycles: Sequence[float]) -> Record:
         times = list(map(self.design.milliseconds, cycles))
@@ -64,7 +60,7 @@ class Synthesis(CycleModel):
     def choose(self, record: Record, plan: Plan, rng: Random) -> Record | None:
         """One layer that is small enough. Rare kinds are as likely as common ones."""
         by_kind: dict[str, list[Record]] = {}
-        for tiled, cycles in zip(plan.layers, self._estimates(plan), strict=True):
+        for tiled, cycles in zip(plan.layers, cycles_by_layer(plan, self.schedule), strict=True):
             if cycles <= _MOST_SYNTHESISED_CYCLES:
                 lone = Record(record.graph.part(tiled.layer.nodes), record.family, lone=True)
                 if self._suits(make_plan(lone.graph, self.design), cycles):
