@@ -14,12 +14,15 @@ from sklearn.preprocessing import PolynomialFeatures
 from support import LIGHT_MODELS
 
 import hwprof
-from hwprof.data.records import ReferenceVisit
+from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
 from hwprof.data.table import open_table
+from hwprof.graph import ops
+from hwprof.graph.builder import GraphBuilder
+from hwprof.graph.fusion import FusionRules
 from hwprof.predictors import comparison, regressors
-from hwprof.predictors.dataset import build_dataset
+from hwprof.predictors.dataset import build_dataset, kernel_times
 from hwprof.predictors.file import read_predictor, write_predictor
-from hwprof.predictors.pace import at_typical_pace, paces
+from hwprof.predictors.pace import at_typical_pace, evened, paces
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.scores import score
 from hwprof.profile import Profile
@@ -57,6 +60,31 @@ def test_a_slow_phase_is_taken_out_by_the_references():
     np.testing.assert_allclose(
         at_typical_pace(raw, paces(raw.visited_at, visits)).call_ms, raw.call_ms / slowdowns, rtol=0.05
     )
+
+
+def test_phases_that_the_references_miss_are_taken_out_for_fitting_but_stay_in_the_scores():
+    slowdowns = np.array([1.6 if seed % 3 == 0 else 1.0 for seed in range(30)])
+    raw = build_dataset([simulated(seed, slowdown) for seed, slowdown in enumerate(slowdowns)])
+    data = evened(raw, [ReferenceVisit("compute", second, 1.6 if second % 9 < 3 else 1) for second in range(300)])
+    assert data.samples is raw.samples and data.call_ms is raw.call_ms
+    physical, convolutions = regressors.REGRESSORS["physical"], raw.kinds == "conv"
+    true_ms = (raw.samples.latency_ms / slowdowns[raw.owner])[convolutions]
+    before, after = (
+        score(comparison.fit_kinds(rows, physical, convolutions)["conv"](raw.samples.rows[convolutions]), true_ms).mape
+        for rows in (raw, data)
+    )
+    assert after < before / 2
+    steady = evened(raw, [ReferenceVisit("compute", second, 1) for second in range(300)])
+    np.testing.assert_allclose(steady.evened.latency_ms, raw.samples.latency_ms)
+
+
+def test_slices_that_ran_as_one_split_share_its_time():
+    builder = GraphBuilder()
+    x = builder.input("x", (1, 8, 4, 4))
+    cuts = [builder.add(ops.Slice((0, a, 0, 0), (1, b, 4, 4), (1,) * 4), x) for a, b in ((0, 2), (2, 8))]
+    record = Record(builder.build(*cuts), "cnn", False, None, [KernelRecord((cuts[1].name,), Timing(4.0, [4.0]))])
+    slices = [kernel for kernel in FusionRules().kernels(record.graph) if kernel.nodes]
+    assert kernel_times(record, slices) == [1.0, 3.0]
 
 
 @pytest.mark.parametrize("name", regressors.REGRESSORS)

@@ -31,6 +31,7 @@ class Dataset:
 
     `launches` is like `samples`, but holds the host's time for queueing each kernel, where that overlaps.
     With too few networks to hold some out, the kernels are `split_by_shape` alone.
+    `evened` takes the place of `samples` in fitting, never in scoring.
     """
 
     rules: FusionRules
@@ -49,6 +50,7 @@ class Dataset:
     visited_at: list[Sequence[float]]
     split_by_shape: bool
     launches: Samples | None
+    evened: Samples | None = None
 
     @property
     def scored(self) -> np.ndarray:
@@ -170,7 +172,21 @@ def kernel_times(record: Record, kernels: Sequence[Kernel], time: str = "latency
         if launched.timing:
             group = [nodes[name] for name in launched.nodes if name in nodes]
             measured[head_of(group).name if group else launched.nodes[0]] += getattr(launched.timing, time) or 0
-    return [
-        max(sum(measured[name] for name in [node.name for node in kernel.nodes] or [kernel.name]), LEAST_MS)
-        for kernel in kernels
+    times = [
+        sum(measured[name] for name in [node.name for node in kernel.nodes] or [kernel.name]) for kernel in kernels
     ]
+    for parts in _splits(kernels):
+        if not all(times[index] for index in parts):
+            per_element = sum(times[index] for index in parts) / sum(kernels[index].output.elements for index in parts)
+            for index in parts:
+                times[index] = per_element * kernels[index].output.elements
+    return [max(time, LEAST_MS) for time in times]
+
+
+def _splits(kernels: Sequence[Kernel]) -> Iterable[list[int]]:
+    """The places of the slices of each tensor. A runtime may run them as one kernel, under one's name."""
+    slices = defaultdict(list)
+    for index, kernel in enumerate(kernels):
+        if kernel.kind == "slice" and kernel.output.elements:
+            slices[kernel.inputs[0].name].append(index)
+    return slices.values()

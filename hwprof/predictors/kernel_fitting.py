@@ -14,7 +14,7 @@ from hwprof.predictors.calibration import calibrate
 from hwprof.predictors.comparison import HeldOut
 from hwprof.predictors.dataset import MANY_NETWORKS, Dataset, build_dataset
 from hwprof.predictors.outcome import BADNESS, Fitted, Outcome, RegressorScores
-from hwprof.predictors.pace import at_typical_pace, drift, paces
+from hwprof.predictors.pace import at_typical_pace, drift, evened, paces
 from hwprof.predictors.pricing import Parameters
 from hwprof.predictors.regressors import REGRESSORS
 from hwprof.predictors.scores import Scores, noise_floor, score
@@ -37,7 +37,7 @@ def fit_kernels(
     needs_networks = profile.kind != IMPORTED and data.source == "measured"
     if not data.can_be_split or (needs_networks and (networks < FEWEST_COLLECTED or data.split_by_shape)):
         return None
-    data = at_typical_pace(data, paces(data.visited_at, references))
+    data = evened(at_typical_pace(data, paces(data.visited_at, references)), references)
     held_out = _compare(data, progress)
     results = [_scores(name, data, held_out[name]) for name in REGRESSORS]
     best = min(results, key=_badness(select, networks)).name

@@ -156,7 +156,10 @@ class _NodeWriter:
             case ops.Slice():
                 # A stop of -1 means "past the start" here, but "the last element" in ONNX.
                 stops = [stop if stop >= 0 else -size - 1 for stop, size in zip(op.stops, shape, strict=True)]
-                self.emit("Slice", x, *map(self.literal, (op.starts, stops, range(len(shape)), op.steps)))
+                cuts = list(zip(op.starts, stops, range(len(shape)), op.steps, strict=True))
+                # Exporters name only the axes that they cut, and only then does ONNX Runtime make a Split of slices.
+                cuts = [cut for axis, cut in enumerate(cuts) if cut != (0, shape[axis], axis, 1)] or cuts
+                self.emit("Slice", x, *map(self.literal, zip(*cuts, strict=True)))
             case ops.Pad():
                 self.emit("Pad", x, self.literal(op.before + op.after), self.scalar(op.value), mode=op.mode)
             case ops.ChannelShuffle():
