@@ -22,7 +22,7 @@ from hwprof.graph.fusion import FusionRules
 from hwprof.predictors import comparison, regressors
 from hwprof.predictors.dataset import build_dataset, kernel_times
 from hwprof.predictors.file import read_predictor, write_predictor
-from hwprof.predictors.pace import at_typical_pace, evened, paces
+from hwprof.predictors.pace import at_typical_pace, evened, paces, unsteadiness_warnings
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.scores import score
 from hwprof.profile import Profile
@@ -76,6 +76,12 @@ def test_phases_that_the_references_miss_are_taken_out_for_fitting_but_stay_in_t
     assert after < before / 2
     steady = evened(raw, [ReferenceVisit("compute", second, 1) for second in range(300)])
     np.testing.assert_allclose(steady.evened.latency_ms, raw.samples.latency_ms)
+
+
+def test_a_machine_with_two_speeds_is_called_unsteady_and_one_with_a_short_phase_is_not():
+    halves, blip = ([ReferenceVisit("compute", at, 1.6 if at < slow else 1) for at in range(100)] for slow in (50, 10))
+    assert "1.6 times" in unsteadiness_warnings(halves)[0]
+    assert unsteadiness_warnings(blip) == unsteadiness_warnings([]) == []
 
 
 def test_slices_that_ran_as_one_split_share_its_time():

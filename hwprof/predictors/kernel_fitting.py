@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import cpu_count
 
 import numpy as np
@@ -14,7 +14,7 @@ from hwprof.predictors.calibration import calibrate
 from hwprof.predictors.comparison import HeldOut
 from hwprof.predictors.dataset import MANY_NETWORKS, Dataset, build_dataset
 from hwprof.predictors.outcome import BADNESS, Fitted, Outcome, RegressorScores
-from hwprof.predictors.pace import at_typical_pace, drift, evened, paces
+from hwprof.predictors.pace import at_typical_pace, drift, evened, paces, unsteadiness_warnings
 from hwprof.predictors.pricing import Parameters
 from hwprof.predictors.regressors import REGRESSORS
 from hwprof.predictors.scores import Scores, noise_floor, score
@@ -58,6 +58,7 @@ def fit_kernels(
     floor = noise_floor([data.visits_ms[index] for index in np.flatnonzero(data.is_network)])
     mac_line = _scores("mac_line", data, baseline)
     fitted = Fitted(profile.name, data.source, best, results, mac_line, floor, networks, len(data.samples))
+    fitted = replace(fitted, warnings=unsteadiness_warnings(references))
     kinds = {str(kind): data.kinds == kind for kind in np.unique(data.kinds) if kind in parameters.models}
     return Outcome(
         parameters,

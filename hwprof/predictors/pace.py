@@ -16,6 +16,7 @@ from hwprof.predictors.physical import fit_rates
 _FEWEST_ROWS = 300
 # How far a network's kernels stray together from their rates on a steady machine: a deviation of the logarithm.
 _OWN_SPREAD = 0.04
+_UNSTEADY_RATIO = 1.25
 
 
 def pace_curves(visits: Sequence[ReferenceVisit]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -34,6 +35,17 @@ def drift(visits: Sequence[ReferenceVisit]) -> float:
         minutes = (times - times[0]) // 60
         deviations.append(np.std([np.median(pace[minutes == minute]) for minute in np.unique(minutes)]))
     return float(np.median(deviations or [0]))
+
+
+def unsteadiness_warnings(visits: Sequence[ReferenceVisit]) -> list[str]:
+    """A machine that spends long both fast and slow has no one latency, and its median may lie at either speed."""
+    gaps = [np.subtract(*np.percentile(pace, [75, 25])) for _, pace in pace_curves(visits)]
+    if (ratio := np.exp(np.median(gaps or [0]))) < _UNSTEADY_RATIO:
+        return []
+    return [
+        f"The machine was unsteady: in the slowest quarter of the collection, the same networks took over {ratio:.1f} "
+        "times as long as in the fastest. All predictions may be off by one such factor. Collect on a quiet machine."
+    ]
 
 
 def paces(visited_at: Sequence[Sequence[float]], visits: Sequence[ReferenceVisit]) -> np.ndarray:
