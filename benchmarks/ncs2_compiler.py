@@ -10,11 +10,9 @@ import onnx
 import hwprof
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
-from hwprof.nas.stereo.genotype import Genotype
+from hwprof.nas.stereo.genotype import CONTENT_CNN
 from hwprof.nas.stereo.network import deployed_graph
 from hwprof.nas.stereo.space import StereoSpace
-
-CONTENT_CNN = Genotype.parse("valid5x32 bn " * 2 + "valid5x64 bn " * 7)
 
 
 def check(title, graph):

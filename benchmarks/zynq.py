@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from baselines import mac_line_ms, read_graph
 from families import write_networks
-from ncs2_compiler import CONTENT_CNN
 
 import hwprof
-from hwprof.data.stereo import StereoPair, read_pairs
+from hwprof.data.stereo.pairs import StereoPair
+from hwprof.data.stereo.reading import read_pairs
 from hwprof.hls.building import build
 from hwprof.hls.cycles import Schedule, cycles_by_layer, turns
 from hwprof.hls.design import choose_design
@@ -21,9 +21,11 @@ from hwprof.hls.samples import read_samples
 from hwprof.hls.source_model import SourceModel
 from hwprof.hls.verification import compile_testbench, simulate
 from hwprof.hls.work import count_work
-from hwprof.nas.stereo.model import at_frame, open_matcher, standardise
+from hwprof.nas.stereo.genotype import CONTENT_CNN
+from hwprof.nas.stereo.matching import open_matcher
+from hwprof.nas.stereo.model import at_frame, standardise
 from hwprof.nas.stereo.network import deployed_graph
-from hwprof.nas.stereo.scoring import score_pairs
+from hwprof.nas.stereo.scoring import Tally
 from hwprof.predictors.scores import score
 from hwprof.profiler.workers.zynq_host import unpack
 
@@ -50,7 +52,8 @@ def content_cnn():
 def stereo(path, data, frames, scratch):
     """Calibrates on the middle of each frame, and scores another part of the named ones."""
     pairs = [
-        StereoPair(p.name, *(a[ROWS, COLUMNS] for a in (p.left, p.right, p.truth))) for p in read_pairs(data, frames)
+        StereoPair(p.name, p.left[ROWS, COLUMNS], p.right[ROWS, COLUMNS], {"occ": p.truth[ROWS, COLUMNS]})
+        for p in read_pairs(data, frames)
     ]
     source = SourceModel(at_frame(onnx.load(path), path, pairs[0].frame))
     plan, samples = make_plan(source.graph, DESIGN), read_samples(data, source.graph.inputs)
@@ -61,12 +64,10 @@ def stereo(path, data, frames, scratch):
         *_, packed = simulate(plan, scratch, compile_testbench(scratch, scratch / "testbench"))
         return unpack(packed, (1, 1, *pair.frame), DESIGN.lanes)[0, 0]
 
-    for fixed, exact in zip(
-        score_pairs(in_c, pairs).frames, score_pairs(open_matcher(path), pairs).frames, strict=True
-    ):
-        print(
-            f"Frame {fixed.name}, {pairs[0].frame}: D1 {fixed.d1_raw:.2f}% in C, {exact.d1_raw:.2f}% in floating point"
-        )
+    matcher = open_matcher(path, "none")
+    for pair in pairs:
+        fixed, exact = (Tally().add(found, pair) for found in (in_c(pair), matcher(pair).raw))
+        print(f"Frame {pair.name}, {pair.frame}: raw D1 {fixed:.2f}% in C, {exact:.2f}% in floating point")
 
 
 def predictor(scratch):

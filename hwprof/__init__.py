@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from hwprof.errors import HwprofError, InputError
     from hwprof.hls.generation import generate_hls
     from hwprof.nas.searching import search
-    from hwprof.nas.stereo.scoring import evaluate
+    from hwprof.nas.stereo.disparity import disparity
+    from hwprof.nas.stereo.evaluating import evaluate
+    from hwprof.nas.stereo.training import train
     from hwprof.predictors.fitting import fit
     from hwprof.predictors.prediction import Prediction
     from hwprof.predictors.predictor import Predictor, load_predictor
@@ -29,6 +31,7 @@ __all__ = [
     "Predictor",
     "check",
     "collect",
+    "disparity",
     "evaluate",
     "fit",
     "generate_hls",
@@ -37,6 +40,7 @@ __all__ = [
     "measure",
     "search",
     "suggest",
+    "train",
 ]
 _HOMES = {
     "DeviceKind": "profiler.device_kind",
@@ -46,7 +50,8 @@ _HOMES = {
     "Predictor": "predictors.predictor",
     "check": "profiler.checking",
     "collect": "profiler.collection",
-    "evaluate": "nas.stereo.scoring",
+    "disparity": "nas.stereo.disparity",
+    "evaluate": "nas.stereo.evaluating",
     "fit": "predictors.fitting",
     "generate_hls": "hls.generation",
     "import_files": "data.importers.importing",
@@ -54,6 +59,7 @@ _HOMES = {
     "measure": "profiler.measurement",
     "search": "nas.searching",
     "suggest": "profiler.suggestion",
+    "train": "nas.stereo.training",
 }
 
 

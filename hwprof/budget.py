@@ -1,5 +1,6 @@
 """A span of wall-clock time that a command keeps to."""
 
+import math
 import re
 import time
 from collections.abc import Callable
@@ -25,6 +26,13 @@ def parse_duration(duration: str | float) -> float:
     if not 0 < seconds <= _LONGEST_S:
         raise InputError(f"{duration!r} is not a time of up to a year. Write it like 300, 90s, 5m or 2h.")
     return seconds
+
+
+def seconds_allowed(budget: str | float | None, count: int | None) -> float:
+    """Work that is given a count of steps has no default budget."""
+    if budget is None:
+        return parse_duration(DEFAULT_BUDGET) if count is None else math.inf
+    return parse_duration(budget)
 
 
 class Budget:

@@ -119,8 +119,8 @@ def kitti(tmp_path):
 
 
 @pytest.fixture
-def real_kitti():
-    folder = Path(__file__).parents[2] / "shared/data/stereo/kitti2015"
+def real_stereo():
+    folder = Path(__file__).parents[2] / "shared/data/stereo"
     if not folder.is_dir():
-        pytest.skip("the KITTI 2015 sample is not beside the checkout")
+        pytest.skip("the KITTI 2015 and Middlebury samples are not beside the checkout")
     return folder

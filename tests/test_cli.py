@@ -13,8 +13,8 @@ RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 def test_the_public_api():
     assert sorted(hwprof.__all__) == [
         "DeviceKind", "HwprofError", "InputError", "Prediction", "Predictor",
-        "check", "collect", "evaluate", "fit", "generate_hls", "import_files", "load_predictor", "measure", "search",
-        "suggest",
+        "check", "collect", "disparity", "evaluate", "fit", "generate_hls", "import_files", "load_predictor", "measure",
+        "search", "suggest", "train",
     ]  # fmt: skip
     assert all(callable(getattr(hwprof, name)) for name in hwprof.__all__)
 
@@ -119,6 +119,19 @@ def test_the_work_folder_comes_from_the_environment(workdir, cli, monkeypatch):
         ("search --space x", "stereo"),
         ("search --strategy x", "lahc+sa"),
         ("search --max-latency -1", "positive"),
+        ("search --energy x", "error, latency, flops"),
+        ("search --steps 0", "at least 1"),
+        ("search --strategy sa --freeze", "+tl"),
+        ("search --refine guided", "median"),
+        ("search --run ../x", "letters, digits"),
+        ("export --run gone --out a.csv", "hwprof search"),
+        ("export --run a --device b --out a.csv", "not both"),
+        ("train content-cnn --out a.h5", "ending in .onnx"),
+        ("train resnet --out a.onnx", "content-cnn"),
+        ("train bn --out a.onnx", "needs a convolution"),
+        ("train content-cnn --recipe slow --out a.onnx", "fast, paper"),
+        ("disparity m.onnx l.png r.png --out d.jpg", "ending in .png"),
+        ("disparity m.onnx l.png r.png --out l.png", "overwrite"),
         ("demo --budget 5", "at least 60s"),
     ],
 )
@@ -136,5 +149,5 @@ def test_predict_before_fit_names_the_command(workdir, cli):
 
 @pytest.mark.parametrize("command", ["search", "demo"])
 def test_a_missing_extra_is_named_with_its_install_command(command, cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    monkeypatch.setitem(sys.modules, "keras", None)
     assert "pip install '.[nas]'" in cli(command, status=2).stderr

@@ -114,7 +114,7 @@ def test_calibration_sets_the_scales_however_it_is_saved(cli):
 def test_a_stereo_network_is_resized_and_calibrated_on_kitti(cli, kitti):
     genotype = Genotype.parse("valid3x32 bn valid7x32 | same3x32")
     weights = random_weights(deployed_graph(genotype, (8, 8), 16))
-    model = save(TrainedNetwork(genotype, 16, weights).to_onnx((375, 1242)))
+    model = save(TrainedNetwork(genotype, 16, weights, (375, 1242)).to_onnx())
     options = "--shape", "left=1x3x12x70", "--calibration", kitti, "--verify", "--json"
     result = cli("hls", model, "--out", "project", *options).value
     assert (result["bit_exact"], result["relative_error"] < 0.01) == (True, True)

@@ -187,8 +187,10 @@ def test_a_search_drops_the_candidates_that_fail_check(toy, kitti, monkeypatch):
         return memory.memory_problem(compiled)
 
     monkeypatch.setattr("hwprof.profiler.screening.memory_problem", refuse_the_first)
-    result = hwprof.search("stereo", "stick.json", data=kitti, disparities=16, frame=(32, 64), budget=25)
-    trained = list(Path(result.folder).glob("*.onnx"))
+    result = hwprof.search(
+        "stereo", "stick.json", data=kitti, disparities=16, frame=(32, 64), steps=1, updates=2, max_latency_ms=1e4
+    )
+    trained = list(Path(result.folder).glob("candidate-*.onnx"))
     assert result.unsupported == sum(size >= sizes[0] for size in sizes) > 0
     assert len(trained) == result.evaluations > 0
     assert all(hwprof.check(path, "ncs2").supported for path in trained)

@@ -8,13 +8,11 @@ from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
-from hwprof.nas.stereo.genotype import OPERATIONS, Genotype
+from hwprof.nas.stereo.genotype import CONTENT_CNN, OPERATIONS, Genotype
 from hwprof.nas.stereo.network import deployed_graph, tower_graph
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer
-
-CONTENT_CNN = Genotype.parse("valid5x32 bn " * 2 + "valid5x64 bn " * 7)
 
 
 def walk(space, seed, steps):
@@ -63,7 +61,7 @@ def test_any_two_lists_decode_to_a_tower_that_shrinks_its_patch_to_one_pixel():
     for _ in range(500):
         weights = [1] * 24 + [rng.choice((1, 30))] * 2
         genotype = Genotype(*(tuple(rng.choices(OPERATIONS, weights, k=rng.randint(0, 30))) for _ in "ab"))
-        tower = tower_graph(genotype, genotype.patch, genotype.patch)
+        tower = tower_graph(genotype)
         assert tower.outputs[0].shape in ((1, 32, 1, 1), (1, 64, 1, 1)), genotype
         assert tower.without_dead_nodes() is tower
         assert Genotype.parse(str(genotype)) == genotype
@@ -90,8 +88,7 @@ def test_swap_replace_and_split_all_occur():
 
 def test_a_sum_joins_the_lists_and_makes_the_node_beside_it_passive():
     towers = [
-        tower_graph(Genotype.parse(f"valid5x32 sum valid5x32 | valid3x64 {gene}"), 9, 9)
-        for gene in ("bn", "valid13x64")
+        tower_graph(Genotype.parse(f"valid5x32 sum valid5x32 | valid3x64 {gene}")) for gene in ("bn", "valid13x64")
     ]
     assert (
         labels(towers[0]) == labels(towers[1]) == ["Conv", "Conv", "Slice", "Conv", "BatchNorm", "Add", "Relu", "Conv"]

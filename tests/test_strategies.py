@@ -1,18 +1,26 @@
-"""The contract that every strategy keeps, and the evaluator that feeds them."""
+"""The contract that every strategy keeps, the temperatures, the front, and inherited weights."""
 
 import math
 from random import Random
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from hwprof.budget import Budget
-from hwprof.nas.evaluation import Evaluator, Trial, pareto_front
+from hwprof.graph.weights import random_weights
+from hwprof.nas.inheritance import inherit
+from hwprof.nas.objectives import ENERGIES, pareto_front
 from hwprof.nas.stereo.genotype import Genotype
+from hwprof.nas.stereo.network import tower_graph
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.nas.strategies import STRATEGIES, Problem, late_acceptance
+from hwprof.nas.temperatures import schedule
 
 
 class Line:
+    def sample(self, rng):
+        return rng.randrange(20)
+
     def mutate(self, candidate, rng):
         return candidate + rng.choice((-1, 1))
 
@@ -20,24 +28,24 @@ class Line:
 def problem(energy, steps, seed=0):
     asked = []
 
-    def counted(candidate, ceiling):
+    def counted(candidate, ceiling, parent):
         asked.append(candidate)
         return energy(candidate)
 
     return Problem(Line(), counted, lambda: len(asked) / steps, Random(seed)), asked
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES.values(), ids=STRATEGIES)
-def test_a_strategy_finds_the_best_feasible_candidate_within_its_budget(strategy):
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_a_strategy_finds_the_best_feasible_candidate_within_its_budget(name):
     bowl, asked = problem(lambda x: None if x > 12 else 1 + (x - 15) ** 2, 400)
-    assert strategy(bowl, 0) == 12
+    assert STRATEGIES[name].run(bowl, 0) == 12
     assert len(asked) <= 401
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES.values(), ids=STRATEGIES)
-def test_a_strategy_escapes_a_local_minimum(strategy):
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_a_strategy_escapes_a_local_minimum(name):
     ridge = {0: 30, 1: 10, 2: 11, 3: 1}.get
-    assert sum(strategy(problem(ridge, 200, seed)[0], 0) == 3 for seed in range(20)) >= 8
+    assert sum(STRATEGIES[name].run(problem(ridge, 200, seed)[0], 0) == 3 for seed in range(20)) >= 8
 
 
 def test_late_acceptance_stops_when_idle():
@@ -46,25 +54,51 @@ def test_late_acceptance_stops_when_idle():
     assert len(asked) == 101
 
 
-def test_the_evaluator_trains_a_network_once_and_never_a_hopeless_one():
-    trained = []
-    space = StereoSpace((10, 10), 4)
-    evaluator = Evaluator(
-        space,
-        lambda graph: graph.macs / 1e6,
-        lambda g: trained.append(g) or 0.5,
-        lambda graph: graph.macs < 2e7,
-        Budget(60),
-    )
-    small, passive, large = map(Genotype.parse, ("valid9x32 bn", "valid9x32 bn bn", "valid9x64 same13x64"))
-    assert evaluator.energy(small, 1) is None
-    assert evaluator.energy(large, math.inf) is None
-    assert evaluator.energy(small, math.inf) == evaluator.energy(passive, 0) == 2 * space.to_graph(small).macs / 1e6
-    assert (trained, evaluator.over_limit) == ([small], 1)
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e9])
+def test_the_hottest_temperature_accepts_98_percent_and_the_coldest_hardly_a_rise(scale):
+    changes = scale * np.random.default_rng(0).normal(0.5, 1, 200)
+
+    def accepted(temperature, among=changes):
+        return np.exp(-among.clip(0) / temperature).mean()
+
+    highest, lowest = schedule(changes.tolist(), 200)
+    assert accepted(highest / 1.6) < 0.98 <= accepted(highest)
+    assert accepted(lowest, changes[changes > 0]) <= 0.05 < accepted(lowest * 1.6, changes[changes > 0])
+    assert lowest < schedule(changes.tolist(), 20)[0] < highest / 5
 
 
-def test_the_front_is_exactly_the_undominated_trials():
+def test_the_papers_energies_are_cost_over_accuracy():
+    half, useless = (SimpleNamespace(latency_ms=3, macs=10, accuracy=accuracy) for accuracy in (0.5, 0))
+    assert [energy(half) for energy in ENERGIES.values()] == [0.5, 6, 40]
+    assert [energy(useless) for energy in ENERGIES.values()] == [1, math.inf, math.inf]
+
+
+def test_the_front_is_exactly_the_undominated_networks():
     rng = Random(0)
-    trials = [Trial(index, rng.random(), rng.random()) for index in range(100)]
-    beaten = {a for a in trials for b in trials if b.latency_ms < a.latency_ms and b.accuracy > a.accuracy}
-    assert set(pareto_front(trials)) == set(trials) - beaten
+    nets = [SimpleNamespace(latency_ms=rng.random(), accuracy=rng.random()) for _ in range(100)]
+    kept = [a for a in nets if not any(b.latency_ms < a.latency_ms and b.accuracy > a.accuracy for b in nets)]
+    assert pareto_front(nets) == sorted(kept, key=lambda network: network.latency_ms)
+
+
+def test_a_child_inherits_unchanged_layers_wherever_they_moved_and_freezes_only_the_prefix():
+    texts = "valid3x32 bn valid5x32 valid7x64", "valid3x32 bn same3x32 valid5x32 valid7x64"
+    parent, child = (tower_graph(Genotype.parse(text)) for text in texts)
+    weights = random_weights(parent)
+    taken = inherit(child, parent, weights, freeze=True)
+    origin = {name: key for name, values in taken.weights.items() for key in weights if weights[key] is values}
+    assert {name[:2]: key[:2] for name, key in origin.items()} == {"a0": "a0", "a1": "a1", "a3": "a2", "a4": "a3"}
+    assert (taken.frozen, inherit(child, parent, weights).frozen) == ({"a0", "a1"}, set())
+
+
+def test_inherited_weights_always_fit_and_leave_something_to_train():
+    space, rng = StereoSpace((8, 8)), Random(0)
+    for _ in range(100):
+        genotype = space.sample(rng)
+        parent, child = tower_graph(genotype), tower_graph(space.mutate(genotype, rng))
+        shapes = [
+            {node.weight_name(role): shape for node in graph.nodes for role, shape in node.layer.weights.items()}
+            for graph in (parent, child)
+        ]
+        taken = inherit(child, parent, shapes[0], freeze=True)
+        assert taken.weights.items() <= shapes[1].items()
+        assert taken.frozen < {node.name for node in child.nodes if node.layer.weights}

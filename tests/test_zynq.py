@@ -59,7 +59,7 @@ def test_estimates_are_labelled_from_collect_to_search(cli, kitti, monkeypatch):
     collected = cli("collect", "--device", "zynq", "--board", "KV260", "--space", "stereo", "--json").value
     assert (collected["profile"], collected["source"]) == ("zynq-kv260-estimate", "estimate")
     assert cli("fit", "--json").value["source"] == "estimate"
-    options = "--data", kitti, "--disparities", 16, "--frame", "16x96", "--budget", 12, "--json"
+    options = "--data", kitti, "--disparities", 16, "--frame", "16x96", "--steps", 1, "--updates", 3, "--json"
     result = cli("search", "--device", "zynq", *options).value
     winner = result["best"]["onnx"]
     assert result["source"] == cli("predict", winner, "--json").value[0]["source"] == "estimate"

@@ -1,5 +1,6 @@
 """The command line: one thin module for each command."""
 
+import signal
 from importlib.metadata import version
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from hwprof.cli import (
     collect,
     demo,
     devices,
+    disparity,
     evaluate,
     export,
     fit,
@@ -19,13 +21,15 @@ from hwprof.cli import (
     predict,
     search,
     suggest,
+    train,
 )
 from hwprof.cli.output import reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     demo.demo, devices.devices, collect.collect, import_.import_, fit.fit, suggest.suggest, predict.predict,
-    measure.measure, check.check, search.search, evaluate.evaluate, hls.hls, export.export,
+    measure.measure, check.check, search.search, train.train, disparity.disparity, evaluate.evaluate, hls.hls,
+    export.export,
 ):  # fmt: skip
     app.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
 
@@ -47,4 +51,5 @@ def _program(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves work as Ctrl-C does.
     app(prog_name="hwprof")

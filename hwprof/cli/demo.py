@@ -7,6 +7,7 @@ from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
 from hwprof.cli.output import milliseconds, print_json, progress_display, say
 from hwprof.errors import HwprofError, InputError
 from hwprof.extras import require_extra
+from hwprof.nas.backend import choose_backend
 
 _SHORTEST_S = 60
 _COLLECT_SHARE, _MEASURE_SHARE = 0.3, 0.04
@@ -20,7 +21,8 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
     clock = Budget(parse_duration(budget))
     if clock.seconds < _SHORTEST_S:
         raise InputError(f"The demo needs a --budget of at least {_SHORTEST_S}s.")
-    require_extra("nas", "keras", "tensorflow", "skimage")
+    choose_backend()
+    require_extra("nas", "skimage")
     with progress_display("1/3 collect") as progress:
         collected = hwprof.collect("cpu", budget=clock.seconds * _COLLECT_SHARE, workdir=workdir, progress=progress)
     if not as_json:
@@ -46,4 +48,4 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
     say()
     say(f"Winner: {found.best.onnx}")
     say(f"Predicted {milliseconds(found.best.latency_ms)} ms, measured {milliseconds(measured.latency_ms)} ms.")
-    say(f"Its disparity picture: {found.picture}")
+    say(f"Its disparity picture: {found.plots['disparity']}")

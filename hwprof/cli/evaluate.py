@@ -1,27 +1,61 @@
+from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import hwprof
-from hwprof.cli.options import DataOption, JsonOption, WorkdirOption, split_names
-from hwprof.cli.output import print_json, print_table
+from hwprof.cli import options as shared
+from hwprof.cli.disparity import show_times
+from hwprof.cli.options import split_names
+from hwprof.cli.output import milliseconds, print_json, print_table, print_warnings, progress_display, say
 
 
 def evaluate(
-    model: Annotated[Path, Argument(help="A stereo network, as ONNX.")],
-    data: DataOption = None,
-    frames: Annotated[list[str] | None, Option(help="Frames to score on, like 150,152. Default: all.")] = None,
-    workdir: WorkdirOption = None,
-    as_json: JsonOption = False,
+    model: shared.StereoModelArgument,
+    data: shared.DataOption = None,
+    frames: shared.FramesOption = None,
+    refine: shared.RefineOption = None,
+    disparities: shared.DisparitiesOption = None,
+    disparity_scale: shared.DisparityScaleOption = None,
+    pictures: Annotated[Path | None, Option(metavar="DIR", help="Draw each frame's disparity and error there.")] = None,
+    workdir: shared.WorkdirOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
-    """Score a stereo network by KITTI's D1: the share of pixels that are off by over 3 pixels and over 5%.
+    """Score a stereo network, raw and refined, beside OpenCV's SGBM.
 
-    Example: hwprof evaluate best.onnx --data kitti2015 --frames 150,152
+    D1 is KITTI's error: the share of pixels that are off by over 3 pixels and over 5%.
+
+    Example: hwprof evaluate stereo.onnx --data kitti2015 --frames 150,152
     """
-    result = hwprof.evaluate(model, data, frames=split_names(frames))
+    with progress_display("evaluate") as progress:
+        result = hwprof.evaluate(
+            model,
+            data,
+            frames=split_names(frames),
+            refine=refine,
+            disparities=disparities,
+            disparity_scale=disparity_scale,
+            pictures=pictures,
+            progress=progress,
+        )
     if as_json:
         print_json(result)
         return
-    rows = [(frame.name, f"{frame.d1_raw:.2f}%") for frame in result.frames]
-    print_table(("frame", "raw D1"), [*rows, ("all", f"{result.d1_raw:.2f}%")], "<>")
+    frame_rows = [*map(astuple, result.frames), ("all", result.d1_raw, result.d1_refined, result.d1_sgbm)]
+    print_table(("D1", "raw", "refined", "SGBM"), [(name, *map(_percent, rest)) for name, *rest in frame_rows], "<>>>")
+    say()
+    rows = [
+        (region, method.replace("sgbm", "SGBM"), *map(_percent, astuple(errors)[1:]))
+        for region, methods in result.errors.items()
+        for method, errors in methods.items()
+    ]
+    print_table(("pixels", "", "D1", ">2 px", ">3 px", ">4 px", ">5 px"), rows, "<<>>>>>")
+    say()
+    show_times(result.network_ms, result.refinement_ms, result.needs_scores)
+    say(f"OpenCV's SGBM took {milliseconds(result.sgbm_ms)} ms a frame, over {result.disparities} disparities.")
+    print_warnings(result.warnings)
+
+
+def _percent(value: float) -> str:
+    return f"{value:.2f}%"

@@ -5,22 +5,27 @@ from typer import Option
 
 from hwprof.cli.options import JsonOption, ProfileOption, WorkdirOption
 from hwprof.cli.output import print_json, say
+from hwprof.errors import InputError
 from hwprof.workdir import Workdir
 
 
 def export(
     out: Annotated[Path, Option(metavar="FILE.csv", help="The file to write.")],
     device: ProfileOption = None,
+    run: Annotated[str | None, Option(metavar="NAME", help="Write this search's journal instead.")] = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a profile's rows as CSV.
+    """Write a profile's rows, or a search's journal, as CSV.
 
     Example: hwprof export --device cpu --out cpu.csv
     """
     from hwprof.data.export import export_csv
+    from hwprof.nas.export import export_run
 
-    rows = export_csv(Workdir(workdir), device, out)
+    if device is not None and run is not None:
+        raise InputError("A file holds either a profile or a search. Give --device or --run, not both.")
+    rows = export_csv(Workdir(workdir), device, out) if run is None else export_run(Workdir(workdir), run, out)
     if as_json:
         print_json({"rows": rows, "out": str(out)})
     else:

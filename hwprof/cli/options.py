@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Argument, Option
+
+from hwprof.graph.sizes import parse_sizes
+from hwprof.nas.stereo.refinement.steps import DEFAULT, MAP_STEPS, SCORE_STEPS
 
 WorkdirOption = Annotated[
     Path | None, Option("--workdir", metavar="DIR", help="The work folder. Default: $HWPROF_WORKDIR, or ./hwprof-work.")
@@ -31,8 +34,36 @@ ShapeOption = Annotated[
     list[str] | None, Option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input. Repeat it for others.")
 ]
 DataOption = Annotated[
-    Path | None, Option("--data", metavar="DIR", help="A KITTI 2015 folder. Default: Middlebury's Motorcycle pair.")
+    Path | None,
+    Option(
+        "--data", metavar="DIR", help="KITTI, Middlebury, or left, right and disparity files. Default: one sample pair."
+    ),
 ]
+FramesOption = Annotated[list[str] | None, Option("--frames", metavar="NAMES", help="Use only these, like 150,152.")]
+HeldOutOption = Annotated[
+    list[str] | None,
+    Option("--held-out", metavar="NAMES", help="Frames to score on, like 150,152. Default: the last ones."),
+]
+FrameOption = Annotated[
+    str | None, Option("--frame", metavar="HxW", help="The deployed frame size. Default: the model's or the data's.")
+]
+DisparitiesOption = Annotated[
+    int | None, Option("--disparities", metavar="N", help="The range, from 0 to N-1. Default: the model's, or 128.")
+]
+DisparityScaleOption = Annotated[
+    float | None,
+    Option("--disparity-scale", metavar="N", help="The value of one pixel in the disparity files. Default: by format."),
+]
+RefineOption = Annotated[
+    str | None,
+    Option(
+        "--refine",
+        metavar="STEPS",
+        help=f"none, or some of {', '.join(SCORE_STEPS)} (which need the network's scores) and {', '.join(MAP_STEPS)}. "
+        f"Default: the model's, or {DEFAULT}.",
+    ),
+]
+StereoModelArgument = Annotated[Path, Argument(metavar="MODEL", help="A stereo network, as ONNX.")]
 BoardOption = Annotated[
     str | None, Option("--board", help="On zynq: zcu104 (the default), zcu102, kv260, pynq-z2 or zc706.")
 ]
@@ -46,6 +77,10 @@ BitstreamOption = Annotated[
 ]
 SafeOption = Annotated[bool, Option("--safe", help="Compare --max-latency with the top of the 90% interval.")]
 ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.")]
+
+
+def parse_frame(text: str | None) -> tuple[int, int] | None:
+    return None if text is None else cast(tuple[int, int], parse_sizes(text, "--frame 375x1242"))
 
 
 def split_names(entries: list[str] | None) -> list[str]:

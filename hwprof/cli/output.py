@@ -15,6 +15,7 @@ from hwprof.budget import Progress
 from hwprof.errors import HwprofError
 
 NO = 3
+_INTERRUPTED = 130
 _LOG_INTERVAL_S = 15
 
 
@@ -28,6 +29,9 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             if options["as_json"]:
                 print_json({"error": str(error)})
             raise typer.Exit(error.exit_status) from None
+        except KeyboardInterrupt as stop:
+            print(printable(" ".join(["Stopped.", *getattr(stop, "__notes__", ())])), file=sys.stderr)
+            raise typer.Exit(_INTERRUPTED) from None
 
     return run
 

@@ -1,67 +1,78 @@
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Exit, Option
 
 import hwprof
-from hwprof.budget import DEFAULT_BUDGET
-from hwprof.cli.options import (
-    BudgetOption,
-    DataOption,
-    DeviceOption,
-    EnvOption,
-    HostOption,
-    JsonOption,
-    SafeOption,
-    WorkdirOption,
-    split_names,
-)
+from hwprof.cli import options as shared
+from hwprof.cli.options import parse_frame, split_names
 from hwprof.cli.output import NO, milliseconds, print_json, print_table, print_warnings, progress_display, say
-from hwprof.graph.sizes import parse_sizes
+from hwprof.nas.objectives import LABELS
 from hwprof.nas.results import SearchResult
+from hwprof.nas.stereo.refinement.steps import DEFAULT
 
 
 def search(
     space: Annotated[str, Option(help="The search space.")] = "stereo",
-    device: DeviceOption = None,
-    data: DataOption = None,
-    budget: BudgetOption = DEFAULT_BUDGET,
-    max_latency: Annotated[float | None, Option(metavar="MS", help="Refuse networks predicted to be slower.")] = None,
-    safe: SafeOption = False,
-    strategy: Annotated[str, Option(help="lahc+sa, lahc or sa.")] = "lahc+sa",
-    frame: Annotated[str | None, Option(metavar="HxW", help="The deployed frame size. Default: the data's.")] = None,
-    disparities: Annotated[int | None, Option(help="The disparity range. Default: 128, or 64 without --data.")] = None,
-    patch: Annotated[
-        int | None, Option(help="Fix the patch size; the paper's is 37. Default: any from 9 to 37.")
+    device: shared.DeviceOption = None,
+    data: shared.DataOption = None,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="Like 90s or 2h. Default: 5m, or none with --steps.")
     ] = None,
-    held_out: Annotated[
-        list[str] | None, Option(metavar="FRAMES", help="Frames to score on, like 150,152. Default: the last ones.")
+    steps: Annotated[int | None, Option(help="Train this many candidates. With --seed, it repeats exactly.")] = None,
+    max_latency: Annotated[
+        float | None, Option(metavar="MS", help="Find the most accurate network within this.")
     ] = None,
+    safe: shared.SafeOption = False,
+    strategy: Annotated[
+        str, Option(help="random, lahc, sa, sa+tl, lahc+sa or lahc+sa+tl. With +tl, children inherit weights.")
+    ] = "lahc+sa+tl",
+    energy: Annotated[
+        str | None,
+        Option(help="error, or latency or flops over accuracy. Default: error with --max-latency, else latency."),
+    ] = None,
+    freeze: Annotated[bool, Option("--freeze", help="Do not train the inherited layers before a mutation.")] = False,
+    updates: Annotated[int | None, Option(help="Batches to train each candidate on. Default: by the budget.")] = None,
+    refine: shared.RefineOption = None,
+    frame: shared.FrameOption = None,
+    disparities: shared.DisparitiesOption = None,
+    patch: Annotated[int | None, Option(help="Fix the patch size; the paper's is 37. Default: 9 to 37.")] = None,
+    frames: shared.FramesOption = None,
+    held_out: shared.HeldOutOption = None,
+    disparity_scale: shared.DisparityScaleOption = None,
     seed: Annotated[int, Option(help="Seeds the search and the trainings.")] = 0,
-    run: Annotated[str | None, Option(metavar="NAME", help="Names the results' folder. Default: the time.")] = None,
+    run: Annotated[
+        str | None, Option(metavar="NAME", help="Names the search, or resumes it. Default: the time.")
+    ] = None,
     force: Annotated[bool, Option("--force", help="Search although an imported predictor lacks the space.")] = False,
-    host: HostOption = None,
-    env: EnvOption = None,
-    workdir: WorkdirOption = None,
-    as_json: JsonOption = False,
+    host: shared.HostOption = None,
+    env: shared.EnvOption = None,
+    workdir: shared.WorkdirOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     """Search for stereo networks that are accurate, and fast on a device.
 
-    Example: hwprof search --space stereo --data kitti2015 --budget 10m
+    Example: hwprof search --data kitti2015 --max-latency 3000 --budget 12m --run first
     """
-    size = None if frame is None else cast(tuple[int, int], parse_sizes(frame, "--frame 375x1242"))
     with progress_display("search") as progress:
         result = hwprof.search(
             space,
             device,
             data=data,
             budget=budget,
+            steps=steps,
             max_latency_ms=max_latency,
             safe=safe,
             strategy=strategy,
-            frame=size,
+            energy=energy,
+            freeze=freeze,
+            updates=updates,
+            refine=DEFAULT if refine is None else refine,
+            frame=parse_frame(frame),
             disparities=disparities,
             patch=patch,
+            frames=split_names(frames),
             held_out=split_names(held_out),
+            disparity_scale=disparity_scale,
             seed=seed,
             run=run,
             force=force,
@@ -76,17 +87,35 @@ def search(
 
 
 def show(result: SearchResult) -> None:
-    refused = f"; {result.over_limit} were over the latency limit" if result.over_limit else ""
-    refused += f"; {result.unsupported} failed the device's check" if result.unsupported else ""
-    say(f"Trained {result.evaluations} candidates{refused}.")
-    if result.best:
-        say(f"Scored on {', '.join(result.held_out)}. Latencies are predicted from {result.source} rows.")
-        say(f"Pareto front on {result.device} at {result.frame[0]}x{result.frame[1]} (*: lowest latency / accuracy):")
+    remarks = {
+        "trainings came from the journal": result.resumed,
+        "others were over the latency limit": result.over_limit,
+        "failed the device's check": result.unsupported,
+    }
+    counts = [f"{count} {remark}" for remark, count in remarks.items() if count]
+    say("; ".join([f"Candidates trained: {result.evaluations}", *counts]) + ".")
+    if best := result.best:
+        say(f"Scored on {', '.join(result.held_out)}, with --refine {result.refine}.")
+        frame = "x".join(map(str, result.frame))
+        say(f"Latencies are predicted from {result.source} rows, for {result.device} at {frame}.")
+        title = "Finalists, retrained on equal terms" if result.finalists else "Pareto front"
+        say(f"{title} (*: lowest {LABELS[result.energy]}):")
         rows = [
-            ("*" * (n == result.best), f"{1 - n.accuracy:.1%}", milliseconds(n.latency_ms), n.onnx, n.architecture)
-            for n in result.front
+            (
+                "*" * (n == best),
+                f"{1 - n.accuracy:.2%}",
+                f"{n.details['d1_raw']:.1f}%",
+                milliseconds(n.latency_ms),
+                milliseconds(n.measured_ms) if n.measured_ms else "",
+                n.onnx,
+                n.architecture,
+            )
+            for n in result.finalists or result.front
         ]
-        print_table(("", "raw D1", "predicted ms", "file", "architecture"), rows, "<>><<")
-        say(f"Plot: {result.plot}")
-        say(f"Disparity picture: {result.picture}")
+        print_table(
+            ("", "refined D1", "raw D1", "predicted ms", "measured ms", "file", "architecture"), rows, "<>>>><<"
+        )
+        if refining_ms := best.details["refinement_ms"]:
+            say(f"Refinement is not in these latencies. It took {milliseconds(refining_ms)} ms on this machine's CPU.")
+        say(f"The journal and the plots are in {result.folder}. `hwprof train` finishes a network.")
     print_warnings(result.warnings)

@@ -26,8 +26,7 @@ _SLACK_S = 30
 
 def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
     """Returns the number of rows written."""
-    if out.suffix.lower() != ".csv":
-        raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
+    check_csv_name(out)
     profile = workdir.choose_collected(device)
     count = 0
     with (
@@ -46,6 +45,11 @@ def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
                 writer.writerow({column: as_text(value) for column, value in (shared | row).items()})
                 count += 1
     return count
+
+
+def check_csv_name(out: Path) -> None:
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
 
 
 def _take_references(waiting: deque[ReferenceVisit], record: Record) -> list[ReferenceVisit]:

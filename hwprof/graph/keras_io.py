@@ -1,7 +1,7 @@
 """Writes a graph as a Keras model, and reads the trained weights back in ONNX's layout."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,8 @@ def band_scores(left: Any, right: Any) -> Any:
     """Correlation of channels-last features, where `right` has a column more on its left for each disparity past 0."""
     height, width, reach = left.shape[1], left.shape[2], right.shape[2]
     products = keras.ops.matmul(left, keras.ops.transpose(keras.ops.flip(right, 2), (0, 1, 3, 2)))
+    if width == 1:
+        return products
     # Each row's scores start one place earlier than the last one's, so rows that are one shorter line them up.
     band = keras.ops.reshape(products, (-1, height, width * reach))[:, :, width - 1 : -1]
     return keras.ops.reshape(band, (-1, height, width, reach - 1))[..., : reach - width + 1]
@@ -44,9 +46,9 @@ def band_scores(left: Any, right: Any) -> Any:
 class KerasNetwork:
     """`model` takes channels-last images. Without a correlation, they may be of any size."""
 
-    def __init__(self, graph: Graph, conv_options: Callable[[Node], dict[str, Any]] = lambda node: {}) -> None:
+    def __init__(self, graph: Graph, conv_options: Callable[[Node], dict[str, Any]] | None = None) -> None:
         """`conv_options` gives further arguments for a node's `Conv2D`, such as its initialiser."""
-        self._graph, self._conv_options = graph, conv_options
+        self._graph, self._conv_options = graph, conv_options or (lambda node: {})
         self._layers: dict[str, Any] = {}
         fixed = any(isinstance(node.op, ops.Correlation) for node in graph.nodes)
         inputs = [keras.Input((*(t.shape[2:] if fixed else (None, None)), t.shape[1])) for t in graph.inputs]
@@ -63,8 +65,14 @@ class KerasNetwork:
         }
 
     def set_weights(self, weights: Weights) -> None:
+        """Those that it lacks stay as they are."""
         for name, variable in self._variables():
-            variable.assign(weights[name].transpose(_TO_KERAS) if weights[name].ndim == 4 else weights[name])
+            if name in weights:
+                variable.assign(weights[name].transpose(_TO_KERAS) if weights[name].ndim == 4 else weights[name])
+
+    def freeze(self, nodes: Iterable[str]) -> None:
+        for name in nodes:
+            self._layers[name].trainable = False
 
     def _variables(self) -> list[tuple[str, Any]]:
         return [

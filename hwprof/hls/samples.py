@@ -71,7 +71,7 @@ def _stack(array: np.ndarray, tensor: Tensor, path: Path) -> np.ndarray:
 
 def _stereo_crops(folder: Path, inputs: Sequence[Tensor]) -> list[Feed]:
     """The middle of each frame, standardised as for training. A smaller frame is mirrored outwards."""
-    from hwprof.data.stereo import read_pairs
+    from hwprof.data.stereo.reading import read_pairs
     from hwprof.nas.stereo.model import standardise
 
     if len(inputs) != 2 or any(len(tensor.shape) != 4 or tensor.shape[:2] != (1, 3) for tensor in inputs):

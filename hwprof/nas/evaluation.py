@@ -1,136 +1,104 @@
-"""Prices candidates, trains those that are worth it, and remembers the results."""
+"""Gives a strategy the energy of a candidate, and trains only those that are worth it."""
 
 import math
-import statistics
-import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from random import Random
-from typing import Generic
+from typing import Generic, NamedTuple
 
-from hwprof.budget import Budget
 from hwprof.graph.graph import Graph
-from hwprof.nas.space import Candidate, Space
+from hwprof.nas.journal import Refusal, Trial
+from hwprof.nas.objectives import Energy
+from hwprof.nas.space import Candidate
+from hwprof.nas.trainings import Trainings
 
-_FEASIBLE_DRAWS, _MOST_DRAWS = 200, 3000
-_START_SHARE = 0.2
-_MOST_REFUSED_STARTS = 10
 # After this many proposals in a row that need no training, the neighbourhood is used up.
-_MOST_IDLE_PROPOSALS = 3000
+_MOST_IDLE_PROPOSALS = 2000
+# No candidate may take more of the time than this, unless the first took half as much.
+_LARGEST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Trial(Generic[Candidate]):
-    candidate: Candidate
-    latency_ms: float
-    accuracy: float
+class Allowance:
+    """A search ends after `steps` candidates or `seconds`, whichever comes first."""
+
+    seconds: float = math.inf
+    steps: int | None = None
+
+
+class Costs:
+    """Prices graphs, and remembers those that are over the limit."""
+
+    def __init__(self, latency_ms: Callable[[Graph], float], meets_limit: Callable[[Graph], bool]) -> None:
+        self.latency_ms, self._meets_limit = latency_ms, meets_limit
+        self._too_slow: set[Hashable] = set()
 
     @property
-    def energy(self) -> float:
-        """FastStereoNet's objective."""
-        return self.latency_ms / self.accuracy if self.accuracy > 0 else math.inf
+    def over_limit(self) -> int:
+        return len(self._too_slow)
+
+    def allow(self, graph: Graph) -> bool:
+        if not (allowed := self._meets_limit(graph)):
+            self._too_slow.add(hash(structure(graph)))
+        return allowed
 
 
-def pareto_front(trials: Sequence[Trial[Candidate]]) -> list[Trial[Candidate]]:
-    """The trials that no other beats in both latency and accuracy, fastest first."""
-    front: list[Trial[Candidate]] = []
-    for trial in sorted(trials, key=lambda trial: (trial.latency_ms, -trial.accuracy)):
-        if not front or trial.accuracy > front[-1].accuracy:
-            front.append(trial)
-    return front
+class _Perfect(NamedTuple):
+    latency_ms: float
+    macs: int
+    accuracy: float = 1.0
 
 
 class Evaluator(Generic[Candidate]):
     def __init__(
-        self,
-        space: Space[Candidate],
-        latency_ms: Callable[[Graph], float],
-        accuracy: Callable[[Candidate], float],
-        meets_limit: Callable[[Graph], bool],
-        clock: Budget,
-        seconds: Callable[[Candidate], float] = lambda candidate: 0,
-        runs_on_device: Callable[[Graph], bool] = lambda graph: True,
+        self, trainings: Trainings[Candidate], costs: Costs, energy: Energy, allowance: Allowance, transfers: bool
     ) -> None:
-        """`seconds` forecasts how long `accuracy` will take. `runs_on_device` may be slow, so it is asked last."""
-        self._seconds, self._runs_on_device = seconds, runs_on_device
-        self._verdicts: dict[Hashable, bool] = {}
-        self._space, self._latency_ms, self._accuracy = space, latency_ms, accuracy
-        self._meets_limit, self._clock = meets_limit, clock
-        self._trials: dict[Hashable, Trial[Candidate]] = {}
-        self._durations: list[float] = []
+        self._trainings, self._space, self._costs = trainings, trainings.task.space, costs
+        self._energy, self._allowance, self._transfers = energy, allowance, transfers
+        self._known: dict[Hashable, Trial | Refusal] = {}
         self._idle = 0
-        self.over_limit = 0
-        self.fastest_ms = math.inf
-
-    @property
-    def trials(self) -> list[Trial[Candidate]]:
-        return list(self._trials.values())
-
-    @property
-    def unsupported(self) -> int:
-        return list(self._verdicts.values()).count(False)
 
     def progress(self) -> float:
-        """1 as soon as another training would not fit in the budget."""
-        usual = statistics.median(self._durations[-5:] or [0])
-        return 1.0 if self._idle > _MOST_IDLE_PROPOSALS or self._clock.left < usual else self._clock.fraction
+        """By steps where their number is given, so that no clock changes the search's course."""
+        spent_s, (seconds, steps) = self._trainings.spent_s, (self._allowance.seconds, self._allowance.steps)
+        if self._idle > _MOST_IDLE_PROPOSALS or spent_s >= seconds:
+            return 1.0
+        return len(self._trainings.trials) / steps if steps else spent_s / seconds
 
-    def start(self, rng: Random) -> Candidate | None:
-        """The deepest among the cheaper feasible draws, which a short training can judge. None if there is none."""
-        feasible: list[tuple[float, int, Candidate]] = []
-        fastest = self._space.sample(rng)
-        for draw in range(_MOST_DRAWS):
-            # Random draws may all miss a tight limit that mutating the fastest can reach.
-            candidate = self._space.mutate(fastest, rng) if draw > _FEASIBLE_DRAWS else self._space.sample(rng)
-            graph = self._space.to_graph(candidate)
-            latency = self._latency_ms(graph)
-            if latency <= self.fastest_ms:
-                fastest, self.fastest_ms = candidate, latency
-            if self._meets_limit(graph):
-                feasible.append((latency, graph.depth, candidate))
-            else:
-                self.over_limit += 1
-            if feasible and draw >= _FEASIBLE_DRAWS:
-                return self._first_supported(feasible)
-        return None
-
-    def _first_supported(self, feasible: list[tuple[float, int, Candidate]]) -> Candidate | None:
-        by_latency, count = sorted(feasible, key=lambda entry: entry[0]), 1 + int(_START_SHARE * len(feasible))
-        deepest = max(by_latency[:count], key=lambda entry: entry[1])
-        for _, _, candidate in (deepest, *by_latency[:_MOST_REFUSED_STARTS]):
-            if self._is_supported(self._space.to_graph(candidate)):
-                return candidate
-            if self._clock.left <= 0:
-                break
-        return None
-
-    def _is_supported(self, graph: Graph) -> bool:
-        if (key := _structure(graph)) not in self._verdicts:
-            self._verdicts[key] = self._runs_on_device(graph)
-        return self._verdicts[key]
-
-    def energy(self, candidate: Candidate, ceiling: float) -> float | None:
+    def energy(self, candidate: Candidate, ceiling: float, parent: Candidate | None = None) -> float | None:
         self._idle += 1
         graph = self._space.to_graph(candidate)
-        if (key := _structure(graph)) in self._trials:
-            return self._trials[key].energy
-        latency = self._latency_ms(graph)
-        if not self._meets_limit(graph):
-            self.over_limit += 1
-            return None
-        # Accuracy is at most 1, so the energy is at least the latency.
-        if latency > ceiling or (self._trials and self._seconds(candidate) > self._clock.left):
-            return None
-        start = time.monotonic()
-        if not self._is_supported(graph):
-            return None
-        self._trials[key] = Trial(candidate, latency, self._accuracy(candidate))
-        self._durations.append(time.monotonic() - start)
-        self._idle = 0
-        return self._trials[key].energy
+        if (key := structure(graph)) not in self._known and self._costs.allow(graph):
+            latency_ms = self._costs.latency_ms(graph)
+            if self._energy(_Perfect(latency_ms, graph.macs)) <= ceiling and self._affords(candidate):
+                self._evaluate(candidate, latency_ms, parent)
+        entry = self._known.get(key)
+        return self._energy(entry) if isinstance(entry, Trial) else None
+
+    def _affords(self, candidate: Candidate) -> bool:
+        if not (trials := self._trainings.trials):
+            return True
+        seconds, forecast_s = self._allowance.seconds, self._trainings.forecast_s(candidate)
+        most_s = max(_LARGEST_SHARE * seconds, 2 * trials[0].training_s)
+        if forecast_s / 2 > seconds - self._trainings.spent_s:
+            self._idle += _MOST_IDLE_PROPOSALS // 20  # Time is nearly up, and looking on would waste the rest.
+            return False
+        return forecast_s <= most_s
+
+    def _evaluate(self, candidate: Candidate, latency_ms: float, parent: Candidate | None) -> None:
+        replayed = self._trainings.replay(candidate)
+        entries = [replayed] if replayed else self._trainings.catch_up()
+        if not entries:
+            donor = self._known.get(self._key(parent)) if self._transfers and parent is not None else None
+            entries = [self._trainings.run(candidate, latency_ms, donor if isinstance(donor, Trial) else None)]
+        self._known |= {self._key(self._space.parse(entry.architecture)): entry for entry in entries}
+        if any(isinstance(entry, Trial) for entry in entries):
+            self._idle = 0
+
+    def _key(self, candidate: Candidate) -> Hashable:
+        return structure(self._space.to_graph(candidate))
 
 
-def _structure(graph: Graph) -> Hashable:
+def structure(graph: Graph) -> Hashable:
     """Equal for candidates that differ only in passive nodes."""
     place = {tensor.name: index for index, tensor in enumerate((*graph.inputs, *(n.output for n in graph.nodes)))}
     return tuple((node.op, tuple(place[tensor.name] for tensor in node.inputs)) for node in graph.nodes)

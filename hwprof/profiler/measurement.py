@@ -60,24 +60,34 @@ def measure(
     progress: Progress = no_progress,
 ) -> list[Measurement | HwprofError]:
     """Times ONNX files side by side, for `budget` in all or a few seconds each. One that fails gives its error."""
-    entries = [_Entry(str(model)) for model in as_paths(models)]
     clock = None if budget is None else Budget(parse_duration(budget))
     options = DeviceOptions(
         threads, precision, mode, host=host, env=env, bitstream=Path(bitstream) if bitstream else None
     )
     with open_device(device, Workdir(workdir), options) as opened:
-        for entry in entries:
-            entry.read(shapes or {}, opened.profile.precision)
-        waiting = [entry for entry in entries if entry.error is None]
-        try:
-            while group := waiting[: opened.kind.most_measured]:
-                share = clock and Budget(clock.left * len(group) / len(waiting))
-                _Interleaver(opened, group).run(share, progress)
-                del waiting[: len(group)]
-        except DeviceGoneError as error:
-            for entry in waiting:
-                entry.error = entry.error or error
-        return [entry.error or _summarise(entry, opened) for entry in entries]
+        return measure_on(opened, as_paths(models), shapes or {}, clock, progress)
+
+
+def measure_on(
+    device: Device,
+    models: Sequence[PathLike],
+    shapes: Mapping[str, Shape],
+    clock: Budget | None,
+    progress: Progress = no_progress,
+) -> list[Measurement | HwprofError]:
+    entries = [_Entry(str(model)) for model in models]
+    for entry in entries:
+        entry.read(shapes, device.profile.precision)
+    waiting = [entry for entry in entries if entry.error is None]
+    try:
+        while group := waiting[: device.kind.most_measured]:
+            share = clock and Budget(clock.left * len(group) / len(waiting))
+            _Interleaver(device, group).run(share, progress)
+            del waiting[: len(group)]
+    except DeviceGoneError as error:
+        for entry in waiting:
+            entry.error = entry.error or error
+    return [entry.error or _summarise(entry, device) for entry in entries]
 
 
 @dataclass(eq=False)

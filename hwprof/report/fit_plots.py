@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from hwprof.workdir import replacing
+from hwprof.report.figures import save
 
 _MOST_POINTS = 10_000
 
@@ -33,5 +33,4 @@ def plot_predicted_against_measured(
     figure.suptitle(f"{title} (band: ±10%)")
     figure.supxlabel(f"{source} latency (ms)")
     figure.supylabel("predicted latency (ms)")
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=90)
+    save(figure, path, dpi=90)

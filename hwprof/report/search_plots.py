@@ -1,47 +1,67 @@
-"""Pictures of a search's results."""
+"""Pictures of a search's course and results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from hwprof.data.stereo import StereoPair
-from hwprof.nas.evaluation import Trial
-from hwprof.workdir import replacing
+from hwprof.nas.objectives import LABELS, Judged
+from hwprof.nas.results import SearchResult
+from hwprof.report.figures import save
 
 
-def plot_front(
-    trials: Sequence[Trial[Any]], front: Sequence[Trial[Any]], best: Trial[Any], title: str, source: str, path: Path
-) -> None:
-    def points(chosen: Sequence[Trial[Any]]) -> tuple[list[float], list[float]]:
-        return [trial.latency_ms for trial in chosen], [100 * (1 - trial.accuracy) for trial in chosen]
+def plot_front(candidates: Sequence[Judged], result: SearchResult, limit_ms: float | None, path: Path) -> None:
+    def points(chosen: Sequence[Judged]) -> tuple[list[float], list[float]]:
+        return [network.latency_ms for network in chosen], [100 * (1 - network.accuracy) for network in chosen]
 
+    assert result.best
     figure = Figure(figsize=(7, 4.6), layout="constrained")
-    axes = figure.add_subplot(title=f"Stereo networks for {title}", ylabel="raw D1 error on held-out data (%)")
-    axes.set_xlabel(f"predicted latency (ms), from {source} rows")
-    axes.plot(*points(trials), "o", color="0.7", label="trained candidates")
-    axes.plot(*points(front), "o-", drawstyle="steps-post", label="Pareto front")
-    axes.plot(*points([best]), "*", markersize=16, label="best: lowest latency / accuracy")
+    axes = figure.add_subplot(ylabel="refined D1 on held-out data (%)")
+    axes.set_title(f"Networks for {result.device}, {result.frame[0]}×{result.frame[1]}", parse_math=False)
+    axes.set_xlabel(f"predicted latency (ms), from {result.source} rows")
+    axes.plot(*points(candidates), "o", color="0.75", label="candidates, scored on part of the data")
+    if result.finalists:
+        axes.plot(*points(result.finalists), "s", color="C0", fillstyle="none", label="finalists, retrained")
+    axes.plot(*points(result.front), "s-", color="C0", drawstyle="steps-post", label="Pareto front")
+    axes.plot(*points([result.best]), "*", color="C1", markersize=16, label=f"lowest {LABELS[result.energy]}")
+    if limit_ms and limit_ms < 3 * max(points(candidates)[0]):
+        axes.axvline(limit_ms, color="C3", linestyle="--", label="latency limit")
     axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    save(figure, path)
+
+
+def plot_energy(
+    groups: Mapping[str, Sequence[Sequence[float]]], label: str, path: Path, own: Sequence[float] = ()
+) -> None:
+    """Each group has each seed's energies, step by step. `own` are those of one search, to be drawn as dots."""
+    figure = Figure(figsize=(7, 4.6), layout="constrained")
+    axes = figure.add_subplot(title="Lowest energy so far", xlabel="candidates trained", ylabel=label)
+    for name, runs in groups.items():
+        length = max(map(len, runs))
+        lowest = np.array([np.pad(np.minimum.accumulate(run), (0, length - len(run)), "edge") for run in runs])
+        steps, seeds = np.arange(1, length + 1), f": median and range of {len(runs)} seeds" * (len(runs) > 1)
+        (line,) = axes.plot(steps, np.median(lowest, axis=0), drawstyle="steps-post", label=name + seeds)
+        axes.fill_between(
+            steps, lowest.min(axis=0), lowest.max(axis=0), step="post", color=line.get_color(), alpha=0.15
+        )
+    if own:
+        axes.plot(range(1, len(own) + 1), own, "o", color="0.6", markersize=4, label="this search's candidates")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    save(figure, path)
+
+
+def plot_operations(everywhere: Mapping[str, int], in_best: Mapping[str, int], path: Path) -> None:
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    axes = figure.add_subplot(title="How often each operation is chosen", ylabel="share of the active nodes (%)")
+    places = np.arange(len(everywhere))
+    for offset, label, counts in ((-0.2, "all candidates", everywhere), (0.2, "the best network", in_best)):
+        axes.bar(places + offset, 100 * np.array(list(counts.values())) / sum(counts.values()), 0.4, label=label)
+    axes.set_xticks(places, list(everywhere), rotation=60, ha="right", rotation_mode="anchor")
+    axes.grid(axis="y", alpha=0.3)
     axes.legend()
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=110)
-
-
-def plot_disparity(pair: StereoPair, disparity: np.ndarray, path: Path) -> None:
-    height, width = pair.frame
-    wide = width > 2 * height
-    size = (10, 2 * 9 * height / width + 0.9) if wide else (11, 5 * height / width + 0.5)
-    figure = Figure(figsize=size, layout="constrained")
-    image_axes, map_axes = figure.subplots(*((2, 1) if wide else (1, 2)))
-    image_axes.imshow(pair.left)
-    image_axes.set_title(f"{pair.name}: left image", parse_math=False)
-    shown = map_axes.imshow(disparity, cmap="turbo", vmin=0, vmax=np.nanmax(pair.truth), interpolation="nearest")
-    map_axes.set_title("raw disparity of the best network")
-    figure.colorbar(shown, ax=map_axes, label="pixels", shrink=0.85)
-    for axes in (image_axes, map_axes):
-        axes.set_axis_off()
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=110)
+    save(figure, path)

@@ -1,44 +1,60 @@
-"""Training batches: crops, which supervise far more pixels a second than the paper's single patches."""
+"""Training batches. Crops supervise far more pixels a second than the paper's patches, which are crops of 1×1."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from hwprof.data.stereo import StereoPair
+from hwprof.data.stereo.pairs import StereoPair
+from hwprof.errors import InputError
+from hwprof.nas.stereo.recipes import Recipe
 
-HEIGHT, WIDTH, BATCH = 12, 160, 3
 # The paper's smooth target, by distance from the true disparity.
 _TARGET = np.array([0.5, 0.2, 0.05, 0], np.float32)
+_GREY_SHARE = 0.15
 
 
 class CropSampler:
-    def __init__(self, pairs: Sequence[StereoPair], disparities: int) -> None:
-        self._pairs, self.disparities = pairs, disparities
-        self._known = [np.flatnonzero(np.isfinite(pair.truth)).astype(np.int32) for pair in pairs]
-        self._statistics = [[(image.mean(), max(image.std(), 1e-3)) for image in (p.left, p.right)] for p in pairs]
+    def __init__(self, pairs: Sequence[StereoPair], disparities: int, recipe: Recipe) -> None:
+        self.disparities, self.recipe = disparities, recipe
+        self._pairs = [pair for pair in pairs if (np.rint(pair.truth) < disparities).any()]
+        if not self._pairs:
+            raise InputError(f"No true disparity is below {disparities}. Raise --disparities.")
+        self._known = [np.flatnonzero(np.rint(pair.truth) < disparities).astype(np.int32) for pair in self._pairs]
+        self._statistics = [[(view.mean(), max(view.std(), 1e-3)) for view in (p.left, p.right)] for p in self._pairs]
 
-    def batch(self, margin: int, rng: np.random.Generator) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
-        """Left and right crops for a tower that takes `margin` from each side, and each pixel's target."""
-        left, right, truth = map(np.stack, zip(*(self._crop(margin, rng) for _ in range(BATCH)), strict=True))
+    def size(self, margin: int) -> tuple[int, int]:
+        """Of a left crop and a right one side by side, for a tower that takes `margin` from each side."""
+        return self.recipe.rows + 2 * margin, 2 * (self.recipe.columns + 2 * margin) + self.disparities - 1
+
+    def batch(self, margin: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The crops, and each pixel's target. The same `rng` gives the same places, whatever the margin."""
+        images, truth = map(np.stack, zip(*(self._crop(margin, rng) for _ in range(self.recipe.batch)), strict=True))
         distance = np.abs(np.arange(self.disparities, dtype=np.int16) - truth[..., None])
-        return (left, right), _TARGET[np.minimum(distance, len(_TARGET) - 1)]
+        return images, _TARGET[np.minimum(distance, len(_TARGET) - 1)]
 
-    def _crop(self, margin: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        index = int(rng.integers(len(self._pairs)))
+    def _crop(self, margin: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        index, rows, columns = int(rng.integers(len(self._pairs))), self.recipe.rows, self.recipe.columns
         pair = self._pairs[index]
         row, column = divmod(int(rng.choice(self._known[index])), pair.frame[1])
-        top = max(min(row - HEIGHT // 2, pair.frame[0] - HEIGHT), 0)
-        start = max(min(column - WIDTH // 2, pair.frame[1] - WIDTH), 0)
-        truth = np.rint(_window(pair.truth, top, start, HEIGHT, WIDTH, np.nan))
-        matchable = (truth < self.disparities) & (truth <= start + np.arange(WIDTH))
+        top = max(min(row - rows // 2, pair.frame[0] - rows), 0)
+        start = max(min(column - columns // 2, pair.frame[1] - columns), 0)
+        truth = np.rint(_window(pair.truth, top, start, rows, columns, np.nan))
+        matchable = (truth < self.disparities) & (truth <= start + np.arange(columns))
         crops = []
         views = zip((pair.left, pair.right), self._statistics[index], (0, self.disparities - 1), strict=True)
-        for image, (mean, deviation), reach in views:
-            size = HEIGHT + 2 * margin, WIDTH + reach + 2 * margin
-            crop = (_window(image, top - margin, start - reach - margin, *size, mean) - mean) / deviation
-            crops.append((crop * rng.uniform(0.9, 1.1) + rng.uniform(-0.1, 0.1)).astype(np.float32))
-        flip = slice(None, None, rng.choice((1, -1)))
-        return crops[0][flip], crops[1][flip], np.where(matchable, truth, -len(_TARGET)).astype(np.int16)[flip]
+        for view, (mean, deviation), reach in views:
+            size = rows + 2 * margin, columns + reach + 2 * margin
+            crops.append((_window(view, top - margin, start - reach - margin, *size, mean) - mean) / deviation)
+        flip = slice(None, None, rng.choice((1, -1)) if self.recipe.augments else 1)
+        image = np.hstack(_relit(crops, rng) if self.recipe.augments else crops).astype(np.float32)
+        return image[flip], np.where(matchable, truth, -len(_TARGET)).astype(np.int16)[flip]
+
+
+def _relit(crops: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+    """Each view gets a gain and an offset of its own, as two cameras have. Some pairs lose their colour."""
+    if rng.random() < _GREY_SHARE:
+        crops = [crop.mean(axis=2, keepdims=True).repeat(3, axis=2) for crop in crops]
+    return [crop * rng.uniform(0.9, 1.1) + rng.uniform(-0.1, 0.1) for crop in crops]
 
 
 def _window(image: np.ndarray, top: int, left: int, height: int, width: int, outside: float) -> np.ndarray:

@@ -43,7 +43,7 @@ class Genotype(NamedTuple):
         known = {str(gene): gene for gene in OPERATIONS}
         a, _, b = text.partition("|")
         if unknown := [word for word in a.split() + b.split() if word not in known]:
-            raise InputError(f"{unknown[0]!r} is no operation of the stereo space. Write them like valid3x32 or sum.")
+            raise InputError(f"{unknown[0]!r} is no operation of the stereo space.")
         return cls(*(tuple(known[word] for word in words.split()) for words in (a, b)))
 
     def active(self) -> Iterator[tuple[int, int, Gene]]:
@@ -72,3 +72,16 @@ class Genotype(NamedTuple):
             if gene == SUM:
                 shrink = [max(shrink)] * 2
         return max(shrink) + 1
+
+    @property
+    def fits(self) -> bool:
+        return max(map(len, self)) <= MOST_NODES
+
+    @property
+    def reach(self) -> int:
+        """No pixel that a feature depends on is farther from it than this."""
+        return max(sum(gene.kernel // 2 for _, _, gene in self.active()), self.patch // 2)
+
+
+# Luo, Schwing and Urtasun's network, which FastStereoNet is compared with.
+CONTENT_CNN = Genotype.parse("valid5x32 bn " * 2 + "valid5x64 bn " * 7)

@@ -5,18 +5,20 @@ from hwprof.graph.builder import GraphBuilder, conv2d, crop
 from hwprof.graph.graph import Graph, Node, Tensor
 from hwprof.nas.stereo.genotype import BATCH_NORM, FILTERS, SUM, Genotype
 
+# The scores times this are the logits of training, whose first ones would else be far too large.
+LOGIT_SCALE = 0.2
 _IMAGE_CHANNELS = 3
 _RELU, _ADD, _BATCH_NORM = ops.Activation("Relu"), ops.Binary("Add"), ops.BatchNorm(1e-3)
 
 
-def tower_graph(genotype: Genotype, height: int, width: int) -> Graph:
-    """One tower, without padding: its output is smaller than its input by the patch less one."""
+def tower_graph(genotype: Genotype, size: tuple[int, int] | None = None) -> Graph:
+    """One tower, without padding. By default it goes from a patch to the features of its middle pixel."""
     builder = GraphBuilder()
-    image = builder.input("image", (1, _IMAGE_CHANNELS, height, width))
+    image = builder.input("image", (1, _IMAGE_CHANNELS, *(size or (genotype.patch,) * 2)))
     return builder.build(_Tower(builder, image).grow(genotype))
 
 
-def deployed_graph(genotype: Genotype, frame: tuple[int, int], disparities: int) -> Graph:
+def deployed_graph(genotype: Genotype, frame: tuple[int, int], disparities: int, with_scores: bool = False) -> Graph:
     """Two standardised images in, the left one's disparity map out. The left tower owns the weights."""
     builder = GraphBuilder()
     left, right = (builder.input(name, (1, _IMAGE_CHANNELS, *frame)) for name in ("left", "right"))
@@ -26,8 +28,8 @@ def deployed_graph(genotype: Genotype, frame: tuple[int, int], disparities: int)
     for name, layer, inputs, output, _, _ in tuple(builder.nodes):
         twin = twins[output] = Tensor("right_" + name, output.shape)
         builder.nodes.append(Node(twin.name, layer, tuple(map(twins.__getitem__, inputs)), twin, (), name))
-    scores = builder.add(ops.Correlation(disparities), features, twins[features], name="correlation")
-    return builder.build(builder.add(ops.ArgMax(3), scores, name="disparity"))
+    scores = builder.add(ops.Correlation(disparities), features, twins[features], name="scores")
+    return builder.build(builder.add(ops.ArgMax(3), scores, name="disparity"), *[scores] * with_scores)
 
 
 class _Tower:

@@ -1,36 +1,26 @@
-"""KITTI's D1 error."""
+"""KITTI's errors: D1, and the shares of pixels that are off by more than 2 to 5 pixels."""
 
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from hwprof.data.stereo import StereoPair, read_pairs
-from hwprof.errors import InputError
-from hwprof.nas.stereo.model import open_matcher
-from hwprof.workdir import PathLike
+from hwprof.data.stereo.pairs import StereoPair
+
+_THRESHOLDS = (2, 3, 4, 5)
+# Stands for each frame's widest ground truth.
+WIDEST = "widest"
 
 
 @dataclass(frozen=True)
-class FrameScore:
-    name: str
+class Errors:
+    """Percentages of the `pixels` that have ground truth."""
+
     pixels: int
-    d1_raw: float
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """D1 is in percent of the pixels that have ground truth, pooled over the frames."""
-
-    d1_raw: float
-    frames: list[FrameScore]
-
-
-def evaluate(model: PathLike, data: PathLike | None = None, *, frames: Sequence[str] = ()) -> Evaluation:
-    """Scores a stereo network on the named frames of a KITTI 2015 folder, or on all."""
-    matcher = open_matcher(Path(model))
-    return score_pairs(matcher, read_pairs(None if data is None else Path(data), frames))
+    d1: float
+    over_2px: float
+    over_3px: float
+    over_4px: float
+    over_5px: float
 
 
 def wrong_pixels(disparity: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -39,13 +29,31 @@ def wrong_pixels(disparity: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.isfinite(truth) & ~((error <= 3) | (error <= 0.05 * truth))
 
 
-def score_pairs(matcher: Callable[[StereoPair], np.ndarray], pairs: Iterable[StereoPair]) -> Evaluation:
-    frames = []
-    for pair in pairs:
-        if known := int(np.isfinite(pair.truth).sum()):
-            frames.append(
-                FrameScore(pair.name, known, 100 * int(wrong_pixels(matcher(pair), pair.truth).sum()) / known)
-            )
-    if not frames:
-        raise InputError("The ground truth of these frames is empty. Name other frames.")
-    return Evaluation(float(np.average([f.d1_raw for f in frames], weights=[f.pixels for f in frames])), frames)
+class Tally:
+    """Pools pixels over frames, for each region that has ground truth."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, np.ndarray] = {}
+
+    def add(self, disparity: np.ndarray, pair: StereoPair) -> float:
+        """Returns this frame's D1."""
+        counts = {}
+        for region, truth in {**pair.truths, WIDEST: pair.truth}.items():
+            if (known := np.isfinite(truth)).any():
+                error = np.abs(disparity[known] - truth[known])
+                over = [(~(error <= pixels)).sum() for pixels in _THRESHOLDS]
+                counts[region] = np.array([len(error), wrong_pixels(disparity[known], truth[known]).sum(), *over])
+                self._counts[region] = self._counts.get(region, 0) + counts[region]
+        return _errors(counts[WIDEST]).d1
+
+    @property
+    def d1(self) -> float:
+        return _errors(self._counts[WIDEST]).d1
+
+    @property
+    def regions(self) -> dict[str, Errors]:
+        return {region: _errors(counts) for region, counts in sorted(self._counts.items()) if region != WIDEST}
+
+
+def _errors(counts: np.ndarray) -> Errors:
+    return Errors(int(counts[0]), *(100 * counts[1:] / counts[0]).tolist())

@@ -10,8 +10,21 @@ from hwprof.nas.stereo.network import deployed_graph
 
 PATCHES = range(9, 38, 2)
 MOST_DISPARITIES = 1024
+_LARGEST_SIDE = 16384
+# Larger patches blur the edges of objects, and lose once the map is refined.
+_PLAIN_PATCHES = (9, 11, 13, 15)
 _SPLIT_SHARE = 0.2
 _SWAP_SHARE = 0.2
+
+
+def check_frame(frame: tuple[int, int]) -> None:
+    if not (len(frame) == 2 and all(0 < side <= _LARGEST_SIDE for side in frame)):
+        raise InputError(f"--frame takes a height and a width of up to {_LARGEST_SIDE}, like 375x1242.")
+
+
+def check_disparities(disparities: int) -> None:
+    if not 2 <= disparities <= MOST_DISPARITIES:
+        raise InputError(f"--disparities must be from 2 to {MOST_DISPARITIES}.")
 
 
 @dataclass(frozen=True)
@@ -25,15 +38,28 @@ class StereoSpace:
     def __post_init__(self) -> None:
         if self.patch is not None and self.patch not in PATCHES:
             raise InputError(f"--patch must be an odd number from {PATCHES[0]} to {PATCHES[-1]}.")
-        if not 2 <= self.disparities <= MOST_DISPARITIES:
-            raise InputError(f"--disparities must be from 2 to {MOST_DISPARITIES}.")
+        check_frame(self.frame)
+        check_disparities(self.disparities)
 
     def to_graph(self, candidate: Genotype) -> Graph:
         return deployed_graph(candidate, self.frame, self.disparities)
 
+    def parse(self, text: str) -> Genotype:
+        return Genotype.parse(text)
+
+    def starts(self) -> list[Genotype]:
+        """Plain towers of the smallest kernels that fit a list, whose last layers may be wide."""
+        towers = []
+        for patch in [self.patch] if self.patch else _PLAIN_PATCHES:
+            count = min(patch // 2, MOST_NODES // 2)
+            kernels = [5] * (patch // 2 - count) + [3] * (2 * count - patch // 2)
+            for narrow in range(count, 0, -1):
+                layers = [Gene("valid", kernel, FILTERS[index >= narrow]) for index, kernel in enumerate(kernels)]
+                towers.append(Genotype(tuple(gene for layer in layers for gene in (layer, BATCH_NORM))))
+        return towers
+
     def contains(self, genotype: Genotype) -> bool:
-        fits = genotype.patch == self.patch if self.patch else genotype.patch in PATCHES
-        return fits and max(map(len, genotype)) <= MOST_NODES
+        return genotype.fits and genotype.patch in ([self.patch] if self.patch else PATCHES)
 
     def sample(self, rng: Random) -> Genotype:
         """Draws lean towards cheap networks: ten uniform genes a list would take a minute a frame on one CPU core."""

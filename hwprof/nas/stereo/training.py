@@ -1,64 +1,137 @@
-"""Trains a Siamese tower in Keras: a softmax over inner products, against the paper's smooth target."""
+"""`train`: fully trains a stereo network."""
 
 import math
-from typing import Any
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-import numpy as np
-
-from hwprof.budget import Budget
-from hwprof.graph.graph import Node
-from hwprof.graph.keras_io import KerasNetwork, band_scores, keras
+from hwprof.budget import Budget, Progress, no_progress, seconds_allowed
+from hwprof.errors import InputError
+from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.nas.backend import choose_backend, training_hardware
+from hwprof.nas.checkpoints import Checkpoints
+from hwprof.nas.inheritance import Inheritance
+from hwprof.nas.stereo import effort
 from hwprof.nas.stereo.crops import CropSampler
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.model import TrainedNetwork
-from hwprof.nas.stereo.network import tower_graph
+from hwprof.nas.stereo.dataset import load_dataset
+from hwprof.nas.stereo.genotype import CONTENT_CNN, Genotype
+from hwprof.nas.stereo.model import TrainedNetwork, own_network
+from hwprof.nas.stereo.recipes import choose_recipe
+from hwprof.nas.stereo.refinement.steps import DEFAULT, Refinement
+from hwprof.nas.stereo.space import check_frame
+from hwprof.workdir import PathLike
 
-_LEARNING_RATE = 0.012
-_WARM_UP_STEPS = 5
-# Softens the softmax, whose first logits are far too large. A common factor changes no argmax.
-_LOGIT_SCALE = 0.2
-
-
-def train(genotype: Genotype, crops: CropSampler, seconds: float, seed: int) -> tuple[TrainedNetwork, int]:
-    """Trains for `seconds`, and returns the network and the steps taken."""
-    keras.backend.clear_session()
-    keras.utils.set_random_seed(seed)
-    rng, margin = np.random.default_rng(seed), genotype.patch // 2
-    tower = KerasNetwork(tower_graph(genotype, genotype.patch, genotype.patch), _edge_filters_first)
-    images, target = crops.batch(margin, rng)
-    inputs = [keras.Input(side.shape[1:]) for side in images]
-    siamese = keras.Model(inputs, band_scores(_LOGIT_SCALE * tower.model(inputs[0]), tower.model(inputs[1])))
-    siamese.compile(
-        keras.optimizers.Adam(_LEARNING_RATE / _WARM_UP_STEPS, beta_2=0.99), loss=_cross_entropy, jit_compile=False
-    )
-    siamese.train_on_batch(images, target)  # Traces the step, which is not counted as training.
-    clock, steps = Budget(seconds), 1
-    while clock.left > 0:
-        steps += 1
-        decay = (1 + math.cos(math.pi * clock.fraction)) / 2
-        siamese.optimizer.learning_rate = _LEARNING_RATE * min(steps / _WARM_UP_STEPS, 1) * decay
-        siamese.train_on_batch(*crops.batch(margin, rng))
-    return TrainedNetwork(genotype, crops.disparities, tower.get_weights()), steps
+NAMED = {"content-cnn": CONTENT_CNN}
+_HELD_OUT_SHARE = 0.1
+_SCORING_SHARE = 0.1
 
 
-def _edge_filters_first(node: Node) -> dict[str, Any]:
-    """Filters on the image start grey and are kept summing to zero, so that brightness cannot swamp the products.
+@dataclass(frozen=True)
+class Trained:
+    """`accuracy` is one less the refined D1 on the `held_out` frames, as a fraction. D1 is in percent.
 
-    In a training of some seconds, this nearly halves the error.
+    `resumed` counts those of the `updates` that a checkpoint held.
     """
-    if node.inputs[0].name != "image" or node.layer.weights["weight"][-1] == 1:
-        return {}
 
-    def centred(kernel: Any) -> Any:
-        return kernel - keras.ops.mean(kernel, axis=(0, 1), keepdims=True)
+    onnx: str
+    architecture: str
+    accuracy: float
+    d1_raw: float
+    d1_refined: float
+    refine: str
+    held_out: list[str]
+    updates: int
+    resumed: int
+    hardware: str
+    warnings: list[str]
 
-    def grey(shape: tuple[int, ...], dtype: Any = None) -> Any:
-        one_channel = keras.random.normal((*shape[:2], 1, shape[3]), stddev=0.4 / shape[0], dtype=dtype)
-        return centred(keras.ops.repeat(one_channel, shape[2], axis=2))
 
-    return {"kernel_initializer": grey, "kernel_constraint": centred}
+def train(
+    architecture: PathLike,
+    data: PathLike | None = None,
+    *,
+    out: PathLike,
+    budget: str | float | None = None,
+    updates: int | None = None,
+    recipe: str = "fast",
+    refine: str | None = None,
+    with_scores: bool = False,
+    frame: tuple[int, int] | None = None,
+    disparities: int | None = None,
+    frames: Sequence[str] = (),
+    held_out: Sequence[str] = (),
+    disparity_scale: float | None = None,
+    seed: int = 0,
+    progress: Progress = no_progress,
+) -> Trained:
+    """Trains for `updates` or for `budget`, which is five minutes if neither is given.
+
+    `architecture` is a name, a tower written as text, or one of our ONNX files, which brings its weights, its frame,
+    its range and its refinement. A training that was stopped goes on from its checkpoint beside `out`.
+    """
+    clock, out, method = Budget(seconds_allowed(budget, updates)), Path(out), choose_recipe(recipe)
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise InputError(f"{out} is not the name of an ONNX file. Give --out a name ending in .onnx.")
+    if updates is not None and updates < 1:
+        raise InputError("--updates must be at least 1.")
+    if frame is not None:
+        check_frame(frame)
+    genotype, earlier = _read_architecture(architecture)
+    refinement = earlier.refinement if earlier and refine is None else Refinement.parse(refine or DEFAULT)
+    choose_backend()
+    progress(0, "reading the images")
+    disparities = earlier.disparities if earlier and disparities is None else disparities
+    dataset = load_dataset(data, frames, held_out, disparity_scale, disparities, _HELD_OUT_SHARE)
+    crops, weights = CropSampler(dataset.training, dataset.disparities, method), earlier.weights if earlier else {}
+    start = f"{zlib.crc32(b''.join(values.tobytes() for values in weights.values())):08x}" if weights else None
+    settings = {"the architecture": str(genotype), "the first weights": start, "--data": dataset.fingerprint}
+    checkpoints = Checkpoints(
+        out, settings | {"--recipe": recipe.lower(), "--disparities": dataset.disparities, "--seed": seed}
+    )
+
+    from hwprof.nas.stereo.matching import score_network
+    from hwprof.nas.stereo.trainer import Trainer
+
+    pixel_s = effort.scoring_seconds_a_pixel(genotype, dataset.disparities, refinement)
+    scored = dataset.held_out_part(_SCORING_SHARE * clock.seconds / pixel_s)
+    trainer = Trainer(genotype, crops, seed, Inheritance(weights))
+    scoring_s = pixel_s * sum(pair.truth.size for pair in scored)
+    resumed = checkpoints.run(trainer, clock, scoring_s, updates or math.inf, progress)
+    size = frame or (earlier.frame if earlier else dataset.first.frame)
+    network = TrainedNetwork(genotype, dataset.disparities, trainer.weights(), size, refinement)
+    replace(network, with_scores=with_scores).save(out)
+    checkpoints.discard()
+    progress(1, "scoring")
+    score, (hardware, warnings) = score_network(network, scored), training_hardware()
+    errors, names = (score.details["d1_raw"], 100 * (1 - score.accuracy)), [pair.name for pair in scored]
+    counts = trainer.updates, resumed
+    return Trained(
+        str(out),
+        str(genotype),
+        score.accuracy,
+        *errors,
+        str(refinement),
+        names,
+        *counts,
+        hardware,
+        warnings + dataset.warnings,
+    )
 
 
-def _cross_entropy(target: Any, scores: Any) -> Any:
-    """Pixels without ground truth have an all-zero target, and add nothing."""
-    return -keras.ops.sum(target * keras.ops.log_softmax(scores)) / keras.ops.maximum(keras.ops.sum(target), 1.0)
+def _read_architecture(architecture: PathLike) -> tuple[Genotype, TrainedNetwork | None]:
+    text, path = str(architecture).strip().lower(), Path(architecture)
+    cure = f"Give a file of `hwprof search`, a name ({', '.join(NAMED)}), or a tower like 'valid3x32 bn valid7x32'."
+    if text in NAMED:
+        return NAMED[text], None
+    if text.endswith(".onnx") or (" " not in text and path.is_file()):
+        if network := own_network(open_model(path), path):
+            return network.genotype, network
+        raise InputError(f"{path} is no stereo network as hwprof writes them. {cure}")
+    try:
+        genotype = Genotype.parse(text)
+    except InputError as error:
+        raise InputError(f"{error} {cure}") from error
+    if not any(gene.kernel for _, _, gene in genotype.active()) or not genotype.fits:
+        raise InputError(f"A tower needs a convolution, and at most thirty nodes in each list. {cure}")
+    return genotype, None

@@ -1,0 +1,1 @@
+"""Stereo pairs with ground truth: KITTI, Middlebury and plain folders."""

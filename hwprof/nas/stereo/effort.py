@@ -1,0 +1,23 @@
+"""About how long training and scoring take on two CPU cores. A search corrects these by what it sees."""
+
+from hwprof.nas.stereo.crops import CropSampler
+from hwprof.nas.stereo.genotype import Genotype
+from hwprof.nas.stereo.network import deployed_graph, tower_graph
+from hwprof.nas.stereo.refinement.steps import Refinement
+
+_TRAINING_MACS_A_SECOND, _SCORING_MACS_A_SECOND = 2e10, 6e10
+_UPDATE_S, _VALUE_S = 0.02, 1e-8
+_SCORE_S, _REFINED_SCORE_S = 1e-8, 3e-8
+_TRACING_S, _NODE_TRACING_S = 0.8, 0.07
+
+
+def training_seconds(genotype: Genotype, crops: CropSampler, updates: int) -> float:
+    tower = tower_graph(genotype, crops.size(genotype.patch // 2))
+    batch_s = crops.recipe.batch * (tower.macs / _TRAINING_MACS_A_SECOND + tower.activation_bytes / 4 * _VALUE_S)
+    return _TRACING_S + _NODE_TRACING_S * len(tower.nodes) + updates * (_UPDATE_S + batch_s)
+
+
+def scoring_seconds_a_pixel(genotype: Genotype, disparities: int, refinement: Refinement) -> float:
+    rows, columns = 200, 1000
+    macs = deployed_graph(genotype, (rows, columns), disparities).macs / (rows * columns)
+    return macs / _SCORING_MACS_A_SECOND + disparities * (_REFINED_SCORE_S if refinement.needing_scores else _SCORE_S)

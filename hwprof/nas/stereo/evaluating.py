@@ -1,0 +1,98 @@
+"""`evaluate`: a stereo network's errors, raw and refined, beside those of OpenCV's SGBM."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hwprof.budget import Progress, no_progress
+from hwprof.data.stereo.reading import PairFolder
+from hwprof.errors import InputError
+from hwprof.extras import require_extra
+from hwprof.nas.stereo.dataset import DEFAULT_DISPARITIES, Reach
+from hwprof.nas.stereo.scoring import Errors, Tally
+from hwprof.workdir import PathLike
+
+
+@dataclass(frozen=True)
+class FrameScore:
+    name: str
+    d1_raw: float
+    d1_refined: float
+    d1_sgbm: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """D1 is in percent of the pixels that have ground truth, pooled over the frames. Each gives its widest.
+
+    `errors` is by region (`noc`, `occ`), then by method (`raw`, `refined`, `sgbm`). The times are medians for a frame,
+    on this machine's CPU with ONNX Runtime. `needs_scores` has the steps that need more than the disparity map.
+    """
+
+    d1_raw: float
+    d1_refined: float
+    d1_sgbm: float
+    errors: dict[str, dict[str, Errors]]
+    frames: list[FrameScore]
+    refine: str
+    needs_scores: list[str]
+    disparities: int
+    network_ms: float
+    refinement_ms: dict[str, float]
+    sgbm_ms: float
+    warnings: list[str]
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike | None = None,
+    *,
+    frames: Sequence[str] = (),
+    refine: str | None = None,
+    disparities: int | None = None,
+    disparity_scale: float | None = None,
+    pictures: PathLike | None = None,
+    progress: Progress = no_progress,
+) -> Evaluation:
+    """Scores a stereo network on the named frames of a folder, or on all. `pictures` is a folder for one of each."""
+    require_extra("nas", "cv2")
+    from hwprof.nas.stereo.matching import open_matcher
+    from hwprof.nas.stereo.refinement.pipeline import Stopwatch
+    from hwprof.nas.stereo.sgbm import sgbm
+    from hwprof.report.disparity_plots import plot_disparity
+
+    matcher, folder = open_matcher(Path(model), refine, disparities), PairFolder(data, frames, disparity_scale)
+    count = matcher.disparities or DEFAULT_DISPARITIES
+    tallies, reach, scores, times = {name: Tally() for name in ("raw", "refined", "sgbm")}, Reach(count), [], []
+    for index, pair in enumerate(folder):
+        progress(index / len(folder.names), pair.name)
+        if not pair.has_truth:
+            continue
+        match, watch = matcher(pair), Stopwatch()
+        with watch.timing("opencv"):
+            maps = match.raw, match.refined, sgbm(pair, count)
+        scores.append(
+            FrameScore(pair.name, *(t.add(found, pair) for t, found in zip(tallies.values(), maps, strict=True)))
+        )
+        times.append({"network": match.network_ms, **watch.milliseconds, **match.steps_ms})
+        reach.add([pair])
+        if pictures is not None:
+            plot_disparity(pair, match.refined, Path(pictures) / f"{pair.name.replace('/', '-')}.png")
+    if not scores:
+        raise InputError("The ground truth of these frames is empty. Name other frames.")
+    medians = {name: statistics.median(frame[name] for frame in times) for name in times[0]}
+    return Evaluation(
+        d1_raw=tallies["raw"].d1,
+        d1_refined=tallies["refined"].d1,
+        d1_sgbm=tallies["sgbm"].d1,
+        errors={region: {name: t.regions[region] for name, t in tallies.items()} for region in tallies["raw"].regions},
+        frames=scores,
+        refine=str(matcher.refinement),
+        needs_scores=matcher.refinement.needing_scores,
+        disparities=count,
+        network_ms=medians.pop("network"),
+        sgbm_ms=medians.pop("opencv"),
+        refinement_ms=medians,
+        warnings=reach.warnings,
+    )
