@@ -5,9 +5,9 @@ from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.network import deployed_graph, tower_graph
 from hwprof.nas.stereo.refinement.steps import Refinement
 
-_TRAINING_MACS_A_SECOND, _SCORING_MACS_A_SECOND = 2e10, 6e10
-_UPDATE_S, _VALUE_S = 0.02, 1e-8
-_SCORE_S, _REFINED_SCORE_S = 1e-8, 3e-8
+_TRAINING_MACS_A_SECOND, _SCORING_MACS_A_SECOND = 3e10, 8e10
+_UPDATE_S, _VALUE_S = 0.015, 7e-9
+_SCORE_S, _REFINED_SCORE_S = 1e-8, 2.5e-8
 _TRACING_S, _NODE_TRACING_S = 0.8, 0.07
 
 

@@ -34,7 +34,7 @@ def _fifths(done: float) -> float:
     return 0.2 ** ((done >= 0.6) + (done >= 0.8))
 
 
-FAST = Recipe(3, 12, 160, "Adam", {"beta_2": 0.99}, 0.012, _cosine, 5, augments=True, edge_filters=True)
+FAST = Recipe(4, 8, 128, "Adam", {"beta_2": 0.99}, 0.008, _cosine, 5, augments=True, edge_filters=True)
 # FastStereoNet's Table III.
 PAPER = Recipe(128, 1, 1, "Adagrad", {}, 0.01, _fifths)
 RECIPES = {"fast": FAST, "paper": PAPER}

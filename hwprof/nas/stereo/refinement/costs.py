@@ -8,9 +8,9 @@ from hwprof.nas.stereo.network import LOGIT_SCALE
 
 # Costs are logarithms of the odds that training calibrated, so one set of penalties suits all networks.
 _UNITS_A_NAT = 64
-_DEAREST = 8 * _UNITS_A_NAT
+_DEAREST = 12 * _UNITS_A_NAT
 # Semi-global penalties for a step of one pixel and for a jump, and the grey-level edge that halves the second.
-_STEP, _JUMP, _EDGE = 2 * _UNITS_A_NAT, 24 * _UNITS_A_NAT, 12
+_STEP, _JUMP, _EDGE = 4 * _UNITS_A_NAT, 48 * _UNITS_A_NAT, 24
 _WALL = np.int16(2**14)
 _WINDOW = 5
 
