@@ -11,9 +11,11 @@ import hwprof
 from hwprof.cli.output import print_table
 from hwprof.data.stereo.reading import PairFolder
 from hwprof.graph.weights import random_weights
+from hwprof.nas.journal import read_journal
 from hwprof.nas.stereo.genotype import CONTENT_CNN
 from hwprof.nas.stereo.model import TrainedNetwork
 from hwprof.nas.stereo.network import tower_graph
+from hwprof.nas.summary import candidates_of
 from hwprof.workdir import Workdir
 
 TRAINING = ["1", "2", "4", "7", "13", "18", "21", "22", "25", "29", "34", "39"]
@@ -89,9 +91,10 @@ def main():
     contest = Contest(options)
     found = contest.search("lahc+sa+tl")
     entries = [contest.train("winner", found.best.architecture)]
+    others = sorted(candidates_of(read_journal(Path(found.folder))), key=lambda trial: -trial.accuracy)
     # The margin is for the prediction's error.
-    if fast := [n for n in found.finalists if n.latency_ms * SPEED_UP * 1.04 <= contest.content_cnn_ms]:
-        entries.append(contest.train("fast finalist", fast[0].architecture))
+    if fast := [n for n in (*found.finalists, *others) if n.latency_ms * SPEED_UP * 1.04 <= contest.content_cnn_ms]:
+        entries.append(contest.train("best at five times the speed", fast[0].architecture))
     entries.append(contest.train("Content-CNN", str(CONTENT_CNN)))
     entries.append(contest.train("Content-CNN with 32 filters", str(CONTENT_CNN).replace("x64", "x32")))
     entries.append(contest.train("winner of a random search", contest.search("random").best.architecture))

@@ -19,6 +19,22 @@ def test_the_public_api():
     assert all(callable(getattr(hwprof, name)) for name in hwprof.__all__)
 
 
+def test_a_stop_that_lands_in_a_finaliser_still_stops():
+    program = """
+import os, signal, time, weakref
+import hwprof.cli
+
+def work(prog_name):
+    weakref.finalize(set(), lambda: (os.kill(os.getpid(), signal.SIGTERM), time.sleep(5)))
+    for _ in range(500):
+        time.sleep(0.01)
+
+hwprof.cli.app = work
+hwprof.cli.main()
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=False).returncode
+
+
 def test_devices(cli):
     cpu, *others = cli("devices", "--json").value
     assert [device["name"] for device in others] == ["ort", "gpu", "ncs2", "zynq", "openvino"]

@@ -76,7 +76,7 @@ def test_disparity_writes_kittis_encoding_and_a_picture(network, kitti, cli):
     result = cli("disparity", "net.onnx", *views(kitti), "--out", "out/map.png", "--json").value
     stored, picture = (Image.open(result[key]) for key in ("out", "picture"))
     assert (stored.mode, picture.mode, stored.size, picture.size) == ("I;16", "RGB", (200, 42), (200, 42))
-    np.testing.assert_allclose(np.array(stored) / 256, 7, atol=0.3)
+    np.testing.assert_allclose(np.array(stored)[:, 16:] / 256, 7, atol=0.3)
 
 
 def test_disparity_names_swapped_and_unequal_views(network, kitti, cli):

@@ -112,6 +112,16 @@ def test_a_finished_search_can_be_given_more_steps(search):
     assert not set(before.trained) & set(more.trained)
 
 
+def test_a_raised_budget_goes_on_from_the_best_and_counts_the_old_finalists(search):
+    before = search("run", steps=None, seconds=20)
+    old = [trial for trial in trials("run") if not trial.final]
+    more = search("run", steps=None, seconds=40)
+    first_new = [trial for trial in trials("run") if not trial.final][len(old)]
+    assert first_new.parent == max(old, key=lambda trial: trial.accuracy).onnx
+    assert set(before.finalists) < set(more.finalists)
+    assert before.spent + more.spent <= 40
+
+
 def test_refused_networks_are_recorded_and_not_trained(search):
     task = search("run", problem_of=lambda graph: "Too large." if graph.macs > 2e7 else None)
     refusals = read_journal(Path("run")).of(Refusal)

@@ -36,6 +36,11 @@ def write(path, pixels):
         ("colored_0/0_10.png colored_1/0_10.png disp_noc/0_10.png", (*COLOURED, KITTI_PNG)),
         ("trainingQ/a/im0.png trainingQ/a/im1.png trainingQ/a/disp0GT.pfm", (*COLOURED, TRUTH)),
         ("im2.ppm im6.ppm disp2.pgm", (*COLOURED, (TRUTH * 4).astype(np.uint8))),
+        ("im2.ppm im6.ppm disp2.pgm im0.ppm im1.ppm", (*COLOURED, (TRUTH * 4).astype(np.uint8), RIGHT, RIGHT)),
+        (
+            "image_0/0.png image_1/0.png disp_occ/0.png image_2/0.png image_3/0.png",
+            (LEFT, RIGHT, KITTI_PNG, LEFT, LEFT),
+        ),
         ("a/view1.png a/view5.png a/disp1.png", (*COLOURED, (TRUTH * 3).astype(np.uint8))),
         ("Left/a.PNG Right/A.bmp Disparity/a.npy", (LEFT, RIGHT, TRUTH)),
         ("a_left.png a_right.png a_disp.png", (LEFT * np.uint16(16), RIGHT * np.uint16(16), KITTI_PNG)),

@@ -27,7 +27,8 @@ def test_training_learns_to_match_unseen_rows_and_goes_on_from_a_files_weights(c
     assert second["d1_refined"] < second["d1_raw"] < first.d1_raw - 5
     assert second["accuracy"] == pytest.approx(1 - second["d1_refined"] / 100)
     assert [output.name for output in onnx.load(second["onnx"]).graph.output] == ["disparity", "scores"]
-    assert hwprof.train(second["onnx"], out="third.onnx", updates=1).d1_raw < first.d1_raw - 5
+    third = hwprof.train(second["onnx"], out="third.onnx", updates=1)
+    assert (third.d1_raw < first.d1_raw - 5, third.with_scores, third.warnings) == (True, True, [])
     assert not list(Path().glob("*.npz"))
 
 
@@ -41,11 +42,22 @@ def test_an_interrupted_training_ends_like_one_that_never_was(kitti):
         hwprof.train(TOWER, out="cut.onnx", progress=interrupt, **options)
     with pytest.raises(hwprof.InputError, match="--seed was 0, and is now 1"):
         hwprof.train(TOWER, out="cut.onnx", seed=1, **options)
+    with pytest.raises(hwprof.InputError, match="whole training's --budget"):
+        hwprof.train(TOWER, out="cut.onnx", budget=0.001, **options)
     assert [hwprof.train(TOWER, out=out, **options).resumed for out in ("cut.onnx", "whole.onnx")] == [3, 0]
     assert Path("cut.onnx").read_bytes() == Path("whole.onnx").read_bytes()
     Path("cut.onnx.checkpoint.npz").write_bytes(b"PK\3\4")
     with pytest.raises(hwprof.InputError, match="damaged"):
         hwprof.train(TOWER, out="cut.onnx", **options)
+
+
+def test_frames_that_a_network_has_trained_on_are_named_when_it_is_scored_on_them(kitti):
+    options = {"data": kitti, "disparities": 16, "updates": 1}
+    first = hwprof.train(TOWER, out="first.onnx", held_out="000003", **options)
+    assert hwprof.evaluate(first.onnx, kitti, frames=["3"]).warnings == []
+    second = hwprof.train(first.onnx, out="second.onnx", held_out=["2"], **options)
+    assert "has trained on 000002_10, so" in second.warnings[0]
+    assert "has trained on 000002_10, 000003_10" in hwprof.evaluate(second.onnx, kitti, frames=["2", "3"]).warnings[0]
 
 
 def test_frozen_layers_keep_their_weights(kitti):

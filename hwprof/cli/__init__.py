@@ -1,6 +1,9 @@
 """The command line: one thin module for each command."""
 
+import _thread
 import signal
+import sys
+import threading
 from importlib.metadata import version
 from typing import Annotated
 
@@ -50,6 +53,15 @@ def _program(
     """
 
 
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops what is raised in a finaliser, and Keras runs thousands of them."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, _thread.interrupt_main, [signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    sys.unraisablehook = _repeat_lost_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves work as Ctrl-C does.
     app(prog_name="hwprof")

@@ -95,7 +95,8 @@ def show(result: SearchResult) -> None:
     counts = [f"{count} {remark}" for remark, count in remarks.items() if count]
     say("; ".join([f"Candidates trained: {result.evaluations}", *counts]) + ".")
     if best := result.best:
-        say(f"Scored on {', '.join(result.held_out)}, with --refine {result.refine}.")
+        frames = f"{'' if result.finalists else 'parts of '}{', '.join(result.held_out)}"
+        say(f"Scored on {frames}, with --refine {result.refine}.")
         frame = "x".join(map(str, result.frame))
         say(f"Latencies are predicted from {result.source} rows, for {result.device} at {frame}.")
         title = "Finalists, retrained on equal terms" if result.finalists else "Pareto front"

@@ -7,6 +7,7 @@ import hwprof
 from hwprof.cli import options as shared
 from hwprof.cli.options import parse_frame, split_names
 from hwprof.cli.output import print_json, print_warnings, progress_display, say
+from hwprof.nas.stereo.refinement.steps import Refinement
 
 
 def train(
@@ -59,4 +60,6 @@ def train(
     say(f"Held out: {', '.join(result.held_out)}.")
     say(f"D1 there: {result.d1_raw:.2f}% raw, {result.d1_refined:.2f}% with --refine {result.refine}.")
     say(f"Wrote {result.onnx}.")
+    if Refinement.parse(result.refine).needing_scores and not result.with_scores:
+        say("`hwprof disparity` refines it. To refine in another runtime, the file needs --with-scores.")
     print_warnings(result.warnings)

@@ -29,6 +29,8 @@ def _import_keras() -> Any:
 
 keras = _import_keras()
 layers = keras.layers
+# Running statistics must settle within a training of a hundred steps.
+BATCH_NORM_MOMENTUM = 0.9
 _TO_KERAS, _TO_ONNX = (2, 3, 1, 0), (3, 2, 0, 1)
 
 
@@ -94,8 +96,7 @@ class KerasNetwork:
                 self._layers[node.name] = layers.Conv2D(op.channels, op.kernel, use_bias=op.bias, **options)
                 return self._layers[node.name](x)
             case ops.BatchNorm():
-                # Running statistics must settle within a training of a hundred steps.
-                self._layers[node.name] = layers.BatchNormalization(momentum=0.9, epsilon=op.epsilon)
+                self._layers[node.name] = layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, epsilon=op.epsilon)
                 return self._layers[node.name](x)
             case ops.Activation("Relu"):
                 return keras.ops.relu(x)

@@ -17,6 +17,7 @@ from hwprof.workdir import replacing
 FORMAT_VERSION = 1
 _INTERVAL_S = 20.0
 _LOSS_MEMORY = 0.95
+_NEARLY_DONE = 0.9
 
 
 class Learner(Protocol):
@@ -49,6 +50,11 @@ class Checkpoints:
         self._write(learner, before)  # An unusable --out shows now, not hours later.
         begun_s, saved_s, done, loss = clock.spent, clock.spent, before.done, None
         span_s = clock.seconds - reserve_s - before.spent_s - begun_s
+        if before.updates and span_s <= 0 and done < _NEARLY_DONE:
+            raise InputError(
+                f"The checkpoint {self._path} is {done:.0%} trained, in {before.spent_s:.0f} s, which count against "
+                "--budget. Give the whole training's --budget again."
+            )
         try:
             while done < 1 and learner.updates < updates:
                 latest = learner.update(done)

@@ -6,10 +6,10 @@ from random import Random
 from typing import Any
 
 from hwprof.errors import InputError
-from hwprof.nas.evaluation import Allowance, Costs, Evaluator
+from hwprof.nas.evaluation import Allowance, Costs, Evaluator, OffCourseError
 from hwprof.nas.finalists import MOST_FINALISTS, retrain
 from hwprof.nas.journal import Trial
-from hwprof.nas.objectives import ENERGIES, ERROR
+from hwprof.nas.objectives import ENERGIES, ERROR, ranked
 from hwprof.nas.space import Task
 from hwprof.nas.starting import Starts, find_starts
 from hwprof.nas.strategies import STRATEGIES, Problem
@@ -60,15 +60,15 @@ class Course:
         problem = Problem(trainings.task.space, evaluator.energy, evaluator.progress, rng)
         drawn = [problem.space.sample(rng) for _ in range(100 * strategy.draws)]
         most_s = 2 * trainings.forecast_s(starts.candidates[0])
-        for start in [
-            *(candidate for candidate in drawn if trainings.forecast_s(candidate) <= most_s),
-            *starts.candidates,
-        ]:
-            if evaluator.energy(start, math.inf) is not None:
-                strategy.run(problem, start)
-                break
-            if trainings.spent_s > self.seconds:
-                break
+        try:
+            for start in [*(c for c in drawn if trainings.forecast_s(c) <= most_s), *starts.candidates]:
+                if evaluator.energy(start, math.inf) is not None:
+                    strategy.run(problem, start)
+                    break
+                if trainings.spent_s > self.seconds:
+                    break
+        except OffCourseError:
+            strategy.run(problem, problem.space.parse(ranked(trainings.trials, energy)[0].architecture))
         trainings.catch_up()
         if not trainings.trials:
             return []

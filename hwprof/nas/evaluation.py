@@ -13,8 +13,12 @@ from hwprof.nas.trainings import Trainings
 
 # After this many proposals in a row that need no training, the neighbourhood is used up.
 _MOST_IDLE_PROPOSALS = 2000
-# No candidate may take more of the time than this, unless the first took half as much.
-_LARGEST_SHARE = 0.25
+# No candidate may take more of the time than this, unless the first took half as much. Its retraining would not fit.
+_LARGEST_SHARE = 0.15
+
+
+class OffCourseError(Exception):
+    """Under another allowance, a resumed search has left the course that its journal records."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,11 @@ class Evaluator(Generic[Candidate]):
         self._idle = 0
 
     def progress(self) -> float:
-        """By steps where their number is given, so that no clock changes the search's course."""
+        """By steps where their number is given. The clock then changes the course only when time is running out."""
         spent_s, (seconds, steps) = self._trainings.spent_s, (self._allowance.seconds, self._allowance.steps)
         if self._idle > _MOST_IDLE_PROPOSALS or spent_s >= seconds:
             return 1.0
-        return len(self._trainings.trials) / steps if steps else spent_s / seconds
+        return max(len(self._trainings.trials) / steps, 2 * spent_s / seconds - 1) if steps else spent_s / seconds
 
     def energy(self, candidate: Candidate, ceiling: float, parent: Candidate | None = None) -> float | None:
         self._idle += 1
@@ -87,12 +91,15 @@ class Evaluator(Generic[Candidate]):
     def _evaluate(self, candidate: Candidate, latency_ms: float, parent: Candidate | None) -> None:
         replayed = self._trainings.replay(candidate)
         entries = [replayed] if replayed else self._trainings.catch_up()
-        if not entries:
+        off_course = not replayed and any(isinstance(entry, Trial) for entry in entries)
+        if not (replayed or off_course):
             donor = self._known.get(self._key(parent)) if self._transfers and parent is not None else None
-            entries = [self._trainings.run(candidate, latency_ms, donor if isinstance(donor, Trial) else None)]
+            entries += [self._trainings.run(candidate, latency_ms, donor if isinstance(donor, Trial) else None)]
         self._known |= {self._key(self._space.parse(entry.architecture)): entry for entry in entries}
         if any(isinstance(entry, Trial) for entry in entries):
             self._idle = 0
+        if off_course:
+            raise OffCourseError
 
     def _key(self, candidate: Candidate) -> Hashable:
         return structure(self._space.to_graph(candidate))

@@ -20,13 +20,13 @@ _LEAST_MEASURING_S = 0.5
 
 def retrain(trainings: Trainings[Any], energy: Energy, transfers: bool, seconds: float, most: int) -> list[Trial]:
     """From scratch, with one seed, as many as fit before the search's clock shows `seconds`."""
-    finalists: list[Trial] = []
+    finalists = trainings.replay_finalists()
     for trial in shortlist(trainings.trials, energy, transfers)[:most]:
+        if any(finalist.architecture == trial.architecture for finalist in finalists):
+            continue
         candidate = trainings.task.space.parse(trial.architecture)
-        entry = trainings.replay(candidate, final=True)
-        if entry is None and trainings.spent_s + trainings.forecast_s(candidate, final=True) <= seconds:
-            entry = trainings.run(candidate, trial.latency_ms, None, final=True)
-        if isinstance(entry, Trial):
+        fits = trainings.spent_s + trainings.forecast_s(candidate, final=True) <= seconds
+        if fits and isinstance(entry := trainings.run(candidate, trial.latency_ms, None, final=True), Trial):
             finalists.append(entry)
         elif not finalists:
             break  # Without the leader there would be no contest.

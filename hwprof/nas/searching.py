@@ -122,8 +122,7 @@ def search(
                 trainings = Trainings(task, journal, clock, problem_of, announce)
                 finalists = course.run(trainings, costs, starts)
         except KeyboardInterrupt as stop:
-            if journal.of(Trial):
-                stop.add_note(f"The same command with --run {shlex.quote(folder.name)} goes on from the journal.")
+            stop.add_note(f"The same command with --run {shlex.quote(folder.name)} goes on from the journal.")
             raise
         result = replace(result, over_limit=costs.over_limit, resumed=trainings.resumed)
         if not trainings.trials:
@@ -141,13 +140,15 @@ def search(
         warnings += pricer.price(
             task.space.to_graph(task.space.parse(best.architecture)), str(folder / best.onnx)
         ).warnings
-        warnings += _doubts(best, journal.measured_ms.get(best.onnx), max_latency_ms)
+        warnings += _doubts(
+            best, len(finalists) >= min(len(trainings.trials), 2), journal.measured_ms.get(best.onnx), max_latency_ms
+        )
         return summarise(replace(result, warnings=warnings), journal, finalists, task)
 
 
-def _doubts(best: Trial, measured_ms: float | None, limit_ms: float | None) -> list[str]:
+def _doubts(best: Trial, contested: bool, measured_ms: float | None, limit_ms: float | None) -> list[str]:
     doubts = []
-    if not best.final:
+    if not contested:
         doubts.append("There was no time to retrain the finalists on equal terms. Give a longer --budget.")
     elif best.updates < _FEW_UPDATES:
         doubts.append(f"The finalists trained for only {best.updates} updates. Give a longer --budget.")

@@ -46,22 +46,16 @@ class Trainings(Generic[Candidate]):
         pace = statistics.median(self._paces[-_TRIALS_FOR_PACE:] or [1])
         return pace * self.task.nominal_seconds(candidate, self._updates(final), final)
 
-    def replay(self, candidate: Candidate, final: bool = False) -> Trial | Refusal | None:
+    def replay(self, candidate: Candidate) -> Trial | Refusal | None:
         """What the journal holds of this candidate."""
-        for entry in self._waiting:
-            if entry.architecture == str(candidate) and getattr(entry, "final", False) == final:
-                self._waiting.remove(entry)
-                self._count(entry)
-                return entry
-        return None
+        return next(iter(self._take(lambda entry: not _is_final(entry) and entry.architecture == str(candidate))), None)
 
     def catch_up(self) -> list[Trial | Refusal]:
         """The journal's candidates that were not asked for again, as happens under another budget."""
-        passed = [entry for entry in self._waiting if not getattr(entry, "final", False)]
-        for entry in passed:
-            self._waiting.remove(entry)
-            self._count(entry)
-        return passed
+        return self._take(lambda entry: not _is_final(entry))
+
+    def replay_finalists(self) -> list[Trial]:
+        return [entry for entry in self._take(_is_final) if isinstance(entry, Trial)]
 
     def run(
         self, candidate: Candidate, latency_ms: float, parent: Trial | None, final: bool = False
@@ -78,6 +72,13 @@ class Trainings(Generic[Candidate]):
         return self._record(
             Trial(str(candidate), final, score.accuracy, *costs, out.name, inherited, updates, *times, score.details)
         )
+
+    def _take(self, is_wanted: Callable[[Trial | Refusal], bool]) -> list[Trial | Refusal]:
+        taken = list(filter(is_wanted, self._waiting))
+        for entry in taken:
+            self._waiting.remove(entry)
+            self._count(entry)
+        return taken
 
     def _updates(self, final: bool) -> int:
         return self.journal.updates * (_FINAL_LENGTH if final else 1)
@@ -98,3 +99,7 @@ class Trainings(Generic[Candidate]):
             nominal_s = self.task.nominal_seconds(self.task.space.parse(entry.architecture), entry.updates, entry.final)
             self._paces.append(entry.training_s / nominal_s)
             self.trials += [entry] * (not entry.final)
+
+
+def _is_final(entry: Trial | Refusal) -> bool:
+    return isinstance(entry, Trial) and entry.final

@@ -29,7 +29,7 @@ def plot_front(candidates: Sequence[Judged], result: SearchResult, limit_ms: flo
     if limit_ms and limit_ms < 3 * max(points(candidates)[0]):
         axes.axvline(limit_ms, color="C3", linestyle="--", label="latency limit")
     axes.grid(alpha=0.3)
-    axes.legend(fontsize="small")
+    figure.legend(fontsize="small", loc="outside lower center", ncols=3)
     save(figure, path)
 
 

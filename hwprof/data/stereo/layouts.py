@@ -86,14 +86,20 @@ def _folders(root: Path) -> Iterator[Path]:
 
 def _subfolder_roles(names: Sequence[str]) -> dict[str, str]:
     present = {name.lower() for name in names}
-    fitting = (roles for roles in _SUBFOLDERS if len({roles[name] for name in present & set(roles)}) > 1)
+    layouts = sorted(_SUBFOLDERS, key=lambda roles: _lacks_truth(roles, present))
+    fitting = (roles for roles in layouts if len({roles[name] for name in present & set(roles)}) > 1)
     return next((roles for roles in fitting if next(iter(roles)) in present or roles is _PLAIN), {})
+
+
+def _lacks_truth(roles: dict[str, str], names: set[str]) -> bool:
+    """Further views can make a folder fit two layouts. Its ground truth tells which it is."""
+    return not any(roles.get(name) in (OCC, NOC) for name in names)
 
 
 def _groups(folder: Path) -> Iterator[tuple[str, _Roles, Callable[[int], float] | None]]:
     files, children = _files(folder), [path for path in folder.glob("*") if path.is_dir()]
     stems = {path.stem.lower() for path in files}
-    for roles, divisor in _SCENES:
+    for roles, divisor in sorted(_SCENES, key=lambda scene: _lacks_truth(scene[0], stems)):
         if stems.issuperset(list(roles)[:2]):
             scene: _Roles = defaultdict(list)
             for path in files:

@@ -1,5 +1,6 @@
 """A stereo pair, and the choice of pairs for training and for scoring."""
 
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ class StereoPair:
     @property
     def has_truth(self) -> bool:
         return bool(np.isfinite(self.truth).any())
+
+    @property
+    def checksum(self) -> str:
+        """Tells the frame from others, whatever it is called."""
+        return f"{zlib.crc32(np.ascontiguousarray(self.left).data):08x}"
 
     def rows(self, start: int, stop: int) -> "StereoPair":
         truths = {region: truth[start:stop] for region, truth in self.truths.items()}

@@ -35,6 +35,11 @@ class StereoDataset:
         return f"{len(self.training)} frames and {len(self.held_out)} held out, with checksum {check:08x}"
 
     @property
+    def trained_on(self) -> frozenset[str]:
+        """The checksums of the frames that training sees, if only in part."""
+        return frozenset(pair.checksum for pair in (*self.training, self.first) if pair not in self.held_out)
+
+    @property
     def warnings(self) -> list[str]:
         reach = Reach(self.disparities)
         reach.add(self.training + self.held_out)
@@ -53,6 +58,14 @@ class StereoDataset:
             top = min(max(int(known[len(known) // 2]) - rows // 2, 0), pair.frame[0] - rows)
             bands.append(pair.rows(top, top + rows))
         return bands
+
+
+def flattery_warnings(seen: Sequence[str]) -> list[str]:
+    """`seen` names the scored frames that the network has trained on."""
+    if not seen:
+        return []
+    names = ", ".join(seen[:5]) + ", ..." * (len(seen) > 5)
+    return [f"The network has trained on {names}, so these errors flatter it. Score it on frames that it never saw."]
 
 
 class Reach:
@@ -90,5 +103,6 @@ def load_dataset(
     if disparities is None:
         disparities = _MOTORCYCLE_DISPARITIES if data is None else DEFAULT_DISPARITIES
     check_disparities(disparities)
+    frames, held_out = ([names] if isinstance(names, str) else names for names in (frames, held_out))
     pairs = read_pairs(data, [*frames, *held_out] if frames else (), scale)
     return StereoDataset(*split_pairs(pairs, held_out, share), pairs[0], disparities)

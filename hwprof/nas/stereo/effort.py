@@ -12,7 +12,7 @@ _TRACING_S, _NODE_TRACING_S = 0.8, 0.07
 
 
 def training_seconds(genotype: Genotype, crops: CropSampler, updates: int) -> float:
-    tower = tower_graph(genotype, crops.size(genotype.patch // 2))
+    tower = tower_graph(genotype, crops.size(genotype.reach))
     batch_s = crops.recipe.batch * (tower.macs / _TRAINING_MACS_A_SECOND + tower.activation_bytes / 4 * _VALUE_S)
     return _TRACING_S + _NODE_TRACING_S * len(tower.nodes) + updates * (_UPDATE_S + batch_s)
 

@@ -9,7 +9,7 @@ from hwprof.budget import Progress, no_progress
 from hwprof.data.stereo.reading import PairFolder
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
-from hwprof.nas.stereo.dataset import DEFAULT_DISPARITIES, Reach
+from hwprof.nas.stereo.dataset import DEFAULT_DISPARITIES, Reach, flattery_warnings
 from hwprof.nas.stereo.scoring import Errors, Tally
 from hwprof.workdir import PathLike
 
@@ -65,6 +65,7 @@ def evaluate(
     matcher, folder = open_matcher(Path(model), refine, disparities), PairFolder(data, frames, disparity_scale)
     count = matcher.disparities or DEFAULT_DISPARITIES
     tallies, reach, scores, times = {name: Tally() for name in ("raw", "refined", "sgbm")}, Reach(count), [], []
+    seen: list[str] = []
     for index, pair in enumerate(folder):
         progress(index / len(folder.names), pair.name)
         if not pair.has_truth:
@@ -77,6 +78,7 @@ def evaluate(
         )
         times.append({"network": match.network_ms, **watch.milliseconds, **match.steps_ms})
         reach.add([pair])
+        seen += [pair.name] * (pair.checksum in matcher.trained_on)
         if pictures is not None:
             plot_disparity(pair, match.refined, Path(pictures) / f"{pair.name.replace('/', '-')}.png")
     if not scores:
@@ -94,5 +96,5 @@ def evaluate(
         network_ms=medians.pop("network"),
         sgbm_ms=medians.pop("opencv"),
         refinement_ms=medians,
-        warnings=reach.warnings,
+        warnings=reach.warnings + flattery_warnings(seen),
     )

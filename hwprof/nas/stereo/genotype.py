@@ -1,6 +1,6 @@
 """FastStereoNet's encoding of one Siamese tower: two lists of operations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -66,12 +66,7 @@ class Genotype(NamedTuple):
     @property
     def patch(self) -> int:
         """The side of the image patch that the tower shrinks to one pixel."""
-        shrink = [0, 0]
-        for side, _, gene in self.active():
-            shrink[side] += gene.shrink
-            if gene == SUM:
-                shrink = [max(shrink)] * 2
-        return max(shrink) + 1
+        return self._longest_path(lambda gene: gene.shrink) + 1
 
     @property
     def fits(self) -> bool:
@@ -80,7 +75,15 @@ class Genotype(NamedTuple):
     @property
     def reach(self) -> int:
         """No pixel that a feature depends on is farther from it than this."""
-        return max(sum(gene.kernel // 2 for _, _, gene in self.active()), self.patch // 2)
+        return self._longest_path(lambda gene: gene.kernel // 2)
+
+    def _longest_path(self, length: Callable[[Gene], int]) -> int:
+        totals = [0, 0]
+        for side, _, gene in self.active():
+            totals[side] += length(gene)
+            if gene == SUM:
+                totals = [max(totals)] * 2
+        return max(totals)
 
 
 # Luo, Schwing and Urtasun's network, which FastStereoNet is compared with.

@@ -42,6 +42,7 @@ class Matcher(ABC):
 
     refinement: Refinement
     disparities: int | None
+    trained_on: frozenset[str] = frozenset()
 
     def __call__(self, pair: StereoPair) -> Match:
         watch = Stopwatch()
@@ -60,6 +61,7 @@ class OwnMatcher(Matcher):
 
     def __init__(self, network: TrainedNetwork) -> None:
         self.refinement, self.disparities = network.refinement, network.disparities
+        self.trained_on = network.trained_on
         self._network = replace(network, with_scores=bool(network.refinement.needing_scores))
         self._frame: Frame | None = None
 

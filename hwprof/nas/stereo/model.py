@@ -30,7 +30,10 @@ def standardise(image: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
-    """`refinement` is the one that it is meant to be deployed with. `with_scores` gives the scores as an output too."""
+    """`refinement` is the one that it is meant to be deployed with. `with_scores` gives the scores as an output too.
+
+    `trained_on` has the checksums of the frames that its weights have seen.
+    """
 
     genotype: Genotype
     disparities: int
@@ -38,11 +41,13 @@ class TrainedNetwork:
     frame: Frame
     refinement: Refinement = _USUAL_REFINEMENT
     with_scores: bool = False
+    trained_on: frozenset[str] = frozenset()
 
     def to_onnx(self) -> onnx.ModelProto:
         about = {"version": FORMAT_VERSION, "genotype": str(self.genotype), "disparities": self.disparities}
         graph = deployed_graph(self.genotype, self.frame, self.disparities, self.with_scores)
-        return to_onnx(graph, self.weights, {_METADATA_KEY: json.dumps(about | {"refine": str(self.refinement)})})
+        about |= {"refine": str(self.refinement), "trained_on": sorted(self.trained_on)}
+        return to_onnx(graph, self.weights, {_METADATA_KEY: json.dumps(about)})
 
     def save(self, path: Path) -> None:
         with replacing(path) as draft:
@@ -65,6 +70,7 @@ def own_network(model: onnx.ModelProto, path: Path) -> TrainedNetwork | None:
             (height, width),
             Refinement.parse(settings["refine"]),
             len(model.graph.output) > 1,
+            frozenset(settings["trained_on"]),
         )
         graph = deployed_graph(network.genotype, network.frame, network.disparities)
         needed = {node.weight_name(role): shape for node in graph.nodes for role, shape in node.layer.weights.items()}

@@ -66,8 +66,9 @@ class StereoTask:
         trainer = Trainer(candidate, self._crops, self._seed, inheritance)
         for done in range(updates):
             trainer.update(done / updates)
+        space, seen = self.space, self._data.trained_on
         network = TrainedNetwork(
-            candidate, self.space.disparities, trainer.weights(), self.space.frame, self._refinement
+            candidate, space.disparities, trainer.weights(), space.frame, self._refinement, trained_on=seen
         )
         network.save(out)
         return score_network(network, self._data.held_out if final else self._data.held_out_part(self._pixels(updates)))

@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from hwprof.graph.graph import Node
-from hwprof.graph.keras_io import KerasNetwork, band_scores, keras
+from hwprof.graph.keras_io import BATCH_NORM_MOMENTUM, KerasNetwork, band_scores, keras
 from hwprof.graph.weights import Weights
 from hwprof.nas.inheritance import NOTHING, Inheritance
 from hwprof.nas.stereo.crops import CropSampler
 from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.network import LOGIT_SCALE, tower_graph
-
-# The full rate would wipe out much of what inherited weights know.
-_INHERITED_RATE = 0.5
 
 
 class Trainer:
@@ -23,14 +20,19 @@ class Trainer:
     def __init__(self, genotype: Genotype, crops: CropSampler, seed: int, inheritance: Inheritance = NOTHING) -> None:
         keras.backend.clear_session()
         keras.utils.set_random_seed(seed % 2**32)
-        self._crops, self._recipe, self._seed, self._margin = crops, crops.recipe, seed % 2**32, genotype.patch // 2
-        self._rate = self._recipe.rate * (_INHERITED_RATE if inheritance.weights else 1)
+        self._crops, self._recipe, self._seed, self._margin = crops, crops.recipe, seed % 2**32, genotype.reach
+        self._rate = self._recipe.rate * (self._recipe.inherited_share if inheritance.weights else 1)
         self._tower = KerasNetwork(tower_graph(genotype), _edge_filters_first if self._recipe.edge_filters else None)
         self._tower.set_weights(inheritance.weights)
         self._tower.freeze(inheritance.frozen)
+        self._first_statistics = {
+            name: values for name, values in self._tower.get_weights().items() if name.endswith(("mean", "variance"))
+        }
         # The two views go through the tower as one image, so that batch norm treats them alike, as it will later.
         both = keras.Input((*crops.size(self._margin), 3))
-        features, columns = self._tower.model(both), self._recipe.columns
+        # Features that `same` convolutions made from a crop's zero padding are unlike those of a frame.
+        without_rim = keras.layers.Cropping2D(genotype.reach - genotype.patch // 2)
+        features, columns = without_rim(self._tower.model(both)), self._recipe.columns
         left, right = features[:, :, :columns], features[:, :, columns + 2 * self._margin :]
         self._model = keras.Model(both, band_scores(LOGIT_SCALE * left, right))
         optimiser = getattr(keras.optimizers, self._recipe.optimiser)(self._rate, **self._recipe.settings)
@@ -50,7 +52,11 @@ class Trainer:
         return float(loss)
 
     def weights(self) -> Weights:
-        return self._tower.get_weights()
+        """Batch norm's running statistics lose what is left of their first values, which ruins a short training."""
+        weights, left = self._tower.get_weights(), BATCH_NORM_MOMENTUM ** max(self.updates, 1)
+        for name, first in self._first_statistics.items():
+            weights[name] = weights[name] + (weights[name] - first) * (left / (1 - left))
+        return weights
 
     def state(self) -> list[np.ndarray]:
         """The weights and the optimiser's memory."""

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from hwprof.budget import Budget, Progress, no_progress, seconds_allowed
@@ -14,7 +14,7 @@ from hwprof.nas.checkpoints import Checkpoints
 from hwprof.nas.inheritance import Inheritance
 from hwprof.nas.stereo import effort
 from hwprof.nas.stereo.crops import CropSampler
-from hwprof.nas.stereo.dataset import load_dataset
+from hwprof.nas.stereo.dataset import flattery_warnings, load_dataset
 from hwprof.nas.stereo.genotype import CONTENT_CNN, Genotype
 from hwprof.nas.stereo.model import TrainedNetwork, own_network
 from hwprof.nas.stereo.recipes import choose_recipe
@@ -25,13 +25,14 @@ from hwprof.workdir import PathLike
 NAMED = {"content-cnn": CONTENT_CNN}
 _HELD_OUT_SHARE = 0.1
 _SCORING_SHARE = 0.1
+_FEW_UPDATES = 40
 
 
 @dataclass(frozen=True)
 class Trained:
     """`accuracy` is one less the refined D1 on the `held_out` frames, as a fraction. D1 is in percent.
 
-    `resumed` counts those of the `updates` that a checkpoint held.
+    `resumed` counts those of the `updates` that a checkpoint held. `with_scores` is whether the file gives them.
     """
 
     onnx: str
@@ -40,6 +41,7 @@ class Trained:
     d1_raw: float
     d1_refined: float
     refine: str
+    with_scores: bool
     held_out: list[str]
     updates: int
     resumed: int
@@ -99,23 +101,31 @@ def train(
     scoring_s = pixel_s * sum(pair.truth.size for pair in scored)
     resumed = checkpoints.run(trainer, clock, scoring_s, updates or math.inf, progress)
     size = frame or (earlier.frame if earlier else dataset.first.frame)
-    network = TrainedNetwork(genotype, dataset.disparities, trainer.weights(), size, refinement)
-    replace(network, with_scores=with_scores).save(out)
+    seen = earlier.trained_on if earlier else frozenset()
+    with_scores |= bool(earlier and earlier.with_scores)
+    network = TrainedNetwork(
+        genotype, dataset.disparities, trainer.weights(), size, refinement, with_scores, seen | dataset.trained_on
+    )
+    network.save(out)
     checkpoints.discard()
     progress(1, "scoring")
     score, (hardware, warnings) = score_network(network, scored), training_hardware()
-    errors, names = (score.details["d1_raw"], 100 * (1 - score.accuracy)), [pair.name for pair in scored]
-    counts = trainer.updates, resumed
+    warnings += dataset.warnings + flattery_warnings([pair.name for pair in dataset.held_out if pair.checksum in seen])
+    if trainer.updates < min(updates or math.inf, _FEW_UPDATES):
+        warnings.append(f"There was time for only {trainer.updates} updates. Give a longer --budget.")
     return Trained(
-        str(out),
-        str(genotype),
-        score.accuracy,
-        *errors,
-        str(refinement),
-        names,
-        *counts,
-        hardware,
-        warnings + dataset.warnings,
+        onnx=str(out),
+        architecture=str(genotype),
+        accuracy=score.accuracy,
+        d1_raw=score.details["d1_raw"],
+        d1_refined=100 * (1 - score.accuracy),
+        refine=str(refinement),
+        with_scores=with_scores,
+        held_out=[pair.name for pair in scored],
+        updates=trainer.updates,
+        resumed=resumed,
+        hardware=hardware,
+        warnings=warnings,
     )
 
 
