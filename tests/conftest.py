@@ -8,6 +8,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 from simulated_device import fitted_to, simulated
 from typer.testing import CliRunner
@@ -57,14 +58,32 @@ def cli():
 
 
 @pytest.fixture(scope="session")
-def _fitted(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fitted")
-    networks = 0
-    while networks < 25:
-        networks += hwprof.collect("cpu", budget=12, workdir=folder).networks
-    hwprof.collect("cpu", budget=5, space="stereo", workdir=folder)
-    hwprof.fit(workdir=folder)
-    return folder
+def _made_once(tmp_path_factory, worker_id):
+    """Fills a folder, unless another of pytest's workers has."""
+
+    def folder_for(name, fill):
+        base = tmp_path_factory.getbasetemp()
+        folder = (base if worker_id == "master" else base.parent) / name
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.with_suffix(".done").exists():
+                folder.mkdir(exist_ok=True)
+                fill(folder)
+                folder.with_suffix(".done").touch()
+        return folder
+
+    return folder_for
+
+
+@pytest.fixture(scope="session")
+def _fitted(_made_once):
+    def fill(folder):
+        networks = 0
+        while networks < 25:
+            networks += hwprof.collect("cpu", budget=12, workdir=folder).networks
+        hwprof.collect("cpu", budget=5, space="stereo", workdir=folder)
+        hwprof.fit(workdir=folder)
+
+    return _made_once("fitted", fill)
 
 
 @pytest.fixture
@@ -74,13 +93,16 @@ def workdir(_fitted, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def toy(tmp_path_factory):
+def toy(_made_once):
     """The predictor file of a made-up device."""
-    records = [simulated(seed) for seed in range(80)] + [simulated(seed, make=random_transformer) for seed in range(20)]
-    records += [simulated(seed, make=random_stereo) for seed in range(15)]
-    path = tmp_path_factory.mktemp("toy") / "toy.json"
-    write_predictor(fitted_to(records), path)
-    return path
+
+    def fill(folder):
+        records = [simulated(seed) for seed in range(80)]
+        records += [simulated(seed, make=random_transformer) for seed in range(20)]
+        records += [simulated(seed, make=random_stereo) for seed in range(15)]
+        write_predictor(fitted_to(records), folder / "toy.json")
+
+    return _made_once("toy", fill) / "toy.json"
 
 
 @pytest.fixture(scope="session")
