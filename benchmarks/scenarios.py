@@ -8,7 +8,6 @@ import argparse
 import itertools
 import multiprocessing
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -59,8 +58,9 @@ def spread(values, digits):
 
 def scenarios(options):
     cases = list(itertools.product(PAPERS_ENERGIES, reversed(STRATEGIES), SEEDS))
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=6) as pool:
-        results = dict(zip(cases, pool.map(partial(search, options), cases), strict=True))
+    # New processes give back TensorFlow's memory. ProcessPoolExecutor hangs when it has to replace one.
+    with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=10) as pool:
+        results = dict(zip(cases, pool.map(partial(search, options), cases, chunksize=1), strict=True))
     for energy in PAPERS_ENERGIES:
         rows, courses, unit = [], {}, 1e9 if energy == "flops" else 1
         for strategy in reversed(STRATEGIES):
