@@ -23,5 +23,5 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --no-compile --editable '.[nas,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,dev]'
 	touch $@

@@ -17,7 +17,7 @@ import hwprof
 from hwprof.cli.output import print_table
 from hwprof.nas.journal import read_journal
 from hwprof.nas.objectives import ENERGIES, LABELS
-from hwprof.nas.strategies import STRATEGIES
+from hwprof.nas.strategies import SCENARIOS
 from hwprof.nas.summary import candidates_of
 from hwprof.report.search_plots import plot_energy
 from hwprof.workdir import Workdir
@@ -57,13 +57,13 @@ def spread(values, digits):
 
 
 def scenarios(options):
-    cases = list(itertools.product(PAPERS_ENERGIES, reversed(STRATEGIES), SEEDS))
+    cases = list(itertools.product(PAPERS_ENERGIES, reversed(SCENARIOS), SEEDS))
     # New processes give back TensorFlow's memory. ProcessPoolExecutor hangs when it has to replace one.
     with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=10) as pool:
         results = dict(zip(cases, pool.map(partial(search, options), cases, chunksize=1), strict=True))
     for energy in PAPERS_ENERGIES:
         rows, courses, unit = [], {}, 1e9 if energy == "flops" else 1
-        for strategy in reversed(STRATEGIES):
+        for strategy in reversed(SCENARIOS):
             runs = [results[energy, strategy, seed] for seed in SEEDS]
             journals = [candidates_of(read_journal(Path(run.folder))) for run in runs]
             courses[strategy] = [list(map(ENERGIES[energy], trials)) for trials in journals]

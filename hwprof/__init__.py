@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from hwprof.data.importers.importing import import_files
     from hwprof.errors import HwprofError, InputError
     from hwprof.hls.generation import generate_hls
+    from hwprof.nas.evaluating import evaluate
+    from hwprof.nas.own.space import SearchSpace
     from hwprof.nas.searching import search
     from hwprof.nas.stereo.disparity import disparity
-    from hwprof.nas.stereo.evaluating import evaluate
-    from hwprof.nas.stereo.training import train
+    from hwprof.nas.training import train
     from hwprof.predictors.fitting import fit
     from hwprof.predictors.prediction import Prediction
     from hwprof.predictors.predictor import Predictor, load_predictor
@@ -29,6 +30,7 @@ __all__ = [
     "InputError",
     "Prediction",
     "Predictor",
+    "SearchSpace",
     "check",
     "collect",
     "disparity",
@@ -48,10 +50,11 @@ _HOMES = {
     "InputError": "errors",
     "Prediction": "predictors.prediction",
     "Predictor": "predictors.predictor",
+    "SearchSpace": "nas.own.space",
     "check": "profiler.checking",
     "collect": "profiler.collection",
     "disparity": "nas.stereo.disparity",
-    "evaluate": "nas.stereo.evaluating",
+    "evaluate": "nas.evaluating",
     "fit": "predictors.fitting",
     "generate_hls": "hls.generation",
     "import_files": "data.importers.importing",
@@ -59,7 +62,7 @@ _HOMES = {
     "measure": "profiler.measurement",
     "search": "nas.searching",
     "suggest": "profiler.suggestion",
-    "train": "nas.stereo.training",
+    "train": "nas.training",
 }
 
 

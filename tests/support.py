@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -116,3 +117,29 @@ def can_be_fitted(records):
 
 def recovered(records):
     return any(record.error for record in records) and all(record.call for record in records[-2:])
+
+
+class TableJudge:
+    """Gives a strategy the energies of a function, `width` at a time. Asking again is free unless `counts_repeats`."""
+
+    def __init__(self, energy, steps, cost, width=1, counts_repeats=False):
+        self._energy, self._steps, self.cost, self._width, self._counts_repeats = (
+            energy,
+            steps,
+            cost,
+            width,
+            counts_repeats,
+        )
+        self.asked, self._history = [], {}
+
+    def energies(self, proposals):
+        answers = [(proposal, self._energy(proposal.candidate)) for proposal in islice(proposals, self._width)]
+        self.asked += [proposal.candidate for proposal, _ in answers]
+        self._history |= {proposal.candidate: energy for proposal, energy in answers if energy is not None}
+        return answers
+
+    def history(self):
+        return self._history
+
+    def progress(self):
+        return len(self.asked if self._counts_repeats else self._history) / self._steps

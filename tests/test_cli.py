@@ -12,7 +12,7 @@ RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 
 def test_the_public_api():
     assert sorted(hwprof.__all__) == [
-        "DeviceKind", "HwprofError", "InputError", "Prediction", "Predictor",
+        "DeviceKind", "HwprofError", "InputError", "Prediction", "Predictor", "SearchSpace",
         "check", "collect", "disparity", "evaluate", "fit", "generate_hls", "import_files", "load_predictor", "measure",
         "search", "suggest", "train",
     ]  # fmt: skip

@@ -9,14 +9,17 @@ from random import Random
 import pytest
 
 from hwprof.errors import InputError
-from hwprof.nas import trainings as trainings_module
+from hwprof.nas import runners
+from hwprof.nas.classification.space import RcnetSpace
 from hwprof.nas.course import Course
-from hwprof.nas.evaluation import Costs, structure
 from hwprof.nas.journal import Refusal, Trial, open_journal, read_journal
-from hwprof.nas.space import Score
+from hwprof.nas.limits import Costs, Limits
+from hwprof.nas.space import structure
 from hwprof.nas.stereo.space import StereoSpace
-from hwprof.nas.strategies import STRATEGIES
+from hwprof.nas.strategies import SCENARIOS, STRATEGIES
+from hwprof.nas.task import Score, Task
 from hwprof.nas.trainings import Trainings
+from hwprof.predictors.gate import Gate
 
 LIMIT = 30
 
@@ -25,18 +28,21 @@ class CrashError(Exception):
     pass
 
 
-class PretendTask:
+class PretendTask(Task):
     """A training takes a second of its own clock, and larger networks score better."""
 
-    space = StereoSpace((10, 10), 4)
+    def __init__(self, space, seconds, crash_at):
+        self.space, self.seconds, self.trained, self.spent, self._crash_at = space, seconds, [], 0.0, crash_at
 
-    def __init__(self, crash_at=None):
-        self.trained, self.spent, self._crash_at = [], 0.0, crash_at
+    @property
+    def left(self):
+        return self.seconds - self.spent
 
     def monotonic(self):
         return self.spent
 
-    def train(self, candidate, updates, final, parent, out):
+    def train(self, job):
+        candidate, updates, final, parent, out = job.candidate, job.updates, job.final, job.parent, job.out
         if len(self.trained) == self._crash_at:
             raise CrashError
         assert parent is None or parent.exists()
@@ -50,14 +56,38 @@ class PretendTask:
         return updates / 10
 
 
+class Backwards(runners.OwnProcess):
+    """As workers, of which the last to be given a job ends first."""
+
+    def __init__(self, task, width):
+        super().__init__(task)
+        self.width = lambda: width
+
+    def run(self, jobs):
+        return super().run(jobs[::-1])
+
+
 @pytest.fixture
 def search(monkeypatch):
-    def run(name, strategy="lahc+sa+tl", energy="error", seconds=math.inf, steps=12, seed=0, crash_at=None, **screen):
-        task, course = PretendTask(crash_at), Course(strategy, energy, seconds, steps, seed)
-        monkeypatch.setattr(trainings_module, "time", task)
-        costs = Costs(lambda graph: graph.macs / 1e6, lambda graph: graph.macs / 1e6 <= LIMIT)
+    def run(
+        name,
+        strategy="lahc+sa+tl",
+        energy="error",
+        seconds=math.inf,
+        steps=12,
+        seed=0,
+        crash_at=None,
+        width=1,
+        **screen,
+    ):
+        space = StereoSpace((10, 10), 4) if strategy in SCENARIOS else RcnetSpace("cifar", (32, 32), 2, (7, 8, 13, 25))
+        task, course = PretendTask(space, seconds, crash_at), Course(strategy, energy, seconds, steps, seed)
+        monkeypatch.setattr(runners, "time", task)
+        costs = Costs(space, Limits(Gate(LIMIT)), lambda graph: graph.macs / 1e6)
         with open_journal(Path(name), {"--seed": seed}, 10) as journal:
-            task.finalists = course.run(Trainings(task, journal, task, **screen), costs, course.starts(task, costs))
+            trainings = Trainings(task, journal, task, STRATEGIES[strategy].transfers, Backwards(task, width), **screen)
+            task.ending = course.run(trainings, costs, course.starts(task, costs, task))
+        task.finalists = task.ending.finalists
         return task
 
     return run
@@ -67,15 +97,17 @@ def trials(name):
     return read_journal(Path(name)).of(Trial)
 
 
-@pytest.mark.parametrize("energy", ["error", "flops"])
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_a_search_keeps_its_limit_and_trains_no_network_twice(strategy, energy, search):
-    task = search("run", strategy, energy)
+@pytest.mark.parametrize(
+    ("strategy", "energy", "width"),
+    [(name, "error", width) for name in STRATEGIES for width in (1, 4)] + [(name, "flops", 1) for name in SCENARIOS],
+)
+def test_a_search_keeps_its_limit_and_trains_no_network_twice(strategy, energy, width, search):
+    task = search("run", strategy, energy, width=width)
     candidates = [trial for trial in trials("run") if not trial.final]
     graphs = [task.space.to_graph(candidate) for candidate, final in task.trained if not final]
     assert 1 < len(set(map(structure, graphs))) == len(graphs) == len(candidates) <= 12
     assert max(trial.latency_ms for trial in candidates) <= LIMIT
-    assert any(trial.parent for trial in candidates) == strategy.endswith("+tl")
+    assert any(trial.parent for trial in candidates) == (strategy.endswith("+tl") or strategy in ("rcas", "greedy"))
     assert {(trial.updates, trial.parent) for trial in task.finalists} == {(20, None)}
 
 
@@ -90,7 +122,7 @@ def test_the_seed_fixes_the_search(search):
 
 
 @pytest.mark.parametrize("length", [{"steps": 12}, {"steps": None, "seconds": 25}], ids=["steps", "budget"])
-@pytest.mark.parametrize("strategy", ["lahc+sa+tl", "random"])
+@pytest.mark.parametrize("strategy", ["lahc+sa+tl", "random", "rcas", "guided"])
 def test_a_search_that_crashes_three_times_ends_like_one_that_never_did(strategy, length, search):
     whole, rng = search("whole", strategy, **length), Random(0)
     kept = 0
@@ -104,6 +136,16 @@ def test_a_search_that_crashes_three_times_ends_like_one_that_never_did(strategy
     assert trials("cut") == trials("whole")
     assert search("cut", strategy, **length).trained == []
     assert whole.spent <= length.get("seconds", math.inf)
+
+
+@pytest.mark.parametrize("strategy", ["lahc+sa+tl", "rcas", "guided"])
+def test_a_crash_amid_parallel_trainings_loses_only_those_under_way(strategy, search):
+    whole = search("whole", strategy, width=4)
+    with pytest.raises(CrashError):
+        search("cut", strategy, crash_at=7, width=4)
+    assert search("cut", strategy, width=4).trained == whole.trained[7:]
+    assert trials("cut") == trials("whole")
+    assert not set(search("cut", strategy, steps=16, width=3).trained) & set(whole.trained)
 
 
 def test_a_finished_search_can_be_given_more_steps(search):
@@ -120,6 +162,14 @@ def test_a_raised_budget_goes_on_from_the_best_and_counts_the_old_finalists(sear
     assert first_new.parent == max(old, key=lambda trial: trial.accuracy).onnx
     assert set(before.finalists) < set(more.finalists)
     assert before.spent + more.spent <= 40
+
+
+def test_rcas_with_a_raised_budget_keeps_its_runs(search):
+    before = search("run", "rcas", steps=None, seconds=25)
+    more = search("run", "rcas", steps=None, seconds=60)
+    assert not set(before.trained) & set(more.trained)
+    assert set(before.finalists) <= set(more.finalists)
+    assert all(run.additions for run in more.ending.runs)
 
 
 def test_refused_networks_are_recorded_and_not_trained(search):

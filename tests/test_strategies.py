@@ -6,15 +6,19 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import TableJudge
 
 from hwprof.graph.weights import random_weights
 from hwprof.nas.inheritance import inherit
+from hwprof.nas.limits import Cost
 from hwprof.nas.objectives import ENERGIES, pareto_front
+from hwprof.nas.problem import Problem
 from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.network import tower_graph
 from hwprof.nas.stereo.space import StereoSpace
-from hwprof.nas.strategies import STRATEGIES, Problem, late_acceptance
-from hwprof.nas.temperatures import schedule
+from hwprof.nas.strategies import SCENARIOS, STRATEGIES
+from hwprof.nas.strategies.temperatures import schedule
+from hwprof.nas.strategies.walks import late_acceptance
 
 
 class Line:
@@ -24,25 +28,24 @@ class Line:
     def mutate(self, candidate, rng):
         return candidate + rng.choice((-1, 1))
 
-
-def problem(energy, steps, seed=0):
-    asked = []
-
-    def counted(candidate, ceiling, parent):
-        asked.append(candidate)
-        return energy(candidate)
-
-    return Problem(Line(), counted, lambda: len(asked) / steps, Random(seed)), asked
+    def traits(self, candidate):
+        return range(candidate)
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
-def test_a_strategy_finds_the_best_feasible_candidate_within_its_budget(name):
-    bowl, asked = problem(lambda x: None if x > 12 else 1 + (x - 15) ** 2, 400)
+def problem(energy, steps, seed=0, width=1):
+    judge = TableJudge(energy, steps, lambda x: Cost(x, 1 + abs(x), 0, 0, 0, True), width, counts_repeats=True)
+    return Problem(Line(), judge, Random(seed)), judge.asked
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("name", [*SCENARIOS, "guided"])
+def test_a_strategy_finds_the_best_feasible_candidate_within_its_budget(name, width):
+    bowl, asked = problem(lambda x: None if x > 12 else 1 + (x - 15) ** 2, 400, width=width)
     assert STRATEGIES[name].run(bowl, 0) == 12
-    assert len(asked) <= 401
+    assert len(asked) <= 400 + width
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", [*SCENARIOS, "guided"])
 def test_a_strategy_escapes_a_local_minimum(name):
     ridge = {0: 30, 1: 10, 2: 11, 3: 1}.get
     assert sum(STRATEGIES[name].run(problem(ridge, 200, seed)[0], 0) == 3 for seed in range(20)) >= 8

@@ -2,7 +2,7 @@ from dataclasses import asdict
 
 import hwprof
 from hwprof.budget import DEFAULT_BUDGET, Budget, parse_duration
-from hwprof.cli import collect, fit, search
+from hwprof.cli import collect, fit, search_output
 from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
 from hwprof.cli.output import milliseconds, print_json, progress_display, say
 from hwprof.errors import HwprofError, InputError
@@ -44,7 +44,7 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
         print_json(asdict(found) | {"best": asdict(found.best) | {"measured_ms": measured.latency_ms}})
         return
     say()
-    search.show(found)
+    search_output.show(found)
     say()
     say(f"Winner: {found.best.onnx}")
     say(f"Predicted {milliseconds(found.best.latency_ms)} ms, measured {milliseconds(measured.latency_ms)} ms.")

@@ -1,8 +1,8 @@
 from dataclasses import astuple
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import hwprof
 from hwprof.cli import options as shared
@@ -10,9 +10,12 @@ from hwprof.cli.disparity import show_times
 from hwprof.cli.options import split_names
 from hwprof.cli.output import milliseconds, print_json, print_table, print_warnings, progress_display, say
 
+if TYPE_CHECKING:
+    from hwprof.nas.stereo.evaluating import Evaluation
+
 
 def evaluate(
-    model: shared.StereoModelArgument,
+    model: Annotated[Path, Argument(metavar="MODEL", help="A stereo network or a classifier, as ONNX.")],
     data: shared.DataOption = None,
     frames: shared.FramesOption = None,
     refine: shared.RefineOption = None,
@@ -22,12 +25,14 @@ def evaluate(
     workdir: shared.WorkdirOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Score a stereo network, raw and refined, beside OpenCV's SGBM.
+    """Score a classifier, or a stereo network beside OpenCV's SGBM.
 
     D1 is KITTI's error: the share of pixels that are off by over 3 pixels and over 5%.
 
     Example: hwprof evaluate stereo.onnx --data kitti2015 --frames 150,152
     """
+    from hwprof.nas.stereo.evaluating import Evaluation
+
     with progress_display("evaluate") as progress:
         result = hwprof.evaluate(
             model,
@@ -42,6 +47,15 @@ def evaluate(
     if as_json:
         print_json(result)
         return
+    if isinstance(result, Evaluation):
+        _show_stereo(result)
+    else:
+        print_table(("class", "accuracy"), [(name, f"{share:.1%}") for name, share in result.by_class.items()], "<>")
+        say(f"Accuracy: {result.accuracy:.1%} on {result.images} {result.scored_on}; top five: {result.top_5:.1%}.")
+    print_warnings(result.warnings)
+
+
+def _show_stereo(result: "Evaluation") -> None:
     frame_rows = [*map(astuple, result.frames), ("all", result.d1_raw, result.d1_refined, result.d1_sgbm)]
     print_table(("D1", "raw", "refined", "SGBM"), [(name, *map(_percent, rest)) for name, *rest in frame_rows], "<>>>")
     say()
@@ -54,7 +68,6 @@ def evaluate(
     say()
     show_times(result.network_ms, result.refinement_ms, result.needs_scores)
     say(f"OpenCV's SGBM took {milliseconds(result.sgbm_ms)} ms a frame, over {result.disparities} disparities.")
-    print_warnings(result.warnings)
 
 
 def _percent(value: float) -> str:

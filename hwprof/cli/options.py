@@ -36,7 +36,10 @@ ShapeOption = Annotated[
 DataOption = Annotated[
     Path | None,
     Option(
-        "--data", metavar="DIR", help="KITTI, Middlebury, or left, right and disparity files. Default: one sample pair."
+        "--data",
+        metavar="PATH",
+        help="Stereo: KITTI, Middlebury, or left, right and disparity files; by default one sample pair. "
+        "Classifiers: CIFAR, an .npz, or a folder of class folders.",
     ),
 ]
 FramesOption = Annotated[list[str] | None, Option("--frames", metavar="NAMES", help="Use only these, like 150,152.")]
@@ -45,7 +48,7 @@ HeldOutOption = Annotated[
     Option("--held-out", metavar="NAMES", help="Frames to score on, like 150,152. Default: the last ones."),
 ]
 FrameOption = Annotated[
-    str | None, Option("--frame", metavar="HxW", help="The deployed frame size. Default: the model's or the data's.")
+    str | None, Option("--frame", metavar="HxW", help="The deployed image size. Default: the model's or the data's.")
 ]
 DisparitiesOption = Annotated[
     int | None, Option("--disparities", metavar="N", help="The range, from 0 to N-1. Default: the model's, or 128.")

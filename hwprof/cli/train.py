@@ -11,14 +11,16 @@ from hwprof.nas.stereo.refinement.steps import Refinement
 
 
 def train(
-    architecture: Annotated[str, Argument(help="A file of `search` or `train`, content-cnn, or a tower as text.")],
+    architecture: Annotated[
+        str, Argument(help="A file of `search` or `train`, a name like content-cnn or rcnet-cifar, or text.")
+    ],
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The network to write.")],
     data: shared.DataOption = None,
     budget: Annotated[
         str | None, Option(metavar="TIME", help="Like 90s or 2h. Default: 5m, or none with --updates.")
     ] = None,
     updates: Annotated[int | None, Option(help="Train on this many batches. With --seed, it repeats exactly.")] = None,
-    recipe: Annotated[str, Option(help="fast, or paper for FastStereoNet's Table III.")] = "fast",
+    recipe: Annotated[str, Option(help="fast, or paper. For classifiers also unmirrored.")] = "fast",
     refine: shared.RefineOption = None,
     with_scores: Annotated[bool, Option("--with-scores", help="Give the scores as a second output.")] = False,
     frame: shared.FrameOption = None,
@@ -30,10 +32,12 @@ def train(
     workdir: shared.WorkdirOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Train a stereo network fully. After a stop, the same command goes on from its checkpoint.
+    """Train a stereo network or a classifier fully. After a stop, the same command goes on from its checkpoint.
 
     Example: hwprof train content-cnn --data kitti2015 --budget 12m --out stereo.onnx
     """
+    from hwprof.nas.classification.training import TrainedClassifier
+
     with progress_display("train") as progress:
         result = hwprof.train(
             architecture,
@@ -57,9 +61,12 @@ def train(
         return
     resumed = f", {result.resumed} of them before the checkpoint" if result.resumed else ""
     say(f"Trained {result.architecture} on the {result.hardware}, for {result.updates} updates{resumed}.")
-    say(f"Held out: {', '.join(result.held_out)}.")
-    say(f"D1 there: {result.d1_raw:.2f}% raw, {result.d1_refined:.2f}% with --refine {result.refine}.")
+    if isinstance(result, TrainedClassifier):
+        say(f"Accuracy: {result.accuracy:.1%} on {result.images} {result.scored_on}, of {len(result.classes)} classes.")
+    else:
+        say(f"Held out: {', '.join(result.held_out)}.")
+        say(f"D1 there: {result.d1_raw:.2f}% raw, {result.d1_refined:.2f}% with --refine {result.refine}.")
+        if Refinement.parse(result.refine).needing_scores and not result.with_scores:
+            say("`hwprof disparity` refines it. To refine in another runtime, the file needs --with-scores.")
     say(f"Wrote {result.onnx}.")
-    if Refinement.parse(result.refine).needing_scores and not result.with_scores:
-        say("`hwprof disparity` refines it. To refine in another runtime, the file needs --with-scores.")
     print_warnings(result.warnings)

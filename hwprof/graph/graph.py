@@ -92,6 +92,12 @@ class Graph:
         return sum(node.layer.parameters for node in self.nodes if node.shares is None)
 
     @property
+    def learned_parameters(self) -> int:
+        """As papers count them: without batch norm's running statistics."""
+        norms = (node for node in self.nodes if "variance" in node.layer.weights and node.shares is None)
+        return self.parameters - sum(node.layer.parameters // 2 for node in norms)
+
+    @property
     def activation_bytes(self) -> int:
         """Bytes that the nodes would write if none were fused."""
         return sum(node.output.bytes for node in self.nodes if node.inputs)

@@ -9,6 +9,7 @@ import onnx
 from hwprof.budget import Progress, no_progress
 from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import data_files, open_model
+from hwprof.graph.onnx_io.named import named_architecture, open_named
 from hwprof.graph.ops import Shape
 from hwprof.hls.building import build
 from hwprof.hls.cycles import Schedule, cycles_by_layer
@@ -25,6 +26,7 @@ from hwprof.workdir import PathLike, Workdir
 
 _MOST_FILE_BYTES = 1 << 31
 _WORRYING_ERROR = 0.01
+_UNTRAINED = "A named network has random weights. To deploy it, give the file that `hwprof train` writes."
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ def generate_hls(
     write_files(project_files(built), folder)
     bits = [built.fixed.fraction_bits[layer.result.map] for layer in plan.network.layers]
     warnings = source.notes + _caveats(calibration is None, samples, schedule)
+    warnings += [_UNTRAINED] * bool(named_architecture(Path(model)))
     result = _estimated(replace(result, folder=str(folder), warnings=warnings), plan, schedule, bits)
     return _verified(result, plan, verify_layers(built, folder, progress)) if verify else result
 
@@ -121,6 +124,8 @@ def _require_free(folder: Path) -> None:
 
 
 def _read(path: Path, shapes: Mapping[str, Shape]) -> SourceModel:
+    if named_architecture(path):
+        return SourceModel(open_named(path), shapes)
     model = open_model(path)
     if sum((path.parent / name).stat().st_size for name in data_files(path)) >= _MOST_FILE_BYTES:
         raise InputError(f"{path} has over 2 GB of weights, which is the limit, and more than any board can hold.")

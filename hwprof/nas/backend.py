@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 
+from hwprof.cores import keep_to_usable_cores
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
 
@@ -21,6 +22,7 @@ def choose_backend() -> None:
             f"Keras cannot train with KERAS_BACKEND={chosen}. Unset it, or choose from: {', '.join(_BACKENDS)}."
         )
     require_extra("nas", "keras", "cv2", chosen or installed[0])
+    keep_to_usable_cores()
     if not chosen and "keras" not in sys.modules:
         torch_has_gpu = "torch" in installed and _has_nvidia_driver() and _sees_gpu("torch")
         os.environ["KERAS_BACKEND"] = "torch" if torch_has_gpu else installed[0]

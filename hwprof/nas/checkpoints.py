@@ -2,7 +2,9 @@
 
 import json
 import math
+import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from zipfile import BadZipFile
@@ -11,6 +13,7 @@ import numpy as np
 
 from hwprof.budget import Budget, Progress
 from hwprof.errors import HwprofError, InputError
+from hwprof.graph.weights import Weights
 from hwprof.nas.journal import changed_settings
 from hwprof.workdir import replacing
 
@@ -18,6 +21,29 @@ FORMAT_VERSION = 1
 _INTERVAL_S = 20.0
 _LOSS_MEMORY = 0.95
 _NEARLY_DONE = 0.9
+FEW_UPDATES = 40
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A training ends after `updates`, or by the clock."""
+
+    out: Path
+    clock: Budget
+    updates: int | None
+    recipe: str
+    seed: int
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        if self.out.suffix.lower() != ".onnx" or self.out.is_dir():
+            raise InputError(f"{self.out} is not the name of an ONNX file. Give --out a name ending in .onnx.")
+        if self.updates is not None and self.updates < 1:
+            raise InputError("--updates must be at least 1.")
+
+    def haste_warnings(self, updates: int) -> list[str]:
+        hasty = updates < min(self.updates or math.inf, FEW_UPDATES)
+        return [f"There was time for only {updates} updates. Give a longer --budget."] * hasty
 
 
 class Learner(Protocol):
@@ -37,13 +63,17 @@ class _Place(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, out: Path, settings: Mapping[str, Any]) -> None:
-        """Refuses a checkpoint of other `settings`."""
-        self._path, self._settings = out.with_name(f"{out.name}.checkpoint.npz"), settings
+    def __init__(self, plan: Plan, architecture: str, first: Weights, settings: Mapping[str, Any]) -> None:
+        """Refuses a checkpoint of another training."""
+        start = f"{zlib.crc32(b''.join(values.tobytes() for values in first.values())):08x}" if first else None
+        self._settings = {"the architecture": architecture, "the first weights": start, **settings}
+        self._settings |= {"--recipe": plan.recipe, "--seed": plan.seed}
+        self._plan, self._path = plan, plan.out.with_name(f"{plan.out.name}.checkpoint.npz")
         self._place, self._state = self._read() if self._path.exists() else (_Place(), [])
 
-    def run(self, learner: Learner, clock: Budget, reserve_s: float, updates: float, progress: Progress) -> int:
-        """Until `updates` are made or `reserve_s` are left, with earlier runs counted. Returns the updates of those."""
+    def run(self, learner: Learner, reserve_s: float) -> int:
+        """Until the updates are made or `reserve_s` are left, with earlier runs counted. Returns their updates."""
+        clock, updates, progress = self._plan.clock, self._plan.updates or math.inf, self._plan.progress
         before = self._place
         if self._state:
             learner.restore(self._state, before.updates)

@@ -1,24 +1,42 @@
 """The course of any search: from a start, through a strategy, to the finalists."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
 from random import Random
 from typing import Any
 
+from hwprof.budget import Budget
 from hwprof.errors import InputError
-from hwprof.nas.evaluation import Allowance, Costs, Evaluator, OffCourseError
-from hwprof.nas.finalists import MOST_FINALISTS, retrain
+from hwprof.nas.evaluation import Allowance, Evaluator, OffCourseError
+from hwprof.nas.finalists import Final, shortlist
 from hwprof.nas.journal import Trial
+from hwprof.nas.limits import Costs
 from hwprof.nas.objectives import ENERGIES, ERROR, ranked
-from hwprof.nas.space import Task
+from hwprof.nas.problem import Growth, Problem
+from hwprof.nas.results import Addition, GreedyRun
 from hwprof.nas.starting import Starts, find_starts
-from hwprof.nas.strategies import STRATEGIES, Problem
+from hwprof.nas.strategies import STRATEGIES, Strategy
+from hwprof.nas.strategies.greedy import candidates_needed
+from hwprof.nas.task import Task
 from hwprof.nas.trainings import Trainings
 
 # The shares of the budget by which the strategy and the finalists' trainings end. Measuring has the rest.
 _SEARCHED, _RETRAINED = 0.66, 0.95
 _FEWEST_UPDATES, _USUAL_UPDATES, _MOST_UPDATES = 10, 60, 5000
 _STEPS_A_FINALIST = 4
+# How many times as long as its start a grown network takes to train, on average.
+_GROWTH = 1.5
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`start` is the network that greedy runs grew from, trained like the finalists if there are any."""
+
+    finalists: list[Trial] = field(default_factory=list)
+    start: Trial | None = None
+    runs: list[GreedyRun] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,45 +55,94 @@ class Course:
                 raise InputError(f"Unknown {option} {value!r}. Choose --{option} from: {', '.join(known)}.")
         if self.steps is not None and self.steps < 1:
             raise InputError("--steps is the number of candidates to train, and must be at least 1.")
+        if self.method.grows and self.energy != ERROR:
+            raise InputError(f"--strategy {self.strategy} ranks by the gain in accuracy. Leave out --energy.")
 
-    def starts(self, task: Task[Any], costs: Costs) -> Starts[Any]:
+    @property
+    def method(self) -> Strategy:
+        return STRATEGIES[self.strategy]
+
+    def starts(self, task: Task[Any], costs: Costs[Any], clock: Budget) -> Starts[Any]:
         def is_quick(candidate: Any) -> bool:
-            return task.nominal_seconds(candidate, 3 * _FEWEST_UPDATES, False) <= self._candidate_s
+            return not task.trains or task.nominal_seconds(candidate, 3 * _FEWEST_UPDATES, False) <= self._candidate_s
 
-        return find_starts(task.space, costs, self.energy == ERROR, is_quick, Random(self.seed))
+        if not self.method.grows:
+            return find_starts(task.space, costs, self.energy == ERROR, is_quick, Random(self.seed), clock)
+        if not task.space.elements():
+            raise InputError(
+                f"--strategy {self.strategy} fills empty positions, which this space lacks. "
+                "Use it on rcnet, on rcnet-small or on a space with `choices`, or choose another --strategy."
+            )
+        cost = costs.of(smallest := task.space.starts()[0])
+        return Starts([smallest] * cost.allowed, cost)
 
-    def updates(self, task: Task[Any], start: Any) -> int:
+    def needed(self, task: Task[Any], costs: Costs[Any]) -> int:
+        """About how many candidates the strategy needs to get through the space. Zero where that is not known."""
+        if self.method.grows:
+            return candidates_needed(task.space, costs.of)
+        return 2 * len({element.position for element in task.space.elements()})
+
+    def updates(self, task: Task[Any], start: Any, needed: int, width: int = 1) -> int:
         """Every candidate trains for as many as take the start a candidate's time."""
-        if self.steps:
-            return _USUAL_UPDATES
+        if self.steps or not task.trains:
+            return _USUAL_UPDATES * task.trains
+        seconds = self._candidate_s
+        if self.method.grows:
+            seconds = min(seconds, _SEARCHED * self.seconds * width / needed / _GROWTH)
         none, one = (task.nominal_seconds(start, count, False) for count in (0, 1))
-        return min(max(round((self._candidate_s - none) / (one - none)), _FEWEST_UPDATES), _MOST_UPDATES)
+        return min(max(round((seconds - none) / (one - none)), _FEWEST_UPDATES), _MOST_UPDATES)
 
-    def run(self, trainings: Trainings[Any], costs: Costs, starts: Starts[Any]) -> list[Trial]:
-        """Returns the finalists. `trainings` holds the candidates."""
-        strategy, energy, rng = STRATEGIES[self.strategy], ENERGIES[self.energy], Random(self.seed)
-        evaluator = Evaluator(
-            trainings, costs, energy, Allowance(_SEARCHED * self.seconds, self.steps), strategy.transfers
-        )
-        problem = Problem(trainings.task.space, evaluator.energy, evaluator.progress, rng)
-        drawn = [problem.space.sample(rng) for _ in range(100 * strategy.draws)]
+    def expected(self, task: Task[Any], start: Any, updates: int, width: int = 1) -> float:
+        """About how many candidates the budget allows. Nothing tells how long a user's own function will take."""
+        each_s = task.nominal_seconds(start, updates, False) * (_GROWTH if self.method.grows else 1)
+        return min(self.steps or math.inf, _SEARCHED * self.seconds * width / each_s if task.trains else math.inf)
+
+    def run(self, trainings: Trainings[Any], costs: Costs[Any], starts: Starts[Any]) -> Ending:
+        """`trainings` holds the candidates."""
+        task, energy, rng = trainings.task, ENERGIES[self.energy], Random(self.seed)
+        allowance = Allowance((_SEARCHED if task.trains else _RETRAINED) * self.seconds, self.steps)
+        evaluator = Evaluator(trainings, costs, energy, allowance)
+        problem = Problem(task.space, evaluator, rng, self.energy == ERROR)
+        drawn = [task.space.sample(rng) for _ in range(100 * self.method.draws)]
         most_s = 2 * trainings.forecast_s(starts.candidates[0])
         try:
             for start in [*(c for c in drawn if trainings.forecast_s(c) <= most_s), *starts.candidates]:
-                if evaluator.energy(start, math.inf) is not None:
-                    strategy.run(problem, start)
+                if problem.energy(start) is not None:
+                    self.method.run(problem, start)
                     break
-                if trainings.spent_s > self.seconds:
+                if trainings.spent_s > self.seconds or trainings.must_end:
                     break
         except OffCourseError:
-            strategy.run(problem, problem.space.parse(ranked(trainings.trials, energy)[0].architecture))
+            self.method.run(problem, task.space.parse(ranked(trainings.trials, energy)[0].architecture))
         trainings.catch_up()
         if not trainings.trials:
-            return []
-        most = min(2 + self.steps // _STEPS_A_FINALIST, MOST_FINALISTS) if self.steps else MOST_FINALISTS
-        return retrain(trainings, energy, strategy.transfers, _RETRAINED * self.seconds, most)
+            return Ending()
+        runs = [_described(growth, starts.candidates[0], evaluator.trial) for growth in problem.growths]
+        origin = evaluator.trial(starts.candidates[0]) if self.method.grows else None
+        if not task.trains:
+            return Ending([], origin, runs)
+        most = min(2 + self.steps // _STEPS_A_FINALIST if self.steps else math.inf, task.most_finalists)
+        final = Final(trainings, _RETRAINED * self.seconds)
+        grown = [growth for growth in problem.growths if growth.steps]
+        ends = [evaluator.trial(growth.steps[-1][1]) for growth in [g for g in grown if g.complete] or grown]
+        if not (origin and ends):
+            return Ending(final.contest(shortlist(trainings.trials, energy, trainings.transfers)[: int(most)], energy))
+        # As in the paper, the runs' ends compete. A short training would flatter the smaller networks on the way.
+        leader, *others = dict.fromkeys(ranked(list(filter(None, ends)), energy))
+        trained = final.contest([leader, origin, *others][: int(most)], energy, origin)
+        start = next((trial for trial in trained if trial.architecture == origin.architecture), None)
+        return Ending([trial for trial in trained if trial != start], start, runs)
 
     @property
     def _candidate_s(self) -> float:
         """A longer budget buys both more candidates and longer trainings: 20 s each in twelve minutes."""
         return math.inf if self.steps else min(0.75 * self.seconds**0.5, self.seconds / 8)
+
+
+def _described(growth: Growth[Any], start: Any, trial_of: Callable[[Any], Trial | None]) -> GreedyRun:
+    trials = list(filter(None, map(trial_of, [start, *(candidate for _, candidate in growth.steps)])))
+    additions = [
+        Addition(str(element), str(grown), after.accuracy, after.accuracy - before.accuracy, after.latency_ms)
+        for (element, grown), (before, after) in zip(growth.steps, pairwise(trials), strict=True)
+    ]
+    return GreedyRun(growth.ratio, growth.complete, additions)

@@ -12,12 +12,12 @@ from hwprof.workdir import Workdir, replacing
 
 _COLUMNS = (
     "step", "stage", "architecture", "accuracy", "energy", "latency_ms", "source", "measured_ms", "macs", "parameters",
-    "updates", "seconds", "onnx", "parent", "error",
+    "updates", "repeat", "seconds", "onnx", "parent", "error",
 )  # fmt: skip
 
 
 def export_run(workdir: Workdir, run: str, out: Path) -> int:
-    """Returns the number of rows: one for each training, and for each network that the device refused."""
+    """Returns the number of rows: one for each training, and for each network that was refused or failed."""
     check_csv_name(out)
     runs = sorted(path.parent.name for path in workdir.searches.glob(f"*/{FILE_NAME}"))
     if run not in runs:
@@ -36,7 +36,8 @@ def export_run(workdir: Workdir, run: str, out: Path) -> int:
             }
             rows.append(row | {"stage": "finalist" if entry.final else "candidate"})
         elif isinstance(entry, Refusal):
-            rows.append({"stage": "refused", "architecture": entry.architecture, "error": entry.problem})
+            stage = "failed" if entry.failed else "refused"
+            rows.append({"stage": stage, "architecture": entry.architecture, "error": entry.problem})
     with replacing(out) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])))
         writer.writeheader()

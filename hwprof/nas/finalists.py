@@ -7,30 +7,48 @@ from hwprof.budget import Budget
 from hwprof.errors import HwprofError
 from hwprof.nas.journal import Journal, Measured, Trial
 from hwprof.nas.objectives import Energy, pareto_front, ranked
-from hwprof.nas.trainings import Trainings
+from hwprof.nas.trainings import Request, Trainings
 from hwprof.profile import Profile
 from hwprof.profiler.kinds import DeviceOptions, open_profile
 from hwprof.profiler.measurement import measure_on
 
-MOST_FINALISTS = 8
 # Loading a network and visiting it take at least this many calls, and more than the second many teach nothing new.
 _FEWEST_CALLS, _MOST_CALLS = 3, 8
 _LEAST_MEASURING_S = 0.5
 
 
-def retrain(trainings: Trainings[Any], energy: Energy, transfers: bool, seconds: float, most: int) -> list[Trial]:
-    """From scratch, with one seed, as many as fit before the search's clock shows `seconds`."""
-    finalists = trainings.replay_finalists()
-    for trial in shortlist(trainings.trials, energy, transfers)[:most]:
-        if any(finalist.architecture == trial.architecture for finalist in finalists):
-            continue
-        candidate = trainings.task.space.parse(trial.architecture)
-        fits = trainings.spent_s + trainings.forecast_s(candidate, final=True) <= seconds
-        if fits and isinstance(entry := trainings.run(candidate, trial.latency_ms, None, final=True), Trial):
-            finalists.append(entry)
-        elif not finalists:
-            break  # Without the leader there would be no contest.
-    return finalists
+class Final:
+    """Trains from scratch, as many as fit before the search's clock shows `seconds`."""
+
+    def __init__(self, trainings: Trainings[Any], seconds: float) -> None:
+        self._trainings, self._seconds = trainings, seconds
+        self._entries = trainings.replay_finalists()
+
+    def contest(self, trials: Sequence[Trial], energy: Energy, reference: Trial | None = None) -> list[Trial]:
+        """All get one seed, and are returned with those of earlier runs. The winner then gets the task's others."""
+        self._train([(trial, 0) for trial in trials])
+        finalists = [entry for entry in self._entries if isinstance(entry, Trial) and not entry.repeat]
+        rivals = [trial for trial in finalists if not (reference and trial.architecture == reference.architecture)]
+        seeds = range(1, self._trainings.task.seeds)
+        self._train([(winner, repeat) for winner in ranked(rivals, energy)[:1] for repeat in seeds])
+        return finalists
+
+    def _train(self, wanted: Sequence[tuple[Trial, int]]) -> None:
+        trainings, parse = self._trainings, self._trainings.task.space.parse
+        done = {(entry.architecture, entry.repeat if isinstance(entry, Trial) else 0) for entry in self._entries}
+        waiting = [
+            Request(parse(trial.architecture), trial, final=True, repeat=repeat)
+            for trial, repeat in wanted
+            if (trial.architecture, repeat) not in done
+        ]
+        # Without the leader there would be no contest.
+        while (fitting := list(filter(self._fits, waiting))) and (self._entries or fitting[0] is waiting[0]):
+            chosen = fitting[: trainings.width()]
+            self._entries += trainings.run(chosen)
+            waiting = [request for request in waiting if request not in chosen]
+
+    def _fits(self, request: Request[Any]) -> bool:
+        return self._trainings.spent_s + self._trainings.forecast_s(request.candidate, final=True) <= self._seconds
 
 
 def shortlist(trials: Sequence[Trial], energy: Energy, transfers: bool) -> list[Trial]:

@@ -22,6 +22,7 @@ class Trial:
     """One training. `onnx` and `parent` are files beside the journal.
 
     `training_s` includes scoring, and `seconds` is all of the time since the entry before.
+    `repeat` counts a finalist's further seeds.
     """
 
     architecture: str
@@ -36,15 +37,18 @@ class Trial:
     training_s: float
     seconds: float
     details: dict[str, float] = field(default_factory=dict, hash=False)
+    repeat: int = 0
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """A network that the device cannot run."""
+    """A network that the device cannot run, or whose training `failed`."""
 
     architecture: str
     problem: str
     seconds: float
+    failed: bool = False
+    final: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Network:
-    """`latency_ms` is predicted. `accuracy` is one less the refined D1 on the held-out frames, as a fraction.
+    """`latency_ms` is predicted. `accuracy` is a fraction, on held-out data; for stereo it is one less the refined D1.
 
-    `details` has `d1_raw`, and `refinement_ms`, the time that refining a held-out frame took on this machine.
+    `spread` is the standard deviation of the accuracy over seeds, for a network that was trained with several.
+    A stereo network's `details` has `d1_raw`, and `refinement_ms`, the time that refining a frame took on this machine.
     """
 
     architecture: str
@@ -18,30 +19,57 @@ class Network:
     onnx: str
     measured_ms: float | None
     details: dict[str, float]
+    spread: float | None = None
+
+
+@dataclass(frozen=True)
+class Addition:
+    """`element` is written as position=choice. The rest describes the network that it made, as a candidate."""
+
+    element: str
+    architecture: str
+    accuracy: float
+    gain: float
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class GreedyRun:
+    """It is `complete` if nothing else would fit."""
+
+    ratio: str
+    complete: bool
+    additions: list[Addition]
 
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`best` has the lowest `energy`, and is None if nothing met the limit. `front` is fastest first.
+    """`best` has the lowest `energy`, and is None if nothing met the limits. `front` is fastest first.
 
-    Both are from among the `finalists`, or from all candidates if there was no time to retrain any.
+    Both are from among the `finalists`, or from all candidates if none was trained again.
     `evaluations` counts the candidates, and `resumed` the trainings that were in the journal already.
-    `source` is that of the rows behind the predictor. `unsupported` counts what the device's compiler refused.
+    `unsupported` counts what the device's compiler refused, and `failed` what could not be scored.
+    `source` is that of the rows behind the predictor. Greedy strategies give their `start` and their `runs`.
     """
 
+    space: str
+    strategy: str
     device: str
     source: str
-    frame: tuple[int, int]
-    held_out: list[str]
     energy: str
-    refine: str
+    frame: tuple[int, int] | None = None
+    held_out: list[str] = field(default_factory=list)
+    refine: str | None = None
     over_limit: int = 0
     unsupported: int = 0
+    failed: int = 0
     evaluations: int = 0
     resumed: int = 0
     best: Network | None = None
     front: list[Network] = field(default_factory=list)
     finalists: list[Network] = field(default_factory=list)
+    start: Network | None = None
+    runs: list[GreedyRun] = field(default_factory=list)
     run: str | None = None
     folder: str | None = None
     plots: dict[str, str] = field(default_factory=dict)

@@ -1,26 +1,34 @@
-"""`search`: joins a predictor, the stereo task and a strategy."""
+"""`search`: joins a predictor, a task and a strategy."""
 
 import hashlib
 import itertools
+import logging
 import math
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hwprof.budget import Budget, Progress, no_progress, seconds_allowed
-from hwprof.errors import InputError
+from hwprof.cores import usable_cores
+from hwprof.errors import HwprofError, InputError
+from hwprof.extras import require_extra
 from hwprof.nas import finalists as final_round
-from hwprof.nas.backend import choose_backend, training_hardware
+from hwprof.nas import search_warnings as doubts
+from hwprof.nas.backend import training_hardware
 from hwprof.nas.course import Course
-from hwprof.nas.journal import Refusal, Trial, open_journal
-from hwprof.nas.limits import costs_for
+from hwprof.nas.journal import Refusal, open_journal
+from hwprof.nas.limits import Limits, costs_for, parse_count
 from hwprof.nas.objectives import ENERGIES, ERROR, LATENCY, ranked
+from hwprof.nas.own.space import SearchSpace
 from hwprof.nas.results import SearchResult
-from hwprof.nas.stereo.dataset import load_dataset
-from hwprof.nas.stereo.refinement.steps import DEFAULT, Refinement
-from hwprof.nas.strategies import DEFAULT_STRATEGY, STRATEGIES
+from hwprof.nas.runners import Runner
+from hwprof.nas.strategies import SCENARIOS, STRATEGIES
+from hwprof.nas.task import Task
+from hwprof.nas.tasks import TaskOptions, choose_task
 from hwprof.nas.trainings import Trainings
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.gate import Gate
@@ -30,25 +38,29 @@ from hwprof.profiler.kinds import DeviceOptions
 from hwprof.profiler.screening import open_screen
 from hwprof.workdir import PathLike, Workdir
 
-_FEW_UPDATES = 40
 _SUMMING_UP_S = 5.0
+_MOST_WORKERS = 1024
 
 
 def search(
-    space: str = "stereo",
+    space: str | SearchSpace = "stereo",
     device: PathLike | None = None,
     *,
     data: PathLike | None = None,
     budget: str | float | None = None,
     steps: int | None = None,
     max_latency_ms: float | None = None,
+    max_params: str | float | None = None,
+    max_macs: str | float | None = None,
     safe: bool = False,
-    strategy: str = DEFAULT_STRATEGY,
+    strategy: str | None = None,
     energy: str | None = None,
     freeze: bool = False,
+    from_scratch: bool = False,
     updates: int | None = None,
-    refine: str = DEFAULT,
+    refine: str | None = None,
     frame: tuple[int, int] | None = None,
+    form: str | None = None,
     disparities: int | None = None,
     patch: int | None = None,
     frames: Sequence[str] = (),
@@ -56,108 +68,129 @@ def search(
     disparity_scale: float | None = None,
     seed: int = 0,
     run: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     force: bool = False,
     host: str | None = None,
     env: str | None = None,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> SearchResult:
-    """Searches for stereo networks that are accurate, and fast on `device` at the `frame` height and width.
+    """Searches for networks that are accurate, and fast on `device`.
 
-    It trains `steps` candidates, or for `budget`, which is five minutes if neither is given. A `run` that has a journal
-    goes on from there. `host` and `env` say where the device is, or the NCS2's compiler.
+    `space` is a name, a `SearchSpace`, or `file.py:name` for one in a file. It trains `steps` candidates, or for
+    `budget`, which is five minutes if neither is given. A `run` that has a journal goes on from there.
+    `host` and `env` say where the device is, or the NCS2's compiler.
     An imported predictor that does not cover the space is refused, unless `force`.
     """
     clock, work = Budget(seconds_allowed(budget, steps)), Workdir(workdir)
-    if space != "stereo":
-        raise InputError(f"Unknown space {space!r}. Choose --space from: stereo.")
-    gate, refinement = Gate(max_latency_ms, safe, allow_unknown=force), Refinement.parse(refine)
-    course = Course(
-        strategy.lower(), (energy or (ERROR if gate.has_limit else LATENCY)).lower(), clock.seconds, steps, seed
-    )
-    if freeze and not STRATEGIES[course.strategy].transfers:
-        raise InputError(f"--freeze needs inherited weights. Choose a --strategy with +tl, like {DEFAULT_STRATEGY}.")
-    if updates is not None and updates < 1:
-        raise InputError("--updates is the length of each candidate's training, and must be at least 1.")
-    folder = _folder(work, run)
-    choose_backend()
-    from hwprof.nas.stereo.task import StereoTask
-    from hwprof.nas.summary import summarise
-
+    gate = Gate(max_latency_ms, safe, allow_unknown=force)
+    limits = Limits(gate, parse_count(max_params, "--max-params"), parse_count(max_macs, "--max-macs"))
+    options = TaskOptions(
+        data=data, frame=frame, form=form, updates=updates, freeze=freeze, from_scratch=from_scratch, refine=refine,
+        disparities=disparities, patch=patch, frames=frames, held_out=held_out, disparity_scale=disparity_scale,
+    )  # fmt: skip
+    kind = choose_task(space, options, seed)
+    strategy = (strategy or kind.strategy).lower()
+    aims_at_accuracy = limits.given or kind.name != "stereo" or strategy not in SCENARIOS
+    course = Course(strategy, (energy or (ERROR if aims_at_accuracy else LATENCY)).lower(), clock.seconds, steps, seed)
+    transfers = STRATEGIES[strategy].transfers and not from_scratch
+    if freeze and not transfers:
+        raise InputError("--freeze needs inherited weights. Choose a --strategy with +tl, like lahc+sa+tl.")
+    workers, folder = _count_workers(workers, scheduler), _folder(work, run)
     predictor = work.choose_predictor(device)
     pricer = Pricer(read_predictor(predictor))
     profile, source = pricer.parameters.profile, pricer.parameters.source
-    progress(0, "reading the images")
-    dataset = load_dataset(data, frames, held_out, disparity_scale, disparities)
-    task = StereoTask(dataset, frame, patch, refinement, freeze, seed)
-    costs = costs_for(task.space, pricer, gate)
-    starts = course.starts(task, costs)
-    names = [pair.name for pair in dataset.held_out]
-    result = SearchResult(
-        profile.name, source, task.space.frame, names, course.energy, str(refinement), costs.over_limit
-    )
+    progress(0, "reading the data")
+    task = kind.load()
+    costs = costs_for(task, pricer, limits)
+    starts = course.starts(task, costs, clock)
+    result = SearchResult(kind.name, strategy, profile.name, source, course.energy, **task.about)
     if not starts.candidates:
-        problem = f"No network met --max-latency; the fastest found is predicted at {starts.fastest_ms:.1f} ms."
-        return replace(result, warnings=[f"{problem} Raise the limit, or lower --frame or --disparities."])
-    length = updates or course.updates(task, starts.candidates[0])
-    if (first_s := task.nominal_seconds(starts.candidates[0], length, False)) > clock.seconds:
+        return replace(
+            result, over_limit=costs.over_limit, warnings=[doubts.nothing_fits(limits, starts.least, kind.name)]
+        )
+    start, needed = starts.candidates[0], course.needed(task, costs)
+    settings = {
+        "--space": kind.name, "--strategy": strategy, "--energy": course.energy, "--seed": seed,
+        "--max-latency": max_latency_ms, "--max-params": limits.parameters, "--max-macs": limits.macs, "--safe": safe,
+        "--force": force, "--updates": updates, "--from-scratch": from_scratch or None, **task.settings,
+        "the predictor": f"{profile.name} {hashlib.sha256(predictor.read_bytes()).hexdigest()[:8]}", "source": source,
+    }  # fmt: skip
+    # Workers that share this machine's cores train no more in all than one does.
+    speed_up = (workers or 1) if scheduler else 1
+    length = updates or course.updates(task, start, needed, speed_up)
+    first_length = length * (task.first_length if transfers else 1)
+    if task.trains and (first_s := task.nominal_seconds(start, first_length, False)) > clock.seconds:
         raise InputError(
             f"One candidate takes about {first_s:.0f} s. Raise --budget{', or lower --updates' * bool(updates)}."
         )
-    settings = {
-        "--space": space, "--strategy": course.strategy, "--energy": course.energy, "--seed": seed,
-        "--max-latency": max_latency_ms, "--safe": safe, "--force": force, "--updates": updates, **task.settings,
-        "the predictor": f"{profile.name} {hashlib.sha256(predictor.read_bytes()).hexdigest()[:8]}", "source": source,
-    }  # fmt: skip
 
     with open_journal(folder, settings, length) as journal:
+        early = doubts.too_short(course.expected(task, start, journal.updates, speed_up), needed, kind.name)
+        for warning in early + doubts.crowded(workers, scheduler, task.trains):
+            logging.getLogger("hwprof").warning("Warning: %s", warning)
 
         def announce(status: str) -> None:
-            by_time = (trainings.spent_s + trainings.unrecorded_s) / clock.seconds
-            progress(min(max(by_time, 0.7 * len(trainings.trials) / (steps or math.inf)), 1), status)
+            by_steps = (0.7 if task.trains else 1) * len(journal.entries) / (steps or math.inf)
+            progress(min(max((earlier_s + clock.spent) / clock.seconds, by_steps), 1), status)
 
+        earlier_s, warnings = sum(getattr(entry, "seconds", 0) for entry in journal.entries), []
         try:
-            with open_screen(profile, host, env, clock) as problem_of:
-                _, warnings = training_hardware()
-                trainings = Trainings(task, journal, clock, problem_of, announce)
-                finalists = course.run(trainings, costs, starts)
+            with (
+                open_screen(profile, host, env, clock) as problem_of,
+                _open_runner(task, workers, scheduler, Budget(clock.left - earlier_s), announce) as runner,
+            ):
+                warnings += training_hardware()[1] if task.trains and runner is None else []
+                trainings = Trainings(task, journal, clock, transfers, runner, problem_of, announce)
+                ending = course.run(trainings, costs, starts)
         except KeyboardInterrupt as stop:
             stop.add_note(f"The same command with --run {shlex.quote(folder.name)} goes on from the journal.")
             raise
         result = replace(result, over_limit=costs.over_limit, resumed=trainings.resumed)
         if not trainings.trials:
+            if failures := [entry for entry in journal.of(Refusal) if entry.failed]:
+                raise HwprofError(doubts.all_failed(failures[-1]))
             refusals = journal.of(Refusal)
-            problem = f"The device's compiler refused every network tried. The last: {refusals[-1].problem}"
-            return replace(result, unsupported=len(refusals), warnings=[f"{problem} Lower --frame or --disparities."])
-        leaders = ranked(finalists or trainings.trials, ENERGIES[course.energy])[: final_round.MOST_FINALISTS]
+            return replace(result, unsupported=len(refusals), warnings=[doubts.nothing_trained(refusals, kind.name)])
+        leaders = ranked(ending.finalists or trainings.trials, ENERGIES[course.energy])[: task.most_finalists]
         if source == "measured":
             announce("measuring the finalists")
             left_s = 1.05 * clock.seconds - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
             if reason := final_round.measure(leaders, journal, profile, DeviceOptions(host=host, env=env), left_s):
                 warnings.append(f"The best network was not measured: {reason}")
         best = leaders[0]
-        warnings += dataset.warnings + task.transfer_warnings(profile.kind)
-        warnings += pricer.price(
-            task.space.to_graph(task.space.parse(best.architecture)), str(folder / best.onnx)
-        ).warnings
-        warnings += _doubts(
-            best, len(finalists) >= min(len(trainings.trials), 2), journal.measured_ms.get(best.onnx), max_latency_ms
-        )
-        return summarise(replace(result, warnings=warnings), journal, finalists, task)
+        graph = task.space.to_graph(task.space.parse(best.architecture))
+        warnings += task.warnings(profile.kind) + pricer.price(graph, str(folder / best.onnx)).warnings
+        ran_out = len(trainings.trials) == steps or trainings.spent_s > clock.seconds / 2
+        warnings += doubts.too_short(len(trainings.trials), needed, kind.name) if ran_out else []
+        warnings += doubts.about_final(best, ending, len(trainings.trials)) if task.trains else []
+        warnings += doubts.over_limit(journal.measured_ms.get(best.onnx), max_latency_ms)
+        from hwprof.nas.summary import summarise
+
+        return summarise(replace(result, warnings=warnings), journal, ending, task)
 
 
-def _doubts(best: Trial, contested: bool, measured_ms: float | None, limit_ms: float | None) -> list[str]:
-    doubts = []
-    if not contested:
-        doubts.append("There was no time to retrain the finalists on equal terms. Give a longer --budget.")
-    elif best.updates < _FEW_UPDATES:
-        doubts.append(f"The finalists trained for only {best.updates} updates. Give a longer --budget.")
-    if measured_ms and limit_ms and measured_ms > limit_ms:
-        doubts.append(
-            f"The best network was measured at {measured_ms:.4g} ms, over the limit that its prediction meets. "
-            "Confirm that with `hwprof measure`; then take a faster finalist, or search with --safe."
-        )
-    return doubts
+def _count_workers(workers: int | None, scheduler: str | None) -> int | None:
+    """None for no workers of our own, and for all that a scheduler has."""
+    if workers is not None and not 0 <= workers <= _MOST_WORKERS:
+        raise InputError(f"--workers must be from 1 to {_MOST_WORKERS}, or 0 for one on each core.")
+    if workers == 0:
+        workers = None if scheduler else usable_cores()
+    if scheduler or (workers or 1) > 1:
+        require_extra("cluster", "distributed")
+        return workers
+    return None
+
+
+def _open_runner(
+    task: Task[Any], workers: int | None, scheduler: str | None, clock: Budget, announce: Callable[[str], None]
+) -> AbstractContextManager[Runner | None]:
+    if not (workers or scheduler):
+        return nullcontext()
+    from hwprof.nas.cluster import open_cluster
+
+    return open_cluster(task, workers, scheduler, clock, announce)
 
 
 def _folder(work: Workdir, run: str | None) -> Path:

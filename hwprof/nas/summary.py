@@ -1,19 +1,19 @@
 """Sums up a search: its result, `result.json` and the plots."""
 
 import json
-from collections.abc import Sequence
+import statistics
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from hwprof.errors import InputError
+from hwprof.nas.course import Ending
 from hwprof.nas.journal import FILE_NAME, Journal, Refusal, Trial, read_journal
 from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
 from hwprof.nas.results import Network, SearchResult
-from hwprof.nas.stereo.task import StereoTask
+from hwprof.nas.task import Task
 from hwprof.report import search_plots
-from hwprof.report.architecture_plot import plot_architecture
-from hwprof.report.disparity_plots import plot_disparity
 from hwprof.workdir import replacing
 
 FORMAT_VERSION = 1
@@ -23,40 +23,69 @@ def candidates_of(journal: Journal) -> list[Trial]:
     return [trial for trial in journal.of(Trial) if not trial.final]
 
 
-def summarise(result: SearchResult, journal: Journal, finalists: Sequence[Trial], task: StereoTask) -> SearchResult:
+def summarise(result: SearchResult, journal: Journal, ending: Ending, task: Task[Any]) -> SearchResult:
     candidates, measured_ms, folder = candidates_of(journal), journal.measured_ms, journal.folder
 
     def describe(trial: Trial) -> Network:
         costs, path = (trial.latency_ms, trial.macs, trial.parameters), str(folder / trial.onnx)
-        return Network(trial.architecture, trial.accuracy, *costs, path, measured_ms.get(trial.onnx), trial.details)
+        about = measured_ms.get(trial.onnx), trial.details, _spread(trial, journal)
+        return Network(trial.architecture, trial.accuracy, *costs, path, *about)
 
-    energy, contest = ENERGIES[result.energy], list(map(describe, finalists or candidates))
-    plots = {name: folder / f"{name}.png" for name in ("front", "energy", "operations", "architecture", "disparity")}
-    best = ranked(contest, energy)[0]
+    energy, contest = ENERGIES[result.energy], list(map(describe, ending.finalists or candidates))
+    best, failures = ranked(contest, energy)[0], [entry for entry in journal.of(Refusal) if entry.failed]
     result = replace(
         result,
-        unsupported=len(journal.of(Refusal)),
+        unsupported=len(journal.of(Refusal)) - len(failures),
+        failed=len(failures),
         evaluations=len(candidates),
         best=best,
         front=pareto_front(contest),
-        finalists=ranked(contest, energy) if finalists else [],
+        finalists=ranked(contest, energy) if ending.finalists else [],
+        start=describe(ending.start) if ending.start else None,
+        runs=ending.runs,
         run=folder.name,
         folder=str(folder),
-        plots={name: str(path) for name, path in plots.items()},
     )
+    plots = _plot(result, journal, task) + task.plot(
+        [t.architecture for t in candidates], best.architecture, Path(best.onnx)
+    )
+    warnings = [f"{len(failures)} failed. The last was {last.architecture}: {last.problem}" for last in failures[-1:]]
+    warnings += _small_gains(result)
+    result = replace(result, plots={path.stem: str(path) for path in plots}, warnings=result.warnings + warnings)
     with replacing(folder / "result.json") as draft:
         draft.write_text(json.dumps({"version": FORMAT_VERSION, **asdict(result)}, indent=1), encoding="utf-8")
-    search_plots.plot_front(candidates, result, journal.settings["--max-latency"], plots["front"])
-    runs = [list(map(energy, trials)) for trials in (candidates, *_other_seeds(journal))]
-    search_plots.plot_energy({journal.settings["--strategy"]: runs}, LABELS[result.energy], plots["energy"], runs[0])
-    shares = (
-        task.operation_counts([trial.architecture for trial in candidates]),
-        task.operation_counts([best.architecture]),
-    )
-    search_plots.plot_operations(*shares, plots["operations"])
-    plot_architecture(*task.drawing(best.architecture), plots["architecture"])
-    plot_disparity(*task.example(Path(best.onnx)), plots["disparity"])
     return result
+
+
+def _spread(trial: Trial, journal: Journal) -> float | None:
+    seeds = [t.accuracy for t in journal.of(Trial) if t.final and t.architecture == trial.architecture]
+    return statistics.stdev(seeds) if trial.final and len(seeds) > 1 else None
+
+
+def _small_gains(result: SearchResult) -> list[str]:
+    if result.best is None or result.best.spread is None:
+        return []
+    rivals = {"the start network": result.start, "the next finalist": next(iter(result.finalists[1:]), None)}
+    return [
+        f"The best network is {100 * gain:+.1f} points from {name}, while seeds alone spread it by "
+        f"±{100 * result.best.spread:.1f}. Only longer trainings can show it to be better."
+        for name, rival in rivals.items()
+        if rival
+        and result.energy == "error"
+        and (gain := result.best.accuracy - rival.accuracy) < 2 * result.best.spread
+    ]
+
+
+def _plot(result: SearchResult, journal: Journal, task: Task[Any]) -> list[Path]:
+    candidates, energy, settings = candidates_of(journal), ENERGIES[result.energy], journal.settings
+    front, course, growth = (journal.folder / f"{name}.png" for name in ("front", "energy", "growth"))
+    search_plots.plot_front(candidates, result, settings["--max-latency"], task.error_label, front)
+    runs = [list(map(energy, trials)) for trials in (candidates, *_other_seeds(journal))]
+    search_plots.plot_energy({result.strategy: runs}, LABELS[result.energy], course, runs[0])
+    if not any(run.additions for run in result.runs):
+        return [front, course]
+    search_plots.plot_growth(candidates[0], result, growth)
+    return [front, course, growth]
 
 
 def _other_seeds(journal: Journal) -> list[list[Trial]]:

@@ -4,19 +4,30 @@ That clock moves only by the times in the journal. So a search that is run again
 choices, finds each result in the journal, and is back where it stopped without having trained anything.
 """
 
+import itertools
 import statistics
-import time
-from collections.abc import Callable
-from typing import Generic
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple
 
 from hwprof.budget import Budget
 from hwprof.graph.graph import Graph
 from hwprof.nas.journal import Journal, Refusal, Trial
-from hwprof.nas.space import Candidate, Task
+from hwprof.nas.limits import Cost
+from hwprof.nas.runners import Done, Failed, OwnProcess, Runner
+from hwprof.nas.space import Candidate
+from hwprof.nas.task import Job, Task
 
-# A finalist trains this many times as long as a candidate.
-_FINAL_LENGTH = 2
 _TRIALS_FOR_PACE = 5
+# A search ends after this many rounds in a row in which every candidate failed.
+_MOST_FAILED_ROUNDS = 10
+
+
+class Request(NamedTuple, Generic[Candidate]):
+    candidate: Candidate
+    cost: Cost | Trial
+    parent: Trial | None = None
+    final: bool = False
+    repeat: int = 0
 
 
 class Trainings(Generic[Candidate]):
@@ -25,15 +36,18 @@ class Trainings(Generic[Candidate]):
         task: Task[Candidate],
         journal: Journal,
         clock: Budget,
-        problem_of: Callable[[Graph], str | None] = lambda graph: None,
+        transfers: bool,
+        runner: Runner | None = None,
+        problem_of: Callable[[Graph], str | None] | None = None,
         announce: Callable[[str], None] = lambda status: None,
     ) -> None:
         """`problem_of` says why the device cannot run a graph, if it cannot. It may be slow."""
-        self.task, self.journal = task, journal
-        self._clock, self._problem_of, self._announce = clock, problem_of, announce
+        self.task, self.journal, self.transfers = task, journal, transfers and task.trains
+        self._clock, self._runner = clock, runner or OwnProcess(task)
+        self._problem_of, self._announce = problem_of, announce
         self._waiting: list[Trial | Refusal] = [*journal.of(Trial), *journal.of(Refusal)]
         self._paces: list[float] = []
-        self._last_entry_s = 0.0
+        self._last_entry_s, self._failed_rounds = 0.0, 0
         self.resumed = len(journal.of(Trial))
         self.trials: list[Trial] = []
         self.spent_s = 0.0
@@ -42,36 +56,74 @@ class Trainings(Generic[Candidate]):
     def unrecorded_s(self) -> float:
         return self._clock.spent - self._last_entry_s
 
+    @property
+    def must_end(self) -> bool:
+        """The whole budget may also go on what leaves no entry, such as building a user's networks."""
+        overdue = not self._waiting and self.spent_s + self.unrecorded_s >= self._clock.seconds
+        return overdue or self._failed_rounds >= _MOST_FAILED_ROUNDS
+
+    def width(self) -> int:
+        return self._runner.width()
+
     def forecast_s(self, candidate: Candidate, final: bool = False) -> float:
         pace = statistics.median(self._paces[-_TRIALS_FOR_PACE:] or [1])
-        return pace * self.task.nominal_seconds(candidate, self._updates(final), final)
+        updates = self.journal.updates * (self.task.final_length if final else 1)
+        return pace * self.task.nominal_seconds(candidate, updates, final)
 
     def replay(self, candidate: Candidate) -> Trial | Refusal | None:
         """What the journal holds of this candidate."""
-        return next(iter(self._take(lambda entry: not _is_final(entry) and entry.architecture == str(candidate))), None)
+        return next(iter(self._take(lambda entry: not entry.final and entry.architecture == str(candidate))), None)
 
     def catch_up(self) -> list[Trial | Refusal]:
         """The journal's candidates that were not asked for again, as happens under another budget."""
-        return self._take(lambda entry: not _is_final(entry))
+        return self._take(lambda entry: not entry.final)
 
-    def replay_finalists(self) -> list[Trial]:
-        return [entry for entry in self._take(_is_final) if isinstance(entry, Trial)]
+    def replay_finalists(self) -> list[Trial | Refusal]:
+        return self._take(lambda entry: entry.final)
 
-    def run(
-        self, candidate: Candidate, latency_ms: float, parent: Trial | None, final: bool = False
-    ) -> Trial | Refusal:
-        graph = self.task.space.to_graph(candidate)
-        if not final and (problem := self._problem_of(graph)):
-            return self._record(Refusal(str(candidate), problem, self.unrecorded_s))
-        out = self.journal.folder / self._next_file("finalist" if final else "candidate")
-        self._announce(f"training {out.stem}: {candidate}")
-        start, updates, inherited = time.monotonic(), self._updates(final), parent.onnx if parent else None
-        score = self.task.train(candidate, updates, final, self.journal.folder / inherited if inherited else None, out)
-        costs = latency_ms, graph.macs, graph.parameters
-        times = time.monotonic() - start, self.unrecorded_s
-        return self._record(
-            Trial(str(candidate), final, score.accuracy, *costs, out.name, inherited, updates, *times, score.details)
+    def run(self, requests: Sequence[Request[Candidate]]) -> list[Trial | Refusal]:
+        """At once. Each is written down as it ends, and they are returned in the order asked for."""
+        entries, jobs = {}, dict[Job[Candidate], Request[Candidate]]()
+        for request in requests:
+            if problem := self._problem(request):
+                entries[request] = self._record(Refusal(str(request.candidate), problem, self.unrecorded_s))
+            else:
+                jobs[self._job(request, {job.out.name for job in jobs})] = request
+        if jobs:
+            first, *others = jobs
+            self._announce(f"training {first.out.stem}: {first.candidate}" + f", and {len(others)} more" * bool(others))
+            for job, outcome in self._runner.run(list(jobs)):
+                entries[jobs[job]] = self._record(self._entry(job, jobs[job].cost, outcome))
+        ordered = [entries[request] for request in requests if request in entries]
+        for entry in ordered:
+            self._count(entry)
+        failed = any(isinstance(entry, Refusal) and entry.failed for entry in ordered)
+        self._failed_rounds = 0 if any(isinstance(entry, Trial) for entry in ordered) else self._failed_rounds + failed
+        return ordered
+
+    def _problem(self, request: Request[Candidate]) -> str | None:
+        if request.final or self._problem_of is None:
+            return None
+        return self._problem_of(self.task.space.to_graph(request.candidate))
+
+    def _job(self, request: Request[Candidate], reserved: set[str]) -> Job[Candidate]:
+        task, folder, stage = self.task, self.journal.folder, "finalist" if request.final else "candidate"
+        taken = reserved | {trial.onnx for trial in self.journal.of(Trial)}
+        out = next(name for number in itertools.count(1) if (name := f"{stage}-{number:03}.onnx") not in taken)
+        parent = folder / request.parent.onnx if request.parent and self.transfers else None
+        length = task.final_length if request.final else task.first_length if self.transfers and not parent else 1
+        return Job(
+            request.candidate, self.journal.updates * length, request.final, parent, folder / out, request.repeat
         )
+
+    def _entry(self, job: Job[Candidate], cost: Cost | Trial, outcome: Done | Failed) -> Trial | Refusal:
+        if isinstance(outcome, Failed):
+            return Refusal(str(job.candidate), outcome.problem, self.unrecorded_s, failed=True, final=job.final)
+        return Trial(
+            str(job.candidate), job.final, outcome.score.accuracy, cost.latency_ms, cost.macs, cost.parameters,
+            job.out.name, job.parent.name if job.parent else None, job.updates, outcome.seconds, self.unrecorded_s,
+            outcome.score.details, job.repeat,
+        )  # fmt: skip
 
     def _take(self, is_wanted: Callable[[Trial | Refusal], bool]) -> list[Trial | Refusal]:
         taken = list(filter(is_wanted, self._waiting))
@@ -80,17 +132,9 @@ class Trainings(Generic[Candidate]):
             self._count(entry)
         return taken
 
-    def _updates(self, final: bool) -> int:
-        return self.journal.updates * (_FINAL_LENGTH if final else 1)
-
-    def _next_file(self, stage: str) -> str:
-        taken = {trial.onnx for trial in self.journal.of(Trial)}
-        return next(name for number in range(1, len(taken) + 2) if (name := f"{stage}-{number:03}.onnx") not in taken)
-
     def _record(self, entry: Trial | Refusal) -> Trial | Refusal:
         self._last_entry_s += entry.seconds
         self.journal.append(entry)
-        self._count(entry)
         return entry
 
     def _count(self, entry: Trial | Refusal) -> None:
@@ -99,7 +143,3 @@ class Trainings(Generic[Candidate]):
             nominal_s = self.task.nominal_seconds(self.task.space.parse(entry.architecture), entry.updates, entry.final)
             self._paces.append(entry.training_s / nominal_s)
             self.trials += [entry] * (not entry.final)
-
-
-def _is_final(entry: Trial | Refusal) -> bool:
-    return isinstance(entry, Trial) and entry.final

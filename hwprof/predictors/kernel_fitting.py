@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict, replace
-from os import cpu_count
 
 import numpy as np
 
 from hwprof.budget import Progress
+from hwprof.cores import usable_cores
 from hwprof.data.records import Record, ReferenceVisit
 from hwprof.predictors import comparison
 from hwprof.predictors.calibration import calibrate
@@ -78,7 +78,7 @@ def _badness(select: str, networks: int) -> Callable[[RegressorScores], float]:
 
 
 def _compare(data: Dataset, progress: Progress) -> dict[str, HeldOut]:
-    pool, shared = ThreadPoolExecutor(cpu_count()), comparison.fit_folds(data)
+    pool, shared = ThreadPoolExecutor(usable_cores()), comparison.fit_folds(data)
     try:
         jobs = {
             name: pool.submit(comparison.cross_validate, data, fit, shared)

@@ -24,6 +24,7 @@ class KernelLatency:
 class Prediction:
     """`kernels`, costliest first, and `overhead_ms` add up to `latency_ms`. `source` is that of the rows behind it.
 
+    `parameters` leaves out batch norm's running statistics.
     `about` has a starter predictor's origin, credit, error and coverage.
     """
 
@@ -36,6 +37,8 @@ class Prediction:
     high_ms: float
     overhead_ms: float
     kernels: list[KernelLatency]
+    macs: int
+    parameters: int
     unknown_operators: list[str]
     warnings: list[str]
     about: dict[str, str] = field(default_factory=dict)

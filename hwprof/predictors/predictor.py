@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from hwprof.errors import InputError
-from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.named import open_named
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.predictors.file import read_predictor
@@ -20,8 +20,8 @@ class Predictor:
         self._pricer = pricer
 
     def predict(self, model: PathLike, shapes: Mapping[str, Shape] | None = None) -> Prediction:
-        """Predicts the latency of an ONNX file. `shapes` sets the sizes of inputs, by name."""
-        imported = from_onnx(open_model(Path(model)), shapes)
+        """Predicts the latency of an ONNX file, or of a named network. `shapes` sets the sizes of inputs, by name."""
+        imported = from_onnx(open_named(Path(model)), shapes)
         return self._pricer.price(imported.graph, str(model), imported.notes, shapes)
 
     def predict_many(

@@ -163,6 +163,8 @@ class Pricer:
             high_ms=total * spread * (1 + _UNKNOWN_FACTOR * gaps.unknown_share),
             overhead_ms=total - sum(part.latency_ms for part in parts),
             kernels=sorted(parts, key=lambda part: -part.latency_ms),
+            macs=graph.macs,
+            parameters=graph.learned_parameters,
             unknown_operators=list(gaps.unknown),
             warnings=[*notes, *self._caveats(graph, len(parts)), *problems],
             about=fitted.about,

@@ -18,10 +18,10 @@ from hwprof.profiler.zynq.kind import KIND
 @contextmanager
 def open_screen(
     profile: Profile, host: str | None, env: str | None, clock: Budget
-) -> Iterator[Callable[[Graph], str | None]]:
+) -> Iterator[Callable[[Graph], str | None] | None]:
     """Yields a function that says why the device cannot run a graph, if it cannot.
 
-    Only the stick and the engine refuse networks of our spaces, and neither needs hardware for that.
+    Only the stick and the engine refuse networks of our spaces, and neither needs hardware for that. Others get None.
     """
     if profile.kind == KIND:
         design = design_of(profile.hardware)
@@ -30,7 +30,7 @@ def open_screen(
         with open_kind(profile.kind, DeviceOptions(host=host, env=env, offline=True)) as compiler:
             yield lambda graph: _compiler_problem(compiler, graph, clock)
     else:
-        yield lambda graph: None
+        yield None
 
 
 def _compiler_problem(compiler: Device, graph: Graph, clock: Budget) -> str | None:

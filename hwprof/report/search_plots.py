@@ -12,16 +12,19 @@ from hwprof.nas.results import SearchResult
 from hwprof.report.figures import save
 
 
-def plot_front(candidates: Sequence[Judged], result: SearchResult, limit_ms: float | None, path: Path) -> None:
+def plot_front(
+    candidates: Sequence[Judged], result: SearchResult, limit_ms: float | None, label: str, path: Path
+) -> None:
     def points(chosen: Sequence[Judged]) -> tuple[list[float], list[float]]:
         return [network.latency_ms for network in chosen], [100 * (1 - network.accuracy) for network in chosen]
 
     assert result.best
     figure = Figure(figsize=(7, 4.6), layout="constrained")
-    axes = figure.add_subplot(ylabel="refined D1 on held-out data (%)")
-    axes.set_title(f"Networks for {result.device}, {result.frame[0]}×{result.frame[1]}", parse_math=False)
+    axes = figure.add_subplot(ylabel=label)
+    size = f", {result.frame[0]}×{result.frame[1]}" if result.frame else ""
+    axes.set_title(f"Networks for {result.device}{size}", parse_math=False)
     axes.set_xlabel(f"predicted latency (ms), from {result.source} rows")
-    axes.plot(*points(candidates), "o", color="0.75", label="candidates, scored on part of the data")
+    axes.plot(*points(candidates), "o", color="0.75", label="candidates")
     if result.finalists:
         axes.plot(*points(result.finalists), "s", color="C0", fillstyle="none", label="finalists, retrained")
     axes.plot(*points(result.front), "s-", color="C0", drawstyle="steps-post", label="Pareto front")
@@ -55,12 +58,30 @@ def plot_energy(
     save(figure, path)
 
 
+def plot_growth(start: Judged, result: SearchResult, path: Path) -> None:
+    figure = Figure(figsize=(7, 4.6), layout="constrained")
+    axes = figure.add_subplot(title="Each greedy run, one element a dot", ylabel="accuracy as a candidate (%)")
+    axes.set_xlabel(f"predicted latency (ms), from {result.source} rows")
+    for run, marker in zip(result.runs, "osD^", strict=False):
+        path_taken = [(step.latency_ms, 100 * step.accuracy) for step in run.additions]
+        path_taken.insert(0, (start.latency_ms, 100 * start.accuracy))
+        axes.plot(*zip(*path_taken, strict=True), marker=marker, fillstyle="none", label=f"gain, {run.ratio}")
+    if result.best and result.best.spread:
+        place, label = (start.latency_ms, 100 * start.accuracy), "the winner's spread over seeds"
+        axes.errorbar(*place, 100 * result.best.spread, color="0.3", capsize=4, linestyle="none", label=label)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    save(figure, path)
+
+
 def plot_operations(everywhere: Mapping[str, int], in_best: Mapping[str, int], path: Path) -> None:
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes = figure.add_subplot(title="How often each operation is chosen", ylabel="share of the active nodes (%)")
     places = np.arange(len(everywhere))
     for offset, label, counts in ((-0.2, "all candidates", everywhere), (0.2, "the best network", in_best)):
-        axes.bar(places + offset, 100 * np.array(list(counts.values())) / sum(counts.values()), 0.4, label=label)
+        axes.bar(
+            places + offset, 100 * np.array(list(counts.values())) / max(sum(counts.values()), 1), 0.4, label=label
+        )
     axes.set_xticks(places, list(everywhere), rotation=60, ha="right", rotation_mode="anchor")
     axes.grid(axis="y", alpha=0.3)
     axes.legend()

@@ -1,11 +1,11 @@
-"""`evaluate`: a stereo network's errors, raw and refined, beside those of OpenCV's SGBM."""
+"""A stereo network's errors, raw and refined, beside those of OpenCV's SGBM."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hwprof.budget import Progress, no_progress
+from hwprof.budget import Progress
 from hwprof.data.stereo.reading import PairFolder
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
@@ -44,18 +44,17 @@ class Evaluation:
     warnings: list[str]
 
 
-def evaluate(
+def evaluate_stereo(
     model: PathLike,
-    data: PathLike | None = None,
+    data: PathLike | None,
+    progress: Progress,
     *,
-    frames: Sequence[str] = (),
-    refine: str | None = None,
-    disparities: int | None = None,
-    disparity_scale: float | None = None,
-    pictures: PathLike | None = None,
-    progress: Progress = no_progress,
+    frames: Sequence[str],
+    refine: str | None,
+    disparities: int | None,
+    disparity_scale: float | None,
+    pictures: PathLike | None,
 ) -> Evaluation:
-    """Scores a stereo network on the named frames of a folder, or on all. `pictures` is a folder for one of each."""
     require_extra("nas", "cv2")
     from hwprof.nas.stereo.matching import open_matcher
     from hwprof.nas.stereo.refinement.pipeline import Stopwatch

@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from hwprof.cores import thread_limit
 from hwprof.data.stereo.pairs import Frame, StereoPair
 from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
-from hwprof.nas.space import Score
 from hwprof.nas.stereo.model import TrainedNetwork, own_network, standardise
 from hwprof.nas.stereo.refinement.filters import fill_gaps
 from hwprof.nas.stereo.refinement.pipeline import Stopwatch, refine_map, refine_scores
 from hwprof.nas.stereo.refinement.steps import DEFAULT_WITHOUT_SCORES, MAP_STEPS, Refinement
 from hwprof.nas.stereo.scoring import Tally
 from hwprof.nas.stereo.space import MOST_DISPARITIES, check_disparities
+from hwprof.nas.task import Score
 
 # A frame with more scores goes in strips of rows, to keep within a few gigabytes.
 _MOST_SCORES = 1 << 27
@@ -144,6 +145,7 @@ def score_network(network: TrainedNetwork, pairs: Sequence[StereoPair]) -> Score
 def _session(model: bytes | Path) -> Any:
     runtime = _onnxruntime()
     options = runtime.SessionOptions()
+    options.intra_op_num_threads = thread_limit()
     options.enable_mem_pattern, options.log_severity_level = False, 4
     options.add_session_config_entry("session.use_env_allocators", "1")
     # Threads that spin after a call would slow the refinement that follows it.

@@ -8,14 +8,12 @@ import numpy as np
 import onnx
 
 from hwprof.data.stereo.pairs import Frame
-from hwprof.errors import InputError, ShapeError
-from hwprof.graph.onnx_io.model_file import is_quantised
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import Weights
+from hwprof.nas.network_file import ALTERED, frame_of, read_metadata, read_weights, save_model
 from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.network import deployed_graph
 from hwprof.nas.stereo.refinement.steps import DEFAULT, Refinement
-from hwprof.workdir import replacing
 
 _METADATA_KEY = "hwprof.stereo"
 FORMAT_VERSION = 1
@@ -50,34 +48,19 @@ class TrainedNetwork:
         return to_onnx(graph, self.weights, {_METADATA_KEY: json.dumps(about)})
 
     def save(self, path: Path) -> None:
-        with replacing(path) as draft:
-            draft.write_bytes(self.to_onnx().SerializeToString())
+        save_model(self.to_onnx(), path)
 
 
 def own_network(model: onnx.ModelProto, path: Path) -> TrainedNetwork | None:
     """None unless hwprof wrote the file and no other tool has converted its weights, as quantising does."""
-    if (about := next((entry.value for entry in model.metadata_props if entry.key == _METADATA_KEY), None)) is None:
-        return None
     try:
-        settings = json.loads(about)
-        if settings["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} comes from a newer hwprof. Upgrade hwprof.")
-        _, _, height, width = (dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim)
-        network = TrainedNetwork(
-            Genotype.parse(settings["genotype"]),
-            settings["disparities"],
-            {tensor.name: onnx.numpy_helper.to_array(tensor, str(path.parent)) for tensor in model.graph.initializer},
-            (height, width),
-            Refinement.parse(settings["refine"]),
-            len(model.graph.output) > 1,
-            frozenset(settings["trained_on"]),
-        )
-        graph = deployed_graph(network.genotype, network.frame, network.disparities)
-        needed = {node.weight_name(role): shape for node in graph.nodes for role, shape in node.layer.weights.items()}
-        whole = all((network.weights[n].shape, network.weights[n].dtype) == (needed[n], np.float32) for n in needed)
-    except (LookupError, TypeError, ValueError, AttributeError, ShapeError, OSError, onnx.checker.ValidationError):
+        about, frame = read_metadata(model, path, _METADATA_KEY, FORMAT_VERSION), frame_of(model)
+        genotype, disparities = Genotype.parse(about["genotype"]), about["disparities"]
+        weights = read_weights(model, path, deployed_graph(genotype, frame, disparities))
+        deployment = Refinement.parse(about["refine"]), len(model.graph.output) > 1
+        return TrainedNetwork(genotype, disparities, weights, frame, *deployment, frozenset(about["trained_on"]))
+    except ALTERED:
         return None
-    return network if whole and not is_quantised(model) else None
 
 
 def at_frame(model: onnx.ModelProto, path: Path, frame: Frame) -> onnx.ModelProto:

@@ -5,6 +5,7 @@ from random import Random
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
+from hwprof.nas.space import Space
 from hwprof.nas.stereo.genotype import BATCH_NORM, FILTERS, KERNELS, MOST_NODES, OPERATIONS, SUM, Gene, Genotype
 from hwprof.nas.stereo.network import deployed_graph
 
@@ -28,7 +29,7 @@ def check_disparities(disparities: int) -> None:
 
 
 @dataclass(frozen=True)
-class StereoSpace:
+class StereoSpace(Space[Genotype]):
     """`frame` is the deployed height and width. Without `patch`, the search chooses it."""
 
     frame: tuple[int, int]

@@ -6,6 +6,7 @@ from hwprof.graph import ops
 from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import Kernel
+from hwprof.nas.classification.space import RcnetSpace
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.profiler.sampling.blocks import BLOCKS, Blocks
 from hwprof.profiler.sampling.draws import batch_size, channels_near, image_size, log_uniform
@@ -42,6 +43,12 @@ def random_stereo(rng: Random) -> Graph:
     """Mostly bands of rows, which cost per pixel what a frame costs."""
     frame = round(log_uniform(rng, 8, 400)), round(log_uniform(rng, 96, 1400))
     space = StereoSpace(frame, rng.choice((32, 48, 64, 64, 96, 128, 128, 128, 192, 256)))
+    return space.to_graph(space.sample(rng))
+
+
+def random_rcnet(rng: Random) -> Graph:
+    form, sides = ("cifar", (24, 32, 32, 32, 48, 64)) if rng.random() < 0.7 else ("imagenet", (96, 128, 160, 224))
+    space = RcnetSpace(form, (rng.choice(sides),) * 2, rng.choice((10, 100, 1000)))
     return space.to_graph(space.sample(rng))
 
 

@@ -14,7 +14,7 @@ from hwprof.graph.quantise import quantise
 from hwprof.profiler.sampling import likes as liked
 from hwprof.profiler.sampling.draws import log_uniform
 from hwprof.profiler.sampling.guide import Guide
-from hwprof.profiler.sampling.networks import lone_kernel, random_cnn, random_stereo
+from hwprof.profiler.sampling.networks import lone_kernel, random_cnn, random_rcnet, random_stereo
 from hwprof.profiler.sampling.subject import Subject
 from hwprof.profiler.sampling.transformers import random_transformer
 
@@ -23,6 +23,7 @@ FAMILIES: dict[str, tuple[Callable[[Random], Graph], float]] = {
     "cnn": (random_cnn, 0.77),
     "stereo": (random_stereo, 0.13),
     "transformer": (random_transformer, 0.1),
+    "rcnet": (random_rcnet, 0),
 }
 _LONE_SHARE = 0.35
 _RIVALS = 3
@@ -55,9 +56,11 @@ class Target:
 
 class Sampler:
     def __init__(self, space: str | None, budget_s: float, likes: Sequence[liked.Like] = ()) -> None:
+        space = "rcnet" if space == "rcnet-small" else space
         if space is not None and space not in FAMILIES:
             raise InputError(f"Unknown space {space!r}. Choose --space from: {', '.join(FAMILIES)}.")
-        self.families = ([space] if space else []) + ([liked.FAMILY] if likes else []) or list(FAMILIES)
+        self.families = ([space] if space else []) + ([liked.FAMILY] if likes else [])
+        self.families = self.families or [name for name, (_, share) in FAMILIES.items() if share]
         self._shares = {name: FAMILIES[name][1] if not (space or likes) else 1 for name in self.families}
         self._likes, self._guide = likes, Guide()
         self._longest_ms = min(max(budget_s * 2.5, 10), 600)

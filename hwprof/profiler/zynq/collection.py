@@ -25,7 +25,7 @@ from hwprof.workdir import Workdir
 
 # The cycle model is quick, and more than this would only slow `fit` down.
 MOST_NETWORKS = 500
-_SHARES = {"cnn": 0.65, "stereo": 0.35, liked.FAMILY: 1.0}
+_SHARES = {"cnn": 0.65, "stereo": 0.35, "rcnet": 1.0, liked.FAMILY: 1.0}
 _MOST_FAILURES_IN_A_ROW, _MOST_IDLE_DRAWS = 6, 300
 _EXPLANATIONS = {
     "estimate": "These rows are estimates from hwprof's cycle model. For better ones, give --bitstream and --host, or "

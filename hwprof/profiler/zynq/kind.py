@@ -25,7 +25,7 @@ KIND, PRECISION, RUNTIME = "zynq", "fixed16", f"hwprof engine {REVISION}"
 
 class _Zynq(DeviceKind):
     reads_onnx = False
-    families = ("cnn", "stereo")
+    families = ("cnn", "stereo", "rcnet")
     # Contiguous memory is scarce.
     most_collected = 2
     most_measured = 1

@@ -1,0 +1,1 @@
+"""Labelled images: CIFAR's own files, `.npz` arrays, and folders of class folders."""

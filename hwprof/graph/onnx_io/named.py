@@ -1,0 +1,23 @@
+"""Opens a model that may be given by name instead of as a file."""
+
+import os
+from pathlib import Path
+
+import onnx
+
+from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.rcnet import Architecture, find_architecture, rcnet_graph
+from hwprof.graph.weights import random_weights
+
+
+def named_architecture(path: Path) -> Architecture | None:
+    """A file of the same name comes first. `Path.is_file` would raise on a name that no file can have."""
+    return None if path.suffix.lower() == ".onnx" or os.path.isfile(path) else find_architecture(str(path))  # noqa: PTH113
+
+
+def open_named(path: Path) -> onnx.ModelProto:
+    """A named network gets random weights."""
+    if (architecture := named_architecture(path)) is None:
+        return open_model(path)
+    return to_onnx(graph := rcnet_graph(architecture), random_weights(graph))

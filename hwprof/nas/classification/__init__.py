@@ -1,0 +1,1 @@
+"""RCAS's task: image classifiers made of RCNet's blocks."""

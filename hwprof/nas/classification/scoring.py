@@ -1,0 +1,41 @@
+"""Runs a classifier's ONNX graph on labelled images."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from hwprof.budget import Progress, no_progress
+from hwprof.cores import thread_limit
+from hwprof.data.classes.images import Images
+from hwprof.errors import InputError
+from hwprof.graph.graph import Graph
+from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
+from hwprof.nas.classification.model import scaled
+
+_IMAGE_S, _MACS_A_SECOND = 3e-4, 3e10
+
+
+def logits_of(model: onnx.ModelProto | Path, images: Images, progress: Progress = no_progress) -> np.ndarray:
+    runtime = quiet_onnxruntime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = thread_limit(), 4
+    try:
+        session = runtime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString(), options)
+        name, rows = session.get_inputs()[0].name, []
+        for index, image in enumerate(images.pixels):
+            progress(index / len(images), f"{index} of {len(images)} images")
+            rows.append(session.run(None, {name: scaled(image.transpose(2, 0, 1)[None])})[0].ravel())
+    except Exception as error:  # ONNX Runtime's errors share no narrower class.
+        problem = f"ONNX Runtime cannot run the model ({' '.join(str(error).split())})."
+        raise InputError(f"{problem} A classifier must take 1×3×H×W in float32.") from error
+    return np.array(rows)
+
+
+def accuracy_of(model: onnx.ModelProto, images: Images) -> float:
+    return float(np.mean(logits_of(model, images).argmax(axis=1) == images.labels))
+
+
+def seconds_an_image(graph: Graph) -> float:
+    """On two CPU cores, about."""
+    return _IMAGE_S + graph.macs / _MACS_A_SECOND

@@ -1,0 +1,67 @@
+"""What a search says when its budget, its limits or its result leave a doubt."""
+
+import math
+from collections.abc import Sequence
+
+from hwprof.cores import usable_cores
+from hwprof.nas.checkpoints import FEW_UPDATES
+from hwprof.nas.course import Ending
+from hwprof.nas.journal import Refusal, Trial
+from hwprof.nas.limits import Cost, Limits
+
+_ENOUGH_SHARE = 0.75
+_SMALLER = {"stereo": "lower --frame or --disparities", "rcnet": "lower --frame", "rcnet-small": "lower --frame"}
+
+
+def nothing_fits(limits: Limits, least: Cost, space: str) -> str:
+    if not math.isfinite(least.latency_ms):
+        return "The space's `build` gave None for every candidate tried. Make it return a model."
+    found = f"predicted at {least.latency_ms:.4g} ms, with {least.parameters:,} parameters and {least.macs:,} MACs"
+    cure = f"Raise the limit, or {_SMALLER.get(space, 'add smaller choices')}."
+    nearest = "fastest" if list(limits.given) == ["--max-latency"] else "nearest"
+    return f"No network met {' and '.join(limits.given)}; the {nearest} found is {found}. {cure}"
+
+
+def nothing_trained(refusals: Sequence[Refusal], space: str) -> str:
+    if not refusals:
+        return "The budget ended before the first candidate did. Raise --budget, or start the cluster's workers."
+    problem = f"The device's compiler refused every network tried. The last: {refusals[-1].problem}"
+    return f"{problem} Try another device, or {_SMALLER.get(space, 'change the space')}."
+
+
+def all_failed(last: Refusal) -> str:
+    problem = f"Every candidate failed. The last was {last.architecture}: {last.problem.rstrip('.')}."
+    return f"{problem} Mend that, and run the search again."
+
+
+def too_short(candidates: float, needed: int, space: str) -> list[str]:
+    if candidates >= _ENOUGH_SHARE * needed:
+        return []
+    cure = "Raise --budget or --steps, add workers, or search " + ("rcnet-small" if space == "rcnet" else "less")
+    return [
+        f"The budget is too short for this space: it allows about {candidates:.0f} candidates, and the strategy "
+        f"needs about {needed}, so it gives only its best so far. {cure}."
+    ]
+
+
+def crowded(workers: int | None, scheduler: str | None, trains: bool) -> list[str]:
+    if scheduler or not trains or (workers or 1) <= usable_cores():
+        return []
+    return [f"{workers} workers share the {usable_cores()} cores that this job has. --workers 0 starts one a core."]
+
+
+def about_final(best: Trial, ending: Ending, candidates: int) -> list[str]:
+    if len(ending.finalists) + bool(ending.start) < min(candidates, 2):
+        return ["There was no time to retrain the finalists on equal terms. Give a longer --budget."]
+    if best.updates < FEW_UPDATES:
+        return [f"The finalists trained for only {best.updates} updates. Give a longer --budget."]
+    return []
+
+
+def over_limit(measured_ms: float | None, limit_ms: float | None) -> list[str]:
+    if not (measured_ms and limit_ms and measured_ms > limit_ms):
+        return []
+    return [
+        f"The best network was measured at {measured_ms:.4g} ms, over the limit that its prediction meets. "
+        "Confirm that with `hwprof measure`; then take a faster finalist, or search with --safe."
+    ]

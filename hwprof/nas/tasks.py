@@ -1,0 +1,83 @@
+"""What `--space` means: the task, its usual strategy, and the options that it takes."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from hwprof.errors import InputError
+from hwprof.nas.backend import choose_backend
+from hwprof.nas.classification.space import SPACES as RCNET_SPACES
+from hwprof.nas.own.loading import load_space
+from hwprof.nas.own.space import SearchSpace
+from hwprof.nas.own.task import OwnTask
+from hwprof.nas.stereo.refinement.steps import DEFAULT, Refinement
+from hwprof.nas.task import Task
+from hwprof.workdir import PathLike
+
+_OF_CLASSIFIERS = ("data", "frame", "form", "updates", "from_scratch")
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    data: PathLike | None
+    frame: tuple[int, int] | None
+    form: str | None
+    updates: int | None
+    freeze: bool
+    from_scratch: bool
+    refine: str | None
+    disparities: int | None
+    patch: int | None
+    frames: Sequence[str]
+    held_out: Sequence[str]
+    disparity_scale: float | None
+
+
+class TaskKind(NamedTuple):
+    """`load` reads the data, so it comes after every quick check."""
+
+    name: str
+    strategy: str
+    load: Callable[[], Task[Any]]
+
+
+def choose_task(space: str | SearchSpace, options: TaskOptions, seed: int) -> TaskKind:
+    if options.updates is not None and options.updates < 1:
+        raise InputError("--updates is the length of each candidate's training, and must be at least 1.")
+    if isinstance(space, SearchSpace) or ".py" in str(space).lower():
+        refuse_options(vars(options), (), "a space of your own")
+        own = space if isinstance(space, SearchSpace) else load_space(str(space))
+        return TaskKind("own", "guided", partial(OwnTask, own, seed))
+    if (name := str(space).lower()) == "stereo":
+        refuse_options(vars(options), vars(options).keys() - {"form"}, "a stereo network")
+        refinement = Refinement.parse(DEFAULT if options.refine is None else options.refine)
+        choose_backend()
+        return TaskKind(name, "lahc+sa+tl", partial(_stereo, options, refinement, seed))
+    if name in RCNET_SPACES:
+        refuse_options(vars(options), _OF_CLASSIFIERS, "a classifier")
+        choose_backend()
+        return TaskKind(name, "rcas", partial(_classification, name, options, seed))
+    known = ", ".join(["stereo", *RCNET_SPACES])
+    raise InputError(f"Unknown space {space!r}. Choose --space from {known}, or give your own as FILE.py:NAME.")
+
+
+def refuse_options(options: Mapping[str, Any], taken: Collection[str], whom: str) -> None:
+    for name, value in options.items():
+        if name not in taken and value not in (None, False, (), []):
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {whom}. Leave it out.")
+
+
+def _stereo(options: TaskOptions, refinement: Refinement, seed: int) -> Task[Any]:
+    from hwprof.nas.stereo.dataset import load_dataset
+    from hwprof.nas.stereo.task import StereoTask
+
+    dataset = load_dataset(options.data, options.frames, options.held_out, options.disparity_scale, options.disparities)
+    return StereoTask(dataset, options.frame, options.patch, refinement, options.freeze, seed)
+
+
+def _classification(name: str, options: TaskOptions, seed: int) -> Task[Any]:
+    from hwprof.data.classes.reading import read_images
+    from hwprof.nas.classification.task import ClassificationTask
+
+    return ClassificationTask(name, read_images(options.data, options.frame), options.form, seed)

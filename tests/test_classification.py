@@ -1,0 +1,75 @@
+"""Classifiers that really train: `search`, `train` and `evaluate`, on scikit-learn's digits."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from sklearn.datasets import load_digits
+
+import hwprof
+from hwprof.nas.classification.task import ClassificationTask
+
+
+@pytest.fixture
+def digits():
+    data = load_digits(n_class=4)
+    x, y = data.images / 16, data.target
+    np.savez("digits.npz", x_train=x[:500], y_train=y[:500], x_test=x[500:], y_test=y[500:])
+    np.savez("no_test.npz", x_train=x[:500], y_train=y[:500])
+    return "digits.npz"
+
+
+def test_training_learns_and_evaluate_confirms_it(digits, cli):
+    options = "--data", digits, "--recipe", "unmirrored", "--out", "a.onnx", "--json"
+    trained = cli("train", "cifar 53 5 5 0 5 0 x0.2", "--updates", 80, *options).value
+    scored = cli("evaluate", "a.onnx", "--data", digits, "--json").value
+    assert scored["accuracy"] == trained["accuracy"] > 0.7
+    assert (scored["images"], scored["scored_on"], scored["warnings"]) == (220, "test images", [])
+    assert "has trained on these" in cli("evaluate", "a.onnx", "--data", "no_test.npz").stderr
+    model = onnx.load("a.onnx")
+    del model.metadata_props[:]
+    onnx.save(model, "foreign.onnx")
+    foreign = hwprof.evaluate("foreign.onnx", digits)
+    assert (foreign.accuracy, "did not train" in foreign.warnings[0]) == (scored["accuracy"], True)
+    assert "does not apply to a classifier" in cli("evaluate", "a.onnx", "--refine", "sgm", status=2).stderr
+
+
+def test_rcas_grows_a_network_within_all_limits_and_never_reads_the_test_images(digits, toy, cli, monkeypatch):
+    monkeypatch.setattr(ClassificationTask, "seeds", 2)
+    options = "--space", "rcnet-small", "--device", toy, "--max-params", "0.7M", "--max-macs", "3M", "--max-latency", 50
+    options += "--steps", 2, "--updates", 2, "--run", "first"
+    run = cli("search", *options, "--data", digits, "--json")
+    result, best = run.value, run.value["best"]
+    assert (result["strategy"], result["evaluations"]) == ("rcas", 2)
+    assert result["start"]["parameters"] < best["parameters"] <= 700_000
+    assert best["latency_ms"] == result["runs"][0]["additions"][-1]["latency_ms"]
+    assert best["spread"] is not None
+    assert any("too short" in warning for warning in result["warnings"])
+    assert [Path(path).read_bytes()[:4] for path in result["plots"].values()] == [b"\x89PNG"] * 4
+    held_out = hwprof.evaluate(best["onnx"], "no_test.npz")
+    assert (held_out.accuracy, held_out.scored_on) == (best["accuracy"], "held-out images")
+    assert hwprof.load_predictor(toy).predict(best["onnx"]).latency_ms == pytest.approx(best["latency_ms"], rel=0.02)
+    assert "5 trainings came from the journal" in cli("search", *options, "--data", "no_test.npz").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "cure"),
+    [
+        ("search --space rcnet", "folder of class folders"),
+        ("search --space rcnet --data nowhere", "folder of class folders"),
+        ("search --space rcnet --data digits.npz --form tiny", "cifar, imagenet"),
+        ("search --space rcnet --data digits.npz --patch 9", "--patch does not apply"),
+        ("search --space rcnet --data digits.npz --max-macs lots", "2.4M"),
+        ("search --space rcnet --data digits.npz --energy flops", "Leave out --energy"),
+        ("search --space resnet", "rcnet-small"),
+        ("search --strategy rcas", "empty positions"),
+    ],
+)
+def test_bad_options(command, cure, digits, toy, cli):
+    assert cure in cli(*command.split(), "--device", toy, status=2).stderr
+
+
+def test_limits_below_the_start_network_answer_no(digits, toy, cli):
+    options = "--space", "rcnet", "--data", digits, "--device", toy, "--max-params", "100k", "--json"
+    assert "No network met --max-params" in cli("search", *options, status=3).value["warnings"][0]
