@@ -8,6 +8,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 import hwprof
+from hwprof.data.classes.reading import read_images
+from hwprof.graph.rcnet import Architecture
+from hwprof.nas.classification.recipes import FAST
 from hwprof.nas.classification.task import ClassificationTask
 
 
@@ -73,3 +76,20 @@ def test_bad_options(command, cure, digits, toy, cli):
 def test_limits_below_the_start_network_answer_no(digits, toy, cli):
     options = "--space", "rcnet", "--data", digits, "--device", toy, "--max-params", "100k", "--json"
     assert "No network met --max-params" in cli("search", *options, status=3).value["warnings"][0]
+
+
+def test_the_quick_norm_and_optimiser_train_as_keras_own_do(digits, monkeypatch):
+    from hwprof.nas.classification.trainer import Trainer
+
+    def trained():
+        images, architecture = read_images(digits, (16, 16)).training, Architecture.parse("cifar 5 5 5 0 5 0 x0.2")
+        trainer = Trainer(architecture, images, 4, FAST, 0, {})
+        return [trainer.update(0) for _ in range(3)], trainer.weights()
+
+    losses, weights = trained()
+    monkeypatch.setattr(Trainer, "norm", None)
+    monkeypatch.setattr(Trainer, "optimisers", {})
+    own_losses, own_weights = trained()
+    assert losses == pytest.approx(own_losses, rel=1e-3)
+    for name in ("stem.conv.weight", "stem.norm.mean", "stem.norm.variance", "logits.weight"):
+        assert weights[name] == pytest.approx(own_weights[name], rel=0.01, abs=3e-4)

@@ -59,9 +59,15 @@ def band_scores(left: Any, right: Any) -> Any:
 class KerasNetwork:
     """`model` takes channels-last images. If it only convolves, they may be of any size."""
 
-    def __init__(self, graph: Graph, conv_options: Callable[[Node], dict[str, Any]] | None = None) -> None:
-        """`conv_options` gives further arguments for a node's `Conv2D`, such as its initialiser."""
+    def __init__(
+        self, graph: Graph, conv_options: Callable[[Node], dict[str, Any]] | None = None, norm: Any = None
+    ) -> None:
+        """`conv_options` gives further arguments for a node's `Conv2D`, such as its initialiser.
+
+        `norm` is a layer to use for `BatchNormalization`.
+        """
         self._graph, self._conv_options = graph, conv_options or (lambda node: {})
+        self._norm = norm or layers.BatchNormalization
         self._layers: dict[str, Any] = {}
         fixed = any(isinstance(node.op, _OF_FIXED_SIZE) for node in graph.nodes)
         inputs = [keras.Input((*(t.shape[2:] if fixed else (None, None)), t.shape[1])) for t in graph.inputs]
@@ -119,7 +125,7 @@ class KerasNetwork:
             case ops.Activation("Clip", (0, 6)):
                 return keras.ops.relu6(x)
             case ops.BatchNorm():
-                self._layers[node.name] = layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM, epsilon=op.epsilon)
+                self._layers[node.name] = self._norm(momentum=BATCH_NORM_MOMENTUM, epsilon=op.epsilon)
                 return self._layers[node.name](x)
             case ops.Activation("Relu"):
                 return keras.ops.relu(x)

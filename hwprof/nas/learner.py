@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,10 @@ from hwprof.nas.schedules import Schedule
 class KerasLearner(ABC):
     """A seed fixes the first weights and every batch. Only one learner can be in use at a time."""
 
+    norm: ClassVar[Any] = None
+    # Those to use in place of Keras's own, by name.
+    optimisers: ClassVar[dict[str, Any]] = {}
+
     def __init__(
         self,
         graph: Graph,
@@ -28,7 +32,7 @@ class KerasLearner(ABC):
         keras.utils.set_random_seed(seed % 2**32)
         self._schedule, self._seed = schedule, seed % 2**32
         self._rate = schedule.rate * (schedule.inherited_share if inheritance.weights else 1)
-        self.network = KerasNetwork(graph, conv_options)
+        self.network = KerasNetwork(graph, conv_options, self.norm)
         self.network.set_weights(inheritance.weights)
         self.network.freeze(inheritance.frozen)
         self._first_statistics = {
@@ -42,7 +46,8 @@ class KerasLearner(ABC):
     def compile(self, model: Any, loss: Any) -> None:
         """`model` is the network, with whatever its training adds."""
         self._model = model
-        optimiser = getattr(keras.optimizers, self._schedule.optimiser)(self._rate, **self._schedule.settings)
+        kind = self.optimisers.get(self._schedule.optimiser) or getattr(keras.optimizers, self._schedule.optimiser)
+        optimiser = kind(self._rate, **self._schedule.settings)
         optimiser.build(model.trainable_variables)
         model.compile(optimiser, loss=loss, jit_compile=False)
 

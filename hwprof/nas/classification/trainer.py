@@ -1,5 +1,7 @@
 """Trains a classifier in Keras."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 
 from hwprof.data.classes.images import Images
@@ -7,6 +9,7 @@ from hwprof.graph.keras_io import keras
 from hwprof.graph.rcnet import Architecture, rcnet_graph
 from hwprof.graph.weights import Weights
 from hwprof.nas.classification.model import scaled
+from hwprof.nas.classification.quick_keras import FlatAdamW, FusedNorm
 from hwprof.nas.classification.recipes import Recipe
 from hwprof.nas.inheritance import Inheritance
 from hwprof.nas.learner import KerasLearner
@@ -15,6 +18,9 @@ _SHIFT_SHARE = 1 / 8
 
 
 class Trainer(KerasLearner):
+    norm = FusedNorm
+    optimisers: ClassVar[dict[str, Any]] = {"AdamW": FlatAdamW}
+
     def __init__(
         self, architecture: Architecture, images: Images, classes: int, recipe: Recipe, seed: int, inherited: Weights
     ) -> None:
