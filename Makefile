@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Compiling all of TensorFlow and PyTorch takes minutes, so only what is imported gets compiled, and is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test
+.PHONY: install demo test bench
 
 install: $(VENV)/.installed
 
@@ -15,7 +15,13 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -n 2 --dist loadfile
+
+bench:
+	$(MAKE) --keep-going --jobs 1 $(BENCHMARKS:%=bench-%)
+
+include benchmarks/benchmarks.mk
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -24,4 +30,8 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,dev]'
+	touch $@
+
+$(VENV)/.installed-bench: $(VENV)/.installed
+	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,bench]'
 	touch $@

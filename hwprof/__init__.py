@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hwprof.profiler.device_kind import DeviceKind
     from hwprof.profiler.measurement import measure
     from hwprof.profiler.suggestion import suggest
+    from hwprof.report.reporting import write_report
 
 __all__ = [
     "DeviceKind",
@@ -43,6 +44,7 @@ __all__ = [
     "search",
     "suggest",
     "train",
+    "write_report",
 ]
 _HOMES = {
     "DeviceKind": "profiler.device_kind",
@@ -63,6 +65,7 @@ _HOMES = {
     "search": "nas.searching",
     "suggest": "profiler.suggestion",
     "train": "nas.training",
+    "write_report": "report.reporting",
 }
 
 

@@ -27,3 +27,8 @@ class WorkerLostError(DeviceError):
 
 class DeviceGoneError(HwprofError):
     """A device did not come back, or did not cool down, so nothing more can be timed."""
+
+
+def require_known_version(found: int, newest: int, what: object) -> None:
+    if found > newest:
+        raise InputError(f"{what} has format {found}, from a newer hwprof. Upgrade hwprof.")

@@ -1,16 +1,18 @@
 """The work folder: where each stored thing lives, and what `--device` means there."""
 
+import math
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from hwprof.errors import InputError
+from hwprof.errors import HwprofError, InputError
 from hwprof.profile import Profile
 from hwprof.starters import starter_names, starter_path
 
 PathLike = str | os.PathLike[str]
+# How long predicting waits for a busy table, which it can do without.
+GLANCE_S = 0.2
 
 
 def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
@@ -31,12 +33,19 @@ class Workdir:
     def predictor(self, profile: str) -> Path:
         return self.predictors / f"{profile}.json"
 
-    def profiles(self) -> list[Profile]:
+    def comparison(self, profile: str) -> Path:
+        return self.root / "fits" / f"{profile}.json"
+
+    def fitted(self) -> list[str]:
+        """The profiles that have a predictor. Names that begin with a dot are drafts."""
+        return sorted(path.stem for path in self.predictors.glob("[!.]*.json"))
+
+    def profiles(self, wait_s: float = math.inf) -> list[Profile]:
         if not self.table.exists():
             return []
         from hwprof.data.table import open_table  # Predicting by a profile's name never needs the table.
 
-        with open_table(self.table) as table:
+        with open_table(self.table, wait_s) as table:
             return table.profiles()
 
     def choose_collected(self, device: str | None) -> Profile:
@@ -46,14 +55,21 @@ class Workdir:
     def choose_predictor(self, device: PathLike | None) -> Path:
         """The predictor file that `device` is, or that of the profile or starter that it names."""
         name = None if device is None else os.fspath(device)
-        fitted = {path.stem: path.stem for path in self.predictors.glob("*.json")}
+        fitted = {stem: stem for stem in self.fitted()}
         if name in fitted:
             return self.predictor(name)
         if name in starter_names():
             return starter_path(name)
         if name and (Path(name).is_file() or name.endswith(".json") or os.sep in name):
             return Path(name)
-        name = self._choose(name, fitted | {profile.name: profile.kind for profile in self.profiles()})
+        has_one_choice = name is None and len(fitted) == 1
+        try:
+            profiles = self.profiles(GLANCE_S if has_one_choice else math.inf)
+        except HwprofError:
+            if not has_one_choice:
+                raise
+            profiles = []
+        name = self._choose(name, fitted | {profile.name: profile.kind for profile in profiles})
         if name not in fitted:
             raise InputError(f"Profile {name!r} has no predictor yet. Run `hwprof fit --device {shlex.quote(name)}`.")
         return self.predictor(name)
@@ -74,21 +90,3 @@ class Workdir:
             f"{self.root} holds {wanted} yet. Run `hwprof collect --device cpu`, then `hwprof fit`, "
             "or start with `hwprof import`."
         )
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` only once it is complete."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
-    path = path.resolve() if path.is_symlink() else path
-    draft = path.with_name(f".{os.getpid()}-{path.name}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place, or make room.") from error

@@ -23,6 +23,7 @@ from hwprof.workdir import Workdir
 LIGHT_MODELS = Path(onnx.__file__).parent / "backend/test/data/light"
 EXPORTS = Path(__file__).parent / "exports"
 STAND_INS = Path(__file__).parent / "stand_ins"
+SAMPLES = Path(__file__).parent / "samples/v1"
 
 
 def run_onnx(model, feed):

@@ -1,22 +1,22 @@
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from support import LIGHT_MODELS, conv_model, parse, save
+from typer.main import get_command
 
-import hwprof
+from hwprof.cli import app
 
 RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 
 
-def test_the_public_api():
-    assert sorted(hwprof.__all__) == [
-        "DeviceKind", "HwprofError", "InputError", "Prediction", "Predictor", "SearchSpace",
-        "check", "collect", "disparity", "evaluate", "fit", "generate_hls", "import_files", "load_predictor", "measure",
-        "search", "suggest", "train",
-    ]  # fmt: skip
-    assert all(callable(getattr(hwprof, name)) for name in hwprof.__all__)
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_help_gives_an_example_that_parses(name, cli):
+    example = " ".join(cli(name, "--help").stdout.partition("Example: hwprof ")[2].partition("\n\n")[0].split())
+    command, *arguments = shlex.split(example.replace("- ", "-"))
+    assert get_command(app).commands[command].make_context(command, arguments).info_name == name
 
 
 def test_a_stop_that_lands_in_a_finaliser_still_stops():
@@ -148,6 +148,9 @@ def test_the_work_folder_comes_from_the_environment(workdir, cli, monkeypatch):
         ("train content-cnn --recipe slow --out a.onnx", "fast, paper"),
         ("disparity m.onnx l.png r.png --out d.jpg", "ending in .png"),
         ("disparity m.onnx l.png r.png --out l.png", "overwrite"),
+        ("report --out a.pdf", "ending in .html"),
+        ("report --out a.html", "hwprof collect"),
+        ("report --out a.html --device gone.json", "hwprof fit"),
         ("demo --budget 5", "at least 60s"),
     ],
 )

@@ -37,13 +37,14 @@ def test_the_table_has_all_three_kinds_of_row_with_raw_timings(workdir, cli):
     assert max(len(record.visited_at) for _, record in stored()) > 2
 
 
-def test_a_second_run_adds_new_graphs(workdir, cli):
+@pytest.mark.parametrize("space", ["stereo", "rcnet"])
+def test_a_second_run_adds_new_graphs(space, workdir, cli):
     before = exported(cli)
-    added = cli("collect", "--budget", "2s", "--space", "stereo", "--json").value
+    added = cli("collect", "--budget", "2s", "--space", space, "--json").value
     after = exported(cli)
     assert (added["rows"], added["failed"], added["source"]) == (len(after) - len(before), 0, "measured")
     assert after[: len(before)] == before
-    assert {row["family"] for row in after[len(before) :]} == {"stereo"}
+    assert {row["family"] for row in after[len(before) :]} == {space}
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("crash", "last words"), ("hang", "no answer"), ("error", "memory")])
@@ -88,7 +89,7 @@ def test_records_come_back_whole_and_names_stay_text_in_csv(cli):
         graph, "cnn", False, Timing(2.0, [2.0, 2.5], 1.5), kernels, None, "measured", [5.0], [{"streams": 1}]
     )
     with open_table(Workdir().table) as table, table.transaction():
-        table.save(table.start_run(PROFILE, {}), record)
+        table.save(table.add_run(PROFILE, {}), record)
     assert replace(stored("lab")[0][1], graph=graph) == record
     assert exported(cli)[1]["nodes"] == "'=cmd()"
 

@@ -16,8 +16,8 @@ from hwprof.graph.counter_map import CounterMap
 from hwprof.graph.graph import Tensor
 from hwprof.graph.quantise import quantise
 from hwprof.profiler.counters import kernel_records
-from hwprof.profiler.device_kind import WORKERS
 from hwprof.profiler.kinds import KINDS, open_device
+from hwprof.profiler.launch import WORKERS
 from hwprof.profiler.sampling.likes import Like
 from hwprof.profiler.sampling.sampler import Sampler
 from hwprof.workdir import Workdir

@@ -16,8 +16,8 @@ from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
-from hwprof.profiler.device_kind import WORKERS
 from hwprof.profiler.gpu import write_plan
+from hwprof.profiler.launch import WORKERS
 from hwprof.profiler.sampling.sampler import Sampler
 
 sys.path.append(str(WORKERS))

@@ -77,7 +77,7 @@ def test_estimates_are_labelled_from_collect_to_search(cli, kitti, monkeypatch):
     [
         (("--source", "cosim"), "settings64.sh"),
         (("--source", "measured"), "need a board"),
-        (("--host", "board"), "Give --bitstream"),
+        (("--host", "board"), "with --bitstream"),
         (("--bitstream", "absent.bit"), "no .bit file"),
         (("--space", "transformer"), "cnn, stereo"),
         (("--device", "cpu"), "is for --device zynq"),

@@ -1,6 +1,7 @@
 """The command line: one thin module for each command."""
 
 import _thread
+import logging
 import signal
 import sys
 import threading
@@ -22,17 +23,18 @@ from hwprof.cli import (
     import_,
     measure,
     predict,
+    report,
     search,
     suggest,
     train,
 )
-from hwprof.cli.output import reporting_errors
+from hwprof.cli.output import PrintableFormatter, reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     demo.demo, devices.devices, collect.collect, import_.import_, fit.fit, suggest.suggest, predict.predict,
     measure.measure, check.check, search.search, train.train, disparity.disparity, evaluate.evaluate, hls.hls,
-    export.export,
+    export.export, report.report,
 ):  # fmt: skip
     app.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
 
@@ -62,6 +64,9 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 
 
 def main() -> None:
+    (handler := logging.StreamHandler()).setFormatter(PrintableFormatter())
+    logging.getLogger("hwprof").addHandler(handler)
+    logging.getLogger("hwprof").propagate = False
     sys.unraisablehook = _repeat_lost_interrupt
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves work as Ctrl-C does.
     app(prog_name="hwprof")

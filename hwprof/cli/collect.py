@@ -35,7 +35,9 @@ _MOST_FAILURES_SHOWN = 10
 def collect(
     device: DeviceOption = None,
     budget: BudgetOption = DEFAULT_BUDGET,
-    space: Annotated[str | None, Option(help="Sample only one family of networks: cnn, stereo or transformer.")] = None,
+    space: Annotated[
+        str | None, Option(help="Sample only one family of networks: cnn, stereo, transformer or rcnet.")
+    ] = None,
     like: Annotated[
         list[str] | None,
         Option(metavar="MODEL", help="Time this ONNX file and variations of it. Repeat it for others."),
@@ -104,6 +106,8 @@ def show(result: "Collected") -> None:
         f"Added {result.rows} {result.source} rows to profile '{result.profile}', from {result.networks} networks "
         f"and {result.lone_kernels} lone kernels; {result.failed} failed."
     )
+    if result.retaken:
+        say(f"{result.retaken} timings were dropped and taken again, because the machine was disturbed.")
     print_warnings(result.warnings)
 
 

@@ -4,10 +4,11 @@ import hwprof
 from hwprof.budget import DEFAULT_BUDGET, Budget, parse_duration
 from hwprof.cli import collect, fit, search_output
 from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
-from hwprof.cli.output import milliseconds, print_json, progress_display, say
+from hwprof.cli.output import print_json, progress_display, say
 from hwprof.errors import HwprofError, InputError
 from hwprof.extras import require_extra
 from hwprof.nas.backend import choose_backend
+from hwprof.units import milliseconds
 
 _SHORTEST_S = 60
 _COLLECT_SHARE, _MEASURE_SHARE = 0.3, 0.04

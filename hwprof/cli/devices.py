@@ -5,6 +5,7 @@ from typer import Option
 from hwprof.cli.options import EnvOption, HostOption, JsonOption, WorkdirOption
 from hwprof.cli.output import print_json, print_table, progress_display, say
 from hwprof.errors import InputError
+from hwprof.profile import IMPORTED
 from hwprof.starters import starter_names
 from hwprof.workdir import Workdir
 
@@ -33,6 +34,8 @@ def devices(
         return
     rows = [(d.name, "yes" if d.available else "no", ", ".join(d.profiles) or "-", d.hint) for d in listed]
     print_table(("device", "available", "profiles", ""), rows, "<<<<")
+    if imported := [profile.name for profile in Workdir(workdir).profiles() if profile.kind == IMPORTED]:
+        say(f"Imported profiles: {', '.join(imported)}.")
     say(f"For `predict` without a device, there are the starter predictors {', '.join(starter_names())}.")
 
 

@@ -6,7 +6,8 @@ from typer import Argument, Option
 
 import hwprof
 from hwprof.cli.options import DisparitiesOption, JsonOption, RefineOption, StereoModelArgument, WorkdirOption
-from hwprof.cli.output import milliseconds, print_json, print_table, print_warnings, say
+from hwprof.cli.output import print_json, print_table, print_warnings, say
+from hwprof.units import milliseconds
 
 
 def disparity(

@@ -8,7 +8,8 @@ import hwprof
 from hwprof.cli import options as shared
 from hwprof.cli.disparity import show_times
 from hwprof.cli.options import split_names
-from hwprof.cli.output import milliseconds, print_json, print_table, print_warnings, progress_display, say
+from hwprof.cli.output import print_json, print_table, print_warnings, progress_display, say
+from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
     from hwprof.nas.stereo.evaluating import Evaluation

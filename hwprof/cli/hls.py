@@ -15,7 +15,6 @@ from hwprof.cli.options import (
 )
 from hwprof.cli.output import (
     NO,
-    milliseconds,
     print_error,
     print_json,
     print_table,
@@ -25,6 +24,7 @@ from hwprof.cli.output import (
 )
 from hwprof.errors import HwprofError
 from hwprof.graph.sizes import parse_shapes
+from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
     from hwprof.hls.generation import HlsProject, LayerReport

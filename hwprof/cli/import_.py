@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -60,9 +61,11 @@ def import_(
     if as_json:
         print_json(result)
         return
-    say(f"Added {result.rows} rows to profile {result.profile!r}.")
+    say(f"Added {result.rows} row{'s' * (result.rows != 1)} to profile {result.profile!r}.")
     if result.duplicates:
         say(f"{result.duplicates} were there already.")
     if result.skipped:
         say(f"Skipped {result.skipped} with a failed or non-positive time.")
+    if result.rows:
+        say(f"Next: hwprof fit --device {shlex.quote(result.profile)}")
     print_warnings(result.warnings)

@@ -16,9 +16,10 @@ from hwprof.cli.options import (
     ThreadsOption,
     WorkdirOption,
 )
-from hwprof.cli.output import error_entry, milliseconds, print_json, print_warnings, progress_display, say
+from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say
 from hwprof.errors import HwprofError
 from hwprof.graph.sizes import parse_shapes
+from hwprof.units import milliseconds
 
 
 def measure(

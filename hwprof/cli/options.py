@@ -51,7 +51,10 @@ FrameOption = Annotated[
     str | None, Option("--frame", metavar="HxW", help="The deployed image size. Default: the model's or the data's.")
 ]
 DisparitiesOption = Annotated[
-    int | None, Option("--disparities", metavar="N", help="The range, from 0 to N-1. Default: the model's, or 128.")
+    int | None,
+    Option(
+        "--disparities", metavar="N", help="The range, from 0 to N-1. Default: the model's, or 128; 64 without --data."
+    ),
 ]
 DisparityScaleOption = Annotated[
     float | None,

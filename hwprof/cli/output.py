@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +25,10 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     def run(**options: Any) -> None:
         try:
             command(**options)
-        except HwprofError as error:
+        except BrokenPipeError:
+            raise
+        except (HwprofError, OSError) as cause:
+            error = cause if isinstance(cause, HwprofError) else _of_the_system(cause)
             print_error(str(error))
             if options["as_json"]:
                 print_json({"error": str(error)})
@@ -36,9 +40,22 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _of_the_system(error: OSError) -> HwprofError:
+    """Scratch files can meet a full disk anywhere."""
+    what = f"use {error.filename}" if error.filename else "read or write a file"
+    return HwprofError(
+        f"Cannot {what}: {error.strerror or error}. Check permissions and free space, also in the temporary folder."
+    )
+
+
 def printable(text: str) -> str:
     """Names come from users' files, and must not steer the terminal."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+class PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def say(text: str = "") -> None:
@@ -75,18 +92,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str
         )
 
 
-def milliseconds(value: float) -> str:
-    return (
-        f"{value:.0f}"
-        if value >= 100
-        else f"{value:.1f}"
-        if value >= 10
-        else f"{value:.2f}"
-        if value >= 1
-        else f"{value:.3f}"
-    )
-
-
 @contextmanager
 def progress_display(title: str) -> Iterator[Progress]:
     """A bar in a terminal, and a line now and then in a log. It redraws only when called, to leave timings alone."""
@@ -106,8 +111,8 @@ def progress_display(title: str) -> Iterator[Progress]:
                 return
             last = time.monotonic()
             if console.is_terminal:
-                bar.update(task, completed=fraction, description=status, refresh=True)
+                bar.update(task, completed=fraction, description=printable(status), refresh=True)
             else:
-                print(f"{title} {fraction:.0%}: {status}", file=sys.stderr, flush=True)
+                print(f"{title} {fraction:.0%}: {printable(status)}", file=sys.stderr, flush=True)
 
         yield update

@@ -11,9 +11,10 @@ from hwprof.cli.options import (
     ShapeOption,
     WorkdirOption,
 )
-from hwprof.cli.output import NO, error_entry, milliseconds, print_json, print_table, print_warnings, say
+from hwprof.cli.output import NO, error_entry, print_json, print_table, print_warnings, say
 from hwprof.errors import InputError
 from hwprof.graph.sizes import parse_shapes
+from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
     from hwprof import Prediction

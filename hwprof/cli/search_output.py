@@ -1,8 +1,10 @@
 """Prints a search's result."""
 
-from hwprof.cli.output import milliseconds, print_table, print_warnings, say
+from hwprof.cli.output import print_table, print_warnings, say
+from hwprof.graph.sizes import format_sizes
 from hwprof.nas.objectives import LABELS
 from hwprof.nas.results import Network, SearchResult
+from hwprof.units import milliseconds
 
 
 def show(result: SearchResult) -> None:
@@ -20,7 +22,7 @@ def show(result: SearchResult) -> None:
             part = "parts of " * bool(result.refine and not result.finalists)
             refined = f", with --refine {result.refine}" if result.refine else ""
             say(f"Scored on {part}{', '.join(result.held_out)}{refined}.")
-        frame = f" at {'x'.join(map(str, result.frame))}" if result.frame else ""
+        frame = f" at {format_sizes(result.frame)}" if result.frame else ""
         say(f"Latencies are predicted from {result.source} rows, for {result.device}{frame}.")
         title = "Finalists, retrained on equal terms" if result.finalists else "Pareto front"
         say(f"{title} (*: lowest {LABELS[result.energy]}):")

@@ -14,7 +14,9 @@ from hwprof.data.table import open_table
 from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
 from hwprof.graph.kernel import kernels_of
-from hwprof.workdir import Workdir, replacing
+from hwprof.graph.sizes import format_sizes
+from hwprof.workdir import Workdir
+from hwprof.writing import replacing
 
 _COLUMNS = (
     "profile", "run", "graph", "family", "scope", "source", "op", "kind", "nodes", "attributes", "inputs", "output",
@@ -97,7 +99,7 @@ def _rows(record: Record, packed: str) -> Iterator[dict[str, Any]]:
 
 
 def _shapes(tensors: Iterable[Tensor]) -> str:
-    return " ".join("x".join(map(str, tensor.shape)) for tensor in tensors)
+    return " ".join(format_sizes(tensor.shape) for tensor in tensors)
 
 
 def _times(timing: Timing | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
-from hwprof.errors import InputError
+from hwprof.errors import InputError, require_known_version
 from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 from hwprof.graph.serialize import graph_from_json, graph_to_json
 from hwprof.profile import Profile
@@ -43,8 +43,7 @@ def pack(packed: Packed) -> str:
 def unpack(text: str) -> Packed:
     try:
         document = json.loads(zlib.decompressobj().decompress(base64.b64decode(text), _MOST_BYTES))
-        if document["version"] > FORMAT_VERSION:
-            raise InputError(f"It has export format {document['version']}, from a newer hwprof. Upgrade hwprof.")
+        require_known_version(document["version"], FORMAT_VERSION, "It")
         graph = graph_from_json(document["graph"])
         kernels = [KernelRecord(tuple(nodes), AWAITED if timed else None) for nodes, timed in document["kernels"]]
         names = {node.name for node in graph.nodes}
@@ -60,6 +59,6 @@ def unpack(text: str) -> Packed:
             conditions=list(map(dict, document["conditions"])),
         )
         references = [ReferenceVisit(str(name), float(at), float(ms)) for name, at, ms in document["references"]]
-        return Packed(Profile(**document["profile"]), record, references)
+        return Packed(Profile.from_json(document["profile"]), record, references)
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error) as error:
         raise InputError("Its `packed` cell is damaged or cut short. Export the table again.") from error

@@ -9,6 +9,8 @@ from hwprof.graph.quantise import ROUNDED, quantise
 
 # From the most direct to the least.
 SOURCES = ("measured", "imported", "cosim", "synthesis", "estimate")
+# Those whose times were taken on hardware.
+TIMED = SOURCES[:2]
 
 
 def least_direct(sources: Iterable[str]) -> str:
@@ -22,6 +24,17 @@ class ReferenceVisit(NamedTuple):
     name: str
     visited_at: float
     latency_ms: float
+
+
+class RunSummary(NamedTuple):
+    """One `collect` or `import`. `kernels` counts those in networks and those alone."""
+
+    started: str
+    settings: dict[str, Any]
+    source: str
+    networks: int
+    kernels: int
+    failed: int
 
 
 @dataclass(frozen=True)

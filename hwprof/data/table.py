@@ -2,24 +2,30 @@
 
 import hashlib
 import json
+import logging
+import math
 import sqlite3
+import time
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
-from hwprof.errors import HwprofError, InputError
+from hwprof.data.records import KernelRecord, Record, ReferenceVisit, RunSummary, Timing
+from hwprof.errors import HwprofError, InputError, ShapeError, require_known_version
 from hwprof.graph.serialize import graph_from_json, graph_to_json
+from hwprof.pointers import refuse_pointer
 from hwprof.profile import Profile
 
 FORMAT_VERSION = 1
+_SPELL_S, _SPELLS_IN_SILENCE = 0.25, 8
+# What decoding a row raises, if its bytes were changed where SQLite cannot tell.
+_GARBLED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, ShapeError)
 _SCHEMA = f"""
-BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS profiles (name TEXT PRIMARY KEY, settings TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS runs (
     id INTEGER PRIMARY KEY,
@@ -58,29 +64,63 @@ CREATE TABLE IF NOT EXISTS timings (
 );
 CREATE INDEX IF NOT EXISTS timings_by_graph ON timings (graph);
 PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
 
 
+class _Connection(sqlite3.Connection):
+    """Waits for other commands in short spells, since SQLite's own waiting holds Ctrl-C back."""
+
+    wait_s = math.inf
+
+    def execute(self, statement: str, values: Any = (), /) -> sqlite3.Cursor:
+        deadline, spells = time.monotonic() + self.wait_s, 0
+        while True:
+            try:
+                return super().execute(statement, values)
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise
+            if (spells := spells + 1) == _SPELLS_IN_SILENCE:
+                logging.getLogger("hwprof").warning("Waiting for another command that is using the table.")
+
+
+def _code(error: Exception) -> int | None:
+    """None where Python itself complains, as of text that is not UTF-8."""
+    return getattr(error, "sqlite_errorcode", None)
+
+
 @contextmanager
-def open_table(path: Path) -> Iterator["Table"]:
-    """Opens the table, making it if need be."""
+def open_table(path: Path, wait_s: float = math.inf) -> Iterator["Table"]:
+    """Opens the table, making it if need be. It waits for other commands, each time for up to `wait_s`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make {path.parent}: {error.strerror}. Choose another --workdir.") from error
     try:
-        with closing(sqlite3.connect(path, timeout=30)) as connection:
+        with closing(sqlite3.connect(path, min(wait_s, _SPELL_S), factory=_Connection)) as connection:
+            connection.wait_s, table = wait_s, Table(connection)
             (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise InputError(f"{path} has table format {version}, from a newer hwprof. Upgrade hwprof.")
+            require_known_version(version, FORMAT_VERSION, path)
             if version == 0:
-                connection.executescript(_SCHEMA)
-            yield Table(connection)
-    except sqlite3.OperationalError as error:
-        raise HwprofError(f"Cannot use {path}: {error}. Check its permissions and the free disk space.") from error
+                with table.transaction():
+                    for statement in _SCHEMA.split(";"):
+                        connection.execute(statement)
+            yield table
     except (sqlite3.DatabaseError, zlib.error) as error:
+        if _code(error) == sqlite3.SQLITE_BUSY:
+            raise HwprofError(f"Another command is writing to {path}. Try again when it has ended.") from error
+        if isinstance(error, sqlite3.OperationalError) and _code(error):
+            raise HwprofError(f"Cannot use {path}: {error}. Check its permissions and the free disk space.") from error
+        refuse_pointer(path)
         raise InputError(f"{path} is damaged ({error}). Restore it, or move it away and collect again.") from error
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except _GARBLED as error:
+        raise sqlite3.DataError("a row cannot be read") from error
 
 
 class Table:
@@ -88,9 +128,9 @@ class Table:
         self._db = connection
 
     def profiles(self) -> list[Profile]:
-        return [
-            Profile(**json.loads(row[0])) for row in self._db.execute("SELECT settings FROM profiles ORDER BY name")
-        ]
+        with _decoding():
+            rows = self._db.execute("SELECT settings FROM profiles ORDER BY name")
+            return [Profile.from_json(json.loads(settings)) for (settings,) in rows]
 
     def profile(self, name: str) -> Profile | None:
         return next((profile for profile in self.profiles() if profile.name == name), None)
@@ -99,7 +139,7 @@ class Table:
         return int(self._db.execute("SELECT count(*) FROM runs").fetchone()[0])
 
     def start_run(self, profile: Profile, settings: Mapping[str, Any]) -> int:
-        with self._db:
+        with self.transaction():
             return self.add_run(profile, settings)
 
     def add_run(self, profile: Profile, settings: Mapping[str, Any]) -> int:
@@ -114,9 +154,30 @@ class Table:
         self._db.execute("INSERT OR IGNORE INTO profiles VALUES (?, ?)", (profile.name, json.dumps(asdict(profile))))
         return self._insert("INSERT INTO runs VALUES (NULL, ?, ?, ?)", profile.name, started, json.dumps(settings))
 
-    def transaction(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
         """What is saved inside is committed together, or not at all."""
-        return self._db
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+            self._db.execute("COMMIT")  # Unlike the connection's own commit, this waits for readers.
+
+    def newest_record(self, profile: str) -> int:
+        """New records get higher keys, so this changes when a profile gains rows."""
+        query = "SELECT id FROM graphs WHERE run IN (SELECT id FROM runs WHERE profile = ?) ORDER BY id DESC LIMIT 1"
+        return next((key for (key,) in self._db.execute(query, (profile,)).fetchall()), 0)
+
+    def runs(self, profile: str) -> list[RunSummary]:
+        """Oldest first. A run whose rows have several sources is listed once for each."""
+        query = (
+            "SELECT started, settings, source, "
+            "count(DISTINCT CASE WHEN error IS NULL AND NOT lone THEN graphs.id END), "
+            "sum(scope != 'whole'), count(error) FROM runs JOIN graphs ON runs.id = run "
+            "JOIN timings ON timings.graph = graphs.id WHERE profile = ? GROUP BY run, source ORDER BY run"
+        )
+        with _decoding():
+            rows = self._db.execute(query, (profile,))
+            return [RunSummary(started, dict(json.loads(settings)), *rest) for started, settings, *rest in rows]
 
     def save(self, run: int, record: Record, key: int | None = None) -> int:
         """Stores a record and returns its key. Saving under that key again replaces the timings with better ones."""
@@ -135,6 +196,10 @@ class Table:
         rows += [(key, scope, json.dumps(k.nodes), *_columns(k.timing), None) for k in record.kernels if k.timing]
         self._db.executemany("INSERT INTO timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         return key
+
+    def remove(self, key: int) -> None:
+        self._db.execute("DELETE FROM timings WHERE graph = ?", (key,))
+        self._db.execute("DELETE FROM graphs WHERE id = ?", (key,))
 
     def records(self, profile: str, newest: int = -1) -> Iterator[tuple[int, Record]]:
         """The records of a profile, or only its `newest`, each with its run."""
@@ -173,23 +238,23 @@ class Table:
         return [key for (key,) in self._db.execute(query, (profile, newest))][::-1]
 
     def _read(self, keys: Iterable[int]) -> Iterator[tuple[int, Record]]:
-        for key in keys:
-            run, family, lone, source, graph, unlaunched, visited_at, conditions = self._db.execute(
-                "SELECT run, family, lone, source, graph, unlaunched, visited_at, conditions FROM graphs WHERE id = ?",
-                (key,),
-            ).fetchone()
-            call, failure = None, None
-            kernels = [KernelRecord(tuple(nodes), None) for nodes in json.loads(unlaunched)]
-            query = "SELECT nodes, latency_ms, samples_ms, device_ms, launch_ms, error FROM timings WHERE graph = ?"
-            for nodes, latency_ms, samples_ms, device_ms, launch_ms, error in self._db.execute(query, (key,)):
-                timing = None if error else Timing(latency_ms, json.loads(samples_ms), device_ms, launch_ms)
-                if nodes is None:
-                    call, failure = timing, error
-                else:
-                    kernels.append(KernelRecord(tuple(json.loads(nodes)), timing))
-            parsed = graph_from_json(zlib.decompress(graph).decode())
-            visits = json.loads(visited_at), json.loads(conditions)
-            yield run, Record(parsed, family, bool(lone), call, kernels, failure, source, *visits)
+        return map(self._record, keys)
+
+    @_decoding()
+    def _record(self, key: int) -> tuple[int, Record]:
+        query = "SELECT run, family, lone, source, graph, unlaunched, visited_at, conditions FROM graphs WHERE id = ?"
+        run, family, lone, source, graph, unlaunched, *visits = self._db.execute(query, (key,)).fetchone()
+        call, failure = None, None
+        kernels = [KernelRecord(tuple(nodes), None) for nodes in json.loads(unlaunched)]
+        query = "SELECT nodes, latency_ms, samples_ms, device_ms, launch_ms, error FROM timings WHERE graph = ?"
+        for nodes, latency_ms, samples_ms, device_ms, launch_ms, error in self._db.execute(query, (key,)):
+            timing = None if error else Timing(latency_ms, json.loads(samples_ms), device_ms, launch_ms)
+            if nodes is None:
+                call, failure = timing, error
+            else:
+                kernels.append(KernelRecord(tuple(json.loads(nodes)), timing))
+        parsed = graph_from_json(zlib.decompress(graph).decode())
+        return run, Record(parsed, family, bool(lone), call, kernels, failure, source, *map(json.loads, visits))
 
     def save_reference_visits(self, run: int, visits: Iterable[ReferenceVisit]) -> None:
         self._db.executemany("INSERT INTO reference_visits VALUES (?, ?, ?, ?)", [(run, *visit) for visit in visits])
@@ -200,6 +265,11 @@ class Table:
             "WHERE profile = ? AND run = coalesce(?, run) ORDER BY visited_at"
         )
         return [ReferenceVisit(*row) for row in self._db.execute(query, (profile, run))]
+
+    def last_watched_run(self, profile: str) -> int:
+        """The newest that timed the references, or 0."""
+        query = "SELECT coalesce(max(run), 0) FROM reference_visits JOIN runs ON runs.id = run WHERE profile = ?"
+        return int(self._db.execute(query, (profile,)).fetchone()[0])
 
     def _insert(self, statement: str, *values: Any) -> int:
         key = self._db.execute(statement, values).lastrowid

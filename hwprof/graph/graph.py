@@ -106,14 +106,6 @@ class Graph:
     def quantised(self) -> bool:
         return QUANTISED in [node.output.dtype for node in self.nodes]
 
-    @property
-    def depth(self) -> int:
-        """Nodes on the longest path."""
-        depths: dict[str, int] = {}
-        for node in self.nodes:
-            depths[node.name] = 1 + max((depths.get(tensor.name, 0) for tensor in node.inputs), default=-1)
-        return max(depths.values(), default=0)
-
     def consumers(self) -> dict[str, list[Node]]:
         """The nodes that read each tensor, by tensor name, once for every read."""
         readers = defaultdict(list)

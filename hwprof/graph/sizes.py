@@ -1,6 +1,7 @@
 """Shapes as users write them."""
 
 import re
+from collections.abc import Iterable
 
 from hwprof.errors import InputError
 
@@ -10,6 +11,10 @@ def parse_sizes(text: str, example: str) -> tuple[int, ...]:
     if not all(re.fullmatch(r"[1-9][0-9]{0,11}", size) for size in sizes):
         raise InputError(f"{text!r} is not a list of positive sizes. Write it like {example}.")
     return tuple(map(int, sizes))
+
+
+def format_sizes(sizes: Iterable[int]) -> str:
+    return "x".join(map(str, sizes))
 
 
 def parse_shapes(entries: list[str] | None) -> dict[str, tuple[int, ...]]:

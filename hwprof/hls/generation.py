@@ -127,7 +127,7 @@ def _read(path: Path, shapes: Mapping[str, Shape]) -> SourceModel:
     if named_architecture(path):
         return SourceModel(open_named(path), shapes)
     model = open_model(path)
-    if sum((path.parent / name).stat().st_size for name in data_files(path)) >= _MOST_FILE_BYTES:
+    if sum((path.parent / name).stat().st_size for name in data_files(model, path)) >= _MOST_FILE_BYTES:
         raise InputError(f"{path} has over 2 GB of weights, which is the limit, and more than any board can hold.")
     onnx.load_external_data_for_model(model, str(path.parent))
     sizes = [shape for name, shape in shapes.items() if name in ("left", "right") and len(shape) == 4]

@@ -17,7 +17,7 @@ from hwprof.hls.maps import Map, View
 from hwprof.hls.plan import Plan
 from hwprof.hls.work import STAGES, count_work
 from hwprof.profiler.workers import zynq_host
-from hwprof.workdir import replacing
+from hwprof.writing import replacing
 
 MANIFEST = "project.json"
 SOURCES = ("engine.c", "transfers.c", "compute.c")

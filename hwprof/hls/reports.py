@@ -15,7 +15,7 @@ _CURE = "Give the csynth.xml, csynth.rpt or cosim.rpt that AMD's tool wrote."
 
 
 class Latency(NamedTuple):
-    """In cycles. Text reports give no average."""
+    """In cycles. Text synthesis reports give no average."""
 
     least: int
     average: int | None

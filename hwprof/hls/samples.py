@@ -1,6 +1,7 @@
 """Calibration inputs: NumPy files, a KITTI folder, or noise."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -71,7 +72,7 @@ def _stack(array: np.ndarray, tensor: Tensor, path: Path) -> np.ndarray:
 
 def _stereo_crops(folder: Path, inputs: Sequence[Tensor]) -> list[Feed]:
     """The middle of each frame, standardised as for training. A smaller frame is mirrored outwards."""
-    from hwprof.data.stereo.reading import read_pairs
+    from hwprof.data.stereo.reading import PairFolder
     from hwprof.nas.stereo.model import standardise
 
     if len(inputs) != 2 or any(len(tensor.shape) != 4 or tensor.shape[:2] != (1, 3) for tensor in inputs):
@@ -86,5 +87,5 @@ def _stereo_crops(folder: Path, inputs: Sequence[Tensor]) -> list[Feed]:
 
     return [
         {t.name: crop(image, *t.shape[2:]) for t, image in zip(inputs, (pair.left, pair.right), strict=True)}
-        for pair in read_pairs(folder)[:MOST_SAMPLES]
+        for pair in islice(PairFolder(folder), MOST_SAMPLES)
     ]

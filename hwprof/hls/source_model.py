@@ -11,8 +11,8 @@ from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Node
 from hwprof.graph.onnx_io.model_file import settle_inputs
-from hwprof.graph.onnx_io.reader import from_onnx
-from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
+from hwprof.graph.onnx_io.reader import from_onnx, inlined
+from hwprof.graph.onnx_io.runtime import open_session
 from hwprof.graph.ops import Shape
 from hwprof.hls.design import Design
 from hwprof.hls.folding import nodes_with_weights
@@ -26,7 +26,7 @@ class SourceModel:
     """For anything but `plan`, `model` must hold its weights itself. Tensors go by the names in `graph`."""
 
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> None:
-        self._model = onnx.inliner.inline_local_functions(model) if model.functions else model
+        self._model = inlined(model)
         imported = from_onnx(self._model, shapes)
         self.graph, self.notes, self._file_names = imported.graph, imported.notes, imported.file_tensors
         self._inputs = settle_inputs(self._model, shapes or {})[0]
@@ -129,7 +129,7 @@ class SourceModel:
         return values.astype(np.float64)
 
     def _session(self, outputs: Sequence[str], extra_nodes: Sequence[onnx.NodeProto] = ()) -> Any:
-        runtime, graph = quiet_onnxruntime(), self._model.graph
+        graph = self._model.graph
         inputs = [
             helper.make_tensor_value_info(t.name, helper.np_dtype_to_tensor_dtype(np.dtype(t.dtype)), t.shape)
             for t in self._inputs
@@ -138,11 +138,8 @@ class SourceModel:
         probed = helper.make_graph([*graph.node, *extra_nodes], "probed", inputs, wanted, graph.initializer)
         # Before version 4, every weight had to be declared as an input.
         model = helper.make_model(probed, opset_imports=self._model.opset_import, ir_version=7)
-        options = runtime.SessionOptions()
-        options.graph_optimization_level, options.log_severity_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
-        options.enable_cpu_mem_arena = False
         try:
-            return runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            return open_session(model, optimise=False, arena=False)
         except Exception as error:  # ONNX Runtime's errors share no narrower class.
             raise _refused(error) from error
 

@@ -12,10 +12,10 @@ from zipfile import BadZipFile
 import numpy as np
 
 from hwprof.budget import Budget, Progress
-from hwprof.errors import HwprofError, InputError
+from hwprof.errors import HwprofError, InputError, require_known_version
 from hwprof.graph.weights import Weights
 from hwprof.nas.journal import changed_settings
-from hwprof.workdir import replacing
+from hwprof.writing import replacing
 
 FORMAT_VERSION = 1
 _INTERVAL_S = 20.0
@@ -116,8 +116,7 @@ class Checkpoints:
         try:
             with np.load(self._path) as arrays:
                 about = json.loads(str(arrays["about"]))
-                if about["version"] > FORMAT_VERSION:
-                    raise InputError(f"{self._path} comes from a newer hwprof. Upgrade hwprof.")
+                require_known_version(about["version"], FORMAT_VERSION, self._path)
                 place, state = _Place(*about["place"]), [arrays[f"arr_{index}"] for index in range(len(arrays) - 1)]
                 changes = changed_settings(about["settings"], self._settings)
         except (OSError, ValueError, TypeError, LookupError, EOFError, BadZipFile) as error:

@@ -22,7 +22,7 @@ from hwprof.cores import limit_threads, usable_cores
 from hwprof.errors import HwprofError, InputError
 from hwprof.nas.runners import Done, Failed, perform
 from hwprof.nas.task import Job, Task
-from hwprof.workdir import replacing
+from hwprof.writing import replacing
 
 _CONNECTING_S, _POLL_S, _PATIENCE_S = 10, 0.01, 600.0
 _SETTINGS = {

@@ -8,7 +8,8 @@ from hwprof.data.export import as_text, check_csv_name
 from hwprof.errors import InputError
 from hwprof.nas.journal import FILE_NAME, Refusal, Trial, read_journal
 from hwprof.nas.objectives import ENERGIES
-from hwprof.workdir import Workdir, replacing
+from hwprof.workdir import Workdir
+from hwprof.writing import replacing
 
 _COLUMNS = (
     "step", "stage", "architecture", "accuracy", "energy", "latency_ms", "source", "measured_ms", "macs", "parameters",

@@ -2,19 +2,20 @@
 
 import json
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
+import dacite
 
-from hwprof.errors import InputError
-from hwprof.workdir import replacing
+from hwprof.errors import InputError, require_known_version
+from hwprof.writing import locked, replacing, unwritable
 
 FORMAT_VERSION = 1
-FILE_NAME = "journal.jsonl"
+FILE_NAME, PREDICTOR_NAME = "journal.jsonl", "predictor.json"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Measured:
 Entry = Trial | Refusal | Measured
 _Entry = TypeVar("_Entry", Trial, Refusal, Measured)
 _EVENTS: dict[str, type[Entry]] = {"trial": Trial, "refusal": Refusal, "measured": Measured}
+_STRICT = dacite.Config(strict=True)
 
 
 @dataclass
@@ -87,7 +89,7 @@ class Journal:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            raise _unwritable(self.folder, error) from error
+            raise unwritable(self.folder, error) from error
         self.entries.append(entry)
 
 
@@ -96,17 +98,16 @@ def read_journal(folder: Path) -> Journal:
     try:
         first, *lines = path.read_bytes().split(b"\n")[:-1]
         header = json.loads(first)
-        if header["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} comes from a newer hwprof. Upgrade hwprof.")
+        require_known_version(header["version"], FORMAT_VERSION, path)
         journal = Journal(folder, dict(header["settings"]), int(header["updates"]))
         for line in lines:
             number += 1
             if line.strip():
                 fields = dict(json.loads(line))
-                journal.entries.append(_EVENTS[fields.pop("event")](**fields))
+                journal.entries.append(dacite.from_dict(_EVENTS[fields.pop("event")], fields, _STRICT))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Choose another --run.") from error
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, dacite.DaciteError) as error:
         raise InputError(
             f"Line {number} of {path} is damaged. Restore or delete it, or choose another --run."
         ) from error
@@ -116,18 +117,8 @@ def read_journal(folder: Path) -> Journal:
 @contextmanager
 def open_journal(folder: Path, settings: Mapping[str, Any], updates: int) -> Iterator[Journal]:
     """Goes on with the journal in `folder`, and with its `updates`, or begins one."""
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"Another search is running in {folder}. Wait for it, or choose another --run.") from error
-    except OSError as error:
-        raise _unwritable(folder, error) from error
-    try:
+    with locked(folder / ".lock", f"Another search is running in {folder}. Wait for it, or choose another --run."):
         yield _resume(folder, settings) or _begin(folder, settings, updates)
-    finally:
-        lock.release()
 
 
 def _resume(folder: Path, settings: Mapping[str, Any]) -> Journal | None:
@@ -140,6 +131,8 @@ def _resume(folder: Path, settings: Mapping[str, Any]) -> Journal | None:
         return None
     if changes := changed_settings(journal.settings, settings):
         problem = f"The search {folder.name!r} was begun with other settings: {changes}."
+        if journal.settings.get("the predictor") != settings.get("the predictor"):
+            problem += f" Its own predictor is --device {shlex.quote(str(folder / PREDICTOR_NAME))}."
         raise InputError(f"{problem} Give those again to resume it, or choose another --run.")
     return journal
 
@@ -158,7 +151,3 @@ def _begin(folder: Path, settings: Mapping[str, Any], updates: int) -> Journal:
     with replacing(folder / FILE_NAME) as draft:
         draft.write_text(json.dumps({"version": FORMAT_VERSION, "settings": settings, "updates": updates}) + "\n")
     return Journal(folder, dict(settings), updates)
-
-
-def _unwritable(folder: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot write in {folder}: {error.strerror}. Make room, or choose another --workdir.")

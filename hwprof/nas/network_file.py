@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from hwprof.errors import InputError, ShapeError
+from hwprof.errors import InputError, ShapeError, require_known_version
 from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.model_file import is_quantised
 from hwprof.graph.weights import Weights
-from hwprof.workdir import replacing
+from hwprof.writing import replacing
 
 # What reading a file raises after another tool has changed it.
 ALTERED = (LookupError, TypeError, ValueError, AttributeError, ShapeError, OSError, onnx.checker.ValidationError)
@@ -24,8 +24,7 @@ def save_model(model: onnx.ModelProto, path: Path) -> None:
 
 def read_metadata(model: onnx.ModelProto, path: Path, key: str, version: int) -> dict[str, Any]:
     about = json.loads({entry.key: entry.value for entry in model.metadata_props}[key])
-    if about["version"] > version:
-        raise InputError(f"{path} comes from a newer hwprof. Upgrade hwprof.")
+    require_known_version(about["version"], version, path)
     return dict(about)
 
 

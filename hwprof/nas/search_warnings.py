@@ -50,11 +50,16 @@ def crowded(workers: int | None, scheduler: str | None, trains: bool) -> list[st
     return [f"{workers} workers share the {usable_cores()} cores that this job has. --workers 0 starts one a core."]
 
 
-def about_final(best: Trial, ending: Ending, candidates: int) -> list[str]:
+def about_final(best: Trial, ending: Ending, candidates: int, lacks_seeds: bool) -> list[str]:
     if len(ending.finalists) + bool(ending.start) < min(candidates, 2):
         return ["There was no time to retrain the finalists on equal terms. Give a longer --budget."]
     if best.updates < FEW_UPDATES:
         return [f"The finalists trained for only {best.updates} updates. Give a longer --budget."]
+    if lacks_seeds:
+        return [
+            "There was no time to train the winner with other seeds, so a lead of a point or two may be luck. "
+            "The same --run with a longer --budget goes on."
+        ]
     return []
 
 

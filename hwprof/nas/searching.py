@@ -1,7 +1,6 @@
 """`search`: joins a predictor, a task and a strategy."""
 
 import hashlib
-import itertools
 import logging
 import math
 import shlex
@@ -19,8 +18,8 @@ from hwprof.extras import require_extra
 from hwprof.nas import finalists as final_round
 from hwprof.nas import search_warnings as doubts
 from hwprof.nas.backend import training_hardware
-from hwprof.nas.course import Course
-from hwprof.nas.journal import Refusal, open_journal
+from hwprof.nas.course import Course, Ending
+from hwprof.nas.journal import PREDICTOR_NAME, Refusal, Trial, open_journal
 from hwprof.nas.limits import Limits, costs_for, parse_count
 from hwprof.nas.objectives import ENERGIES, ERROR, LATENCY, ranked
 from hwprof.nas.own.space import SearchSpace
@@ -33,10 +32,12 @@ from hwprof.nas.trainings import Trainings
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.gate import Gate
 from hwprof.predictors.pricing import Pricer
+from hwprof.predictors.staleness import staleness_warnings
 from hwprof.profile import check_name
 from hwprof.profiler.kinds import DeviceOptions
 from hwprof.profiler.screening import open_screen
 from hwprof.workdir import PathLike, Workdir
+from hwprof.writing import replacing, unwritable
 
 _SUMMING_UP_S = 5.0
 _MOST_WORKERS = 1024
@@ -97,10 +98,11 @@ def search(
     transfers = STRATEGIES[strategy].transfers and not from_scratch
     if freeze and not transfers:
         raise InputError("--freeze needs inherited weights. Choose a --strategy with +tl, like lahc+sa+tl.")
-    workers, folder = _count_workers(workers, scheduler), _folder(work, run)
+    workers, run = _count_workers(workers, scheduler), None if run is None else check_name(run, "--run")
     predictor = work.choose_predictor(device)
-    pricer = Pricer(read_predictor(predictor))
+    pricer, predictor_bytes = Pricer(read_predictor(predictor)), predictor.read_bytes()
     profile, source = pricer.parameters.profile, pricer.parameters.source
+    stale = staleness_warnings(pricer.parameters, predictor, work)
     progress(0, "reading the data")
     task = kind.load()
     costs = costs_for(task, pricer, limits)
@@ -115,7 +117,7 @@ def search(
         "--space": kind.name, "--strategy": strategy, "--energy": course.energy, "--seed": seed,
         "--max-latency": max_latency_ms, "--max-params": limits.parameters, "--max-macs": limits.macs, "--safe": safe,
         "--force": force, "--updates": updates, "--from-scratch": from_scratch or None, **task.settings,
-        "the predictor": f"{profile.name} {hashlib.sha256(predictor.read_bytes()).hexdigest()[:8]}", "source": source,
+        "the predictor": f"{profile.name} {hashlib.sha256(predictor_bytes).hexdigest()[:8]}", "source": source,
     }  # fmt: skip
     # Workers that share this machine's cores train no more in all than one does.
     speed_up = (workers or 1) if scheduler else 1
@@ -126,16 +128,19 @@ def search(
             f"One candidate takes about {first_s:.0f} s. Raise --budget{', or lower --updates' * bool(updates)}."
         )
 
+    folder = work.searches / run if run else _new_folder(work)
     with open_journal(folder, settings, length) as journal:
+        with replacing(folder / PREDICTOR_NAME) as draft:  # A later `fit` must not leave the run without it.
+            draft.write_bytes(predictor_bytes)
         early = doubts.too_short(course.expected(task, start, journal.updates, speed_up), needed, kind.name)
-        for warning in early + doubts.crowded(workers, scheduler, task.trains):
+        for warning in stale + early + doubts.crowded(workers, scheduler, task.trains):
             logging.getLogger("hwprof").warning("Warning: %s", warning)
 
         def announce(status: str) -> None:
             by_steps = (0.7 if task.trains else 1) * len(journal.entries) / (steps or math.inf)
             progress(min(max((earlier_s + clock.spent) / clock.seconds, by_steps), 1), status)
 
-        earlier_s, warnings = sum(getattr(entry, "seconds", 0) for entry in journal.entries), []
+        earlier_s, warnings = sum(getattr(entry, "seconds", 0) for entry in journal.entries), [*stale]
         try:
             with (
                 open_screen(profile, host, env, clock) as problem_of,
@@ -149,26 +154,37 @@ def search(
             raise
         result = replace(result, over_limit=costs.over_limit, resumed=trainings.resumed)
         if not trainings.trials:
-            if failures := [entry for entry in journal.of(Refusal) if entry.failed]:
-                raise HwprofError(doubts.all_failed(failures[-1]))
-            refusals = journal.of(Refusal)
-            return replace(result, unsupported=len(refusals), warnings=[doubts.nothing_trained(refusals, kind.name)])
-        leaders = ranked(ending.finalists or trainings.trials, ENERGIES[course.energy])[: task.most_finalists]
+            return _without_trials(result, journal.of(Refusal))
         if source == "measured":
             announce("measuring the finalists")
+            leaders = ranked(ending.finalists or trainings.trials, ENERGIES[course.energy])[: task.most_finalists]
             left_s = 1.05 * clock.seconds - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
             if reason := final_round.measure(leaders, journal, profile, DeviceOptions(host=host, env=env), left_s):
                 warnings.append(f"The best network was not measured: {reason}")
-        best = leaders[0]
-        graph = task.space.to_graph(task.space.parse(best.architecture))
-        warnings += task.warnings(profile.kind) + pricer.price(graph, str(folder / best.onnx)).warnings
-        ran_out = len(trainings.trials) == steps or trainings.spent_s > clock.seconds / 2
-        warnings += doubts.too_short(len(trainings.trials), needed, kind.name) if ran_out else []
-        warnings += doubts.about_final(best, ending, len(trainings.trials)) if task.trains else []
-        warnings += doubts.over_limit(journal.measured_ms.get(best.onnx), max_latency_ms)
+        warnings += _last_doubts(course, trainings, ending, pricer, needed)
         from hwprof.nas.summary import summarise
 
         return summarise(replace(result, warnings=warnings), journal, ending, task)
+
+
+def _without_trials(result: SearchResult, refusals: Sequence[Refusal]) -> SearchResult:
+    if failures := [entry for entry in refusals if entry.failed]:
+        raise HwprofError(doubts.all_failed(failures[-1]))
+    return replace(result, unsupported=len(refusals), warnings=[doubts.nothing_trained(refusals, result.space)])
+
+
+def _last_doubts(course: Course, trainings: Trainings[Any], ending: Ending, pricer: Pricer, needed: int) -> list[str]:
+    task, journal, count = trainings.task, trainings.journal, len(trainings.trials)
+    best = ranked(ending.finalists or trainings.trials, ENERGIES[course.energy])[0]
+    graph = task.space.to_graph(task.space.parse(best.architecture))
+    warnings = task.warnings(pricer.parameters.profile.kind)
+    warnings += pricer.price(graph, str(journal.folder / best.onnx)).warnings
+    if count == course.steps or trainings.spent_s > course.seconds / 2:
+        warnings += doubts.too_short(count, needed, journal.settings["--space"])
+    if task.trains:
+        lacks_seeds = task.seeds > 1 and not any(trial.repeat for trial in journal.of(Trial))
+        warnings += doubts.about_final(best, ending, count, lacks_seeds)
+    return warnings + doubts.over_limit(journal.measured_ms.get(best.onnx), journal.settings["--max-latency"])
 
 
 def _count_workers(workers: int | None, scheduler: str | None) -> int | None:
@@ -193,9 +209,15 @@ def _open_runner(
     return open_cluster(task, workers, scheduler, clock, announce)
 
 
-def _folder(work: Workdir, run: str | None) -> Path:
-    if run is not None:
-        return work.searches / check_name(run, "--run")
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    folders = (work.searches / (f"{stamp}-{count}" if count else stamp) for count in itertools.count())
-    return next(folder for folder in folders if not folder.exists())
+def _new_folder(work: Workdir) -> Path:
+    """Making it claims the name, among searches that start in the same second."""
+    stamp, count = time.strftime("%Y%m%d-%H%M%S"), 0
+    while True:
+        folder = work.searches / (f"{stamp}-{count}" if count else stamp)
+        try:
+            folder.mkdir(parents=True)
+            return folder
+        except OSError as error:
+            if not folder.is_dir():
+                raise unwritable(work.searches, error) from error
+        count += 1

@@ -1,9 +1,7 @@
-"""Sums up a search: its result, `result.json` and the plots."""
+"""Sums up a search: its result, its warnings and its plots."""
 
-import json
-import statistics
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +9,16 @@ from hwprof.errors import InputError
 from hwprof.nas.course import Ending
 from hwprof.nas.journal import FILE_NAME, Journal, Refusal, Trial, read_journal
 from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
-from hwprof.nas.results import Network, SearchResult
+from hwprof.nas.result_file import candidates_of, describe, write_result
+from hwprof.nas.results import SearchResult
 from hwprof.nas.task import Task
 from hwprof.report import search_plots
-from hwprof.workdir import replacing
-
-FORMAT_VERSION = 1
-
-
-def candidates_of(journal: Journal) -> list[Trial]:
-    return [trial for trial in journal.of(Trial) if not trial.final]
+from hwprof.report.figures import save
 
 
 def summarise(result: SearchResult, journal: Journal, ending: Ending, task: Task[Any]) -> SearchResult:
-    candidates, measured_ms, folder = candidates_of(journal), journal.measured_ms, journal.folder
-
-    def describe(trial: Trial) -> Network:
-        costs, path = (trial.latency_ms, trial.macs, trial.parameters), str(folder / trial.onnx)
-        about = measured_ms.get(trial.onnx), trial.details, _spread(trial, journal)
-        return Network(trial.architecture, trial.accuracy, *costs, path, *about)
-
-    energy, contest = ENERGIES[result.energy], list(map(describe, ending.finalists or candidates))
+    candidates, folder = candidates_of(journal), journal.folder
+    energy, contest = ENERGIES[result.energy], describe(ending.finalists or candidates, journal)
     best, failures = ranked(contest, energy)[0], [entry for entry in journal.of(Refusal) if entry.failed]
     result = replace(
         result,
@@ -41,7 +28,7 @@ def summarise(result: SearchResult, journal: Journal, ending: Ending, task: Task
         best=best,
         front=pareto_front(contest),
         finalists=ranked(contest, energy) if ending.finalists else [],
-        start=describe(ending.start) if ending.start else None,
+        start=describe([ending.start], journal)[0] if ending.start else None,
         runs=ending.runs,
         run=folder.name,
         folder=str(folder),
@@ -52,14 +39,8 @@ def summarise(result: SearchResult, journal: Journal, ending: Ending, task: Task
     warnings = [f"{len(failures)} failed. The last was {last.architecture}: {last.problem}" for last in failures[-1:]]
     warnings += _small_gains(result)
     result = replace(result, plots={path.stem: str(path) for path in plots}, warnings=result.warnings + warnings)
-    with replacing(folder / "result.json") as draft:
-        draft.write_text(json.dumps({"version": FORMAT_VERSION, **asdict(result)}, indent=1), encoding="utf-8")
+    write_result(result, folder)
     return result
-
-
-def _spread(trial: Trial, journal: Journal) -> float | None:
-    seeds = [t.accuracy for t in journal.of(Trial) if t.final and t.architecture == trial.architecture]
-    return statistics.stdev(seeds) if trial.final and len(seeds) > 1 else None
 
 
 def _small_gains(result: SearchResult) -> list[str]:
@@ -79,9 +60,9 @@ def _small_gains(result: SearchResult) -> list[str]:
 def _plot(result: SearchResult, journal: Journal, task: Task[Any]) -> list[Path]:
     candidates, energy, settings = candidates_of(journal), ENERGIES[result.energy], journal.settings
     front, course, growth = (journal.folder / f"{name}.png" for name in ("front", "energy", "growth"))
-    search_plots.plot_front(candidates, result, settings["--max-latency"], task.error_label, front)
+    save(search_plots.front_figure(candidates, result, settings["--max-latency"], task.error_label), front)
     runs = [list(map(energy, trials)) for trials in (candidates, *_other_seeds(journal))]
-    search_plots.plot_energy({result.strategy: runs}, LABELS[result.energy], course, runs[0])
+    save(search_plots.energy_figure({result.strategy: runs}, LABELS[result.energy], runs[0]), course)
     if not any(run.additions for run in result.runs):
         return [front, course]
     search_plots.plot_growth(candidates[0], result, growth)

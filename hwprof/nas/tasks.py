@@ -64,7 +64,7 @@ def choose_task(space: str | SearchSpace, options: TaskOptions, seed: int) -> Ta
 
 def refuse_options(options: Mapping[str, Any], taken: Collection[str], whom: str) -> None:
     for name, value in options.items():
-        if name not in taken and value not in (None, False, (), []):
+        if name not in taken and value is not False and value not in (None, (), []):
             raise InputError(f"--{name.replace('_', '-')} does not apply to {whom}. Leave it out.")
 
 

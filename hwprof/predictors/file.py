@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hwprof.errors import InputError
+from hwprof.errors import InputError, require_known_version
 from hwprof.graph.fusion import FusionRules
+from hwprof.pointers import refuse_pointer
 from hwprof.predictors.correction import Correction, Level
 from hwprof.predictors.curves import CURVES
 from hwprof.predictors.features import COLUMNS
@@ -17,7 +18,7 @@ from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
 from hwprof.predictors.pricing import CALL_TERMS, Launches, Parameters
 from hwprof.predictors.uncertainty import Familiar, Uncertainty
 from hwprof.profile import Profile
-from hwprof.workdir import replacing
+from hwprof.writing import replacing
 
 FORMAT = "hwprof-predictor"
 FORMAT_VERSION = 1
@@ -38,12 +39,12 @@ def read_predictor(path: Path) -> Parameters:
         document = json.loads(path.read_bytes(), object_hook=_decode_array)
         if document["format"] != FORMAT:
             raise ValueError("it has another format")
-        if document["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} has predictor format {document['version']}, from a newer hwprof. Upgrade hwprof.")
+        require_known_version(document["version"], FORMAT_VERSION, path)
         return _checked(_parameters(document))
     except OSError as error:
         raise InputError(f"Cannot read the predictor {path}: {error.strerror}. {cure}") from error
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        refuse_pointer(path)
         raise InputError(f"{path} is damaged, or is not a predictor file. {cure}") from error
 
 
@@ -59,7 +60,7 @@ def _models(entries: dict[str, Any]) -> dict[str, KindModel]:
 def _parameters(document: dict[str, Any]) -> Parameters:
     rules, launches, unsure = document["rules"], document["launches"], document["uncertainty"]
     return Parameters(
-        Profile(**document["profile"]),
+        Profile.from_json(document["profile"]),
         str(document["source"]),
         str(document["regressor"]),
         FusionRules(dict(rules["observed"]), bool(rules["drops_dead_nodes"])),
@@ -74,6 +75,7 @@ def _parameters(document: dict[str, Any]) -> Parameters:
         ],
         bool(document["device_only"]),
         {str(key): str(text) for key, text in document["about"].items()},
+        None if (newest := document.get("newest_record")) is None else int(newest),
     )
 
 

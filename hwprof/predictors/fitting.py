@@ -14,6 +14,7 @@ from hwprof.budget import Progress, no_progress
 from hwprof.data.records import Record
 from hwprof.data.table import Table, open_table
 from hwprof.errors import InputError
+from hwprof.predictors.comparison_file import save_comparison
 from hwprof.predictors.file import read_predictor, write_predictor
 from hwprof.predictors.kernel_fitting import FEWEST_COLLECTED, fit_kernels
 from hwprof.predictors.outcome import BADNESS, Fitted, Outcome
@@ -57,14 +58,16 @@ def fit(
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         threadpool_limits(1),
     ):
+        newest = table.newest_record(profile.name)
         outcome = _fit_profile(table, profile, earlier, select, progress)
     if earlier and earlier.profile == outcome.parameters.profile:
         outcome = _warned(outcome, "--from is of this very profile. If it saw these rows, the errors are too low.")
     if outcome.parameters.profile.precision != profile.precision:
         outcome = _warned(outcome, "The profile states no precision, so it is taken to be int8, like --from.")
     paths = [folder.predictor(profile.name), *([Path(out)] if out else [])]
+    save_comparison(outcome, folder.comparison(profile.name))
     for path in paths:
-        write_predictor(outcome.parameters, path)
+        write_predictor(replace(outcome.parameters, newest_record=newest), path)
     return replace(outcome.fitted, predictor=str(paths[-1]), plots=_plot(folder, outcome))
 
 
@@ -72,7 +75,7 @@ def _read_earlier(folder: Workdir, name: PathLike) -> Parameters:
     try:
         path = folder.choose_predictor(name)
     except InputError as error:
-        choices = ", ".join([*sorted(path.stem for path in folder.predictors.glob("*.json")), *starter_names()])
+        choices = ", ".join([*folder.fitted(), *starter_names()])
         raise InputError(f"There is no predictor {str(name)!r}. Give --from a file, or one of: {choices}.") from error
     return read_predictor(path)
 

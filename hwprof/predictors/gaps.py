@@ -9,6 +9,7 @@ import numpy as np
 
 from hwprof.graph.kernel import INT8, Kernel
 from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import format_sizes
 from hwprof.predictors.uncertainty import WATCHED, Uncertainty
 from hwprof.profile import IMPORTED, Profile
 
@@ -89,6 +90,6 @@ def how_to_cover(profile: Profile, model: str, shapes: Mapping[str, Shape] | Non
         return "To cover this model, measure some like it on the device, `hwprof import` them, and fit again."
     words = ["hwprof", "collect", "--device", profile.name, "--like", model]
     for name, shape in (shapes or {}).items():
-        words += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
+        words += ["--shape", f"{name}={format_sizes(shape)}"]
     command = f"{shlex.join(words)} --budget 2m && hwprof fit --device {shlex.quote(profile.name)}"
     return f"To cover this model, run `{command}`."

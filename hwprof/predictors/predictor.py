@@ -1,6 +1,6 @@
 """`predict`: the latency of users' own files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from hwprof.errors import InputError
@@ -10,19 +10,20 @@ from hwprof.graph.ops import Shape
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.prediction import Prediction
 from hwprof.predictors.pricing import Pricer
+from hwprof.predictors.staleness import staleness_warnings
 from hwprof.workdir import PathLike, Workdir, as_paths
 
 
 class Predictor:
     """Made by `load_predictor`."""
 
-    def __init__(self, pricer: Pricer) -> None:
-        self._pricer = pricer
+    def __init__(self, pricer: Pricer, warnings: Sequence[str] = ()) -> None:
+        self._pricer, self._warnings = pricer, warnings
 
     def predict(self, model: PathLike, shapes: Mapping[str, Shape] | None = None) -> Prediction:
         """Predicts the latency of an ONNX file, or of a named network. `shapes` sets the sizes of inputs, by name."""
         imported = from_onnx(open_named(Path(model)), shapes)
-        return self._pricer.price(imported.graph, str(model), imported.notes, shapes)
+        return self._pricer.price(imported.graph, str(model), [*self._warnings, *imported.notes], shapes)
 
     def predict_many(
         self, models: Iterable[PathLike], shapes: Mapping[str, Shape] | None = None
@@ -39,4 +40,6 @@ class Predictor:
 
 def load_predictor(device: PathLike | None = None, *, workdir: PathLike | None = None) -> Predictor:
     """Loads a predictor file, or the predictor of a profile in the work folder."""
-    return Predictor(Pricer(read_predictor(Workdir(workdir).choose_predictor(device))))
+    folder = Workdir(workdir)
+    parameters = read_predictor(path := folder.choose_predictor(device))
+    return Predictor(Pricer(parameters), staleness_warnings(parameters, path, folder))

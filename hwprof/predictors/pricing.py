@@ -66,7 +66,10 @@ class Launches:
 
 @dataclass(frozen=True)
 class Parameters:
-    """What a predictor file holds. The `corrections` apply in turn to the prices of `models` and `roofline`."""
+    """What a predictor file holds. The `corrections` apply in turn to the prices of `models` and `roofline`.
+
+    `newest_record` is the key of the profile's last record when it was fitted.
+    """
 
     profile: Profile
     source: str
@@ -80,6 +83,7 @@ class Parameters:
     corrections: list[Correction] = field(default_factory=list)
     device_only: bool = False
     about: dict[str, str] = field(default_factory=dict)
+    newest_record: int | None = None
 
     @property
     def known_kinds(self) -> set[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from hwprof.errors import InputError, ShapeError, WorkerLostError
-from hwprof.graph.onnx_io.model_file import data_files, is_quantised, open_model, require_connected, settle_inputs
+from hwprof.graph.onnx_io.model_file import is_quantised
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.hls.design import Design
@@ -17,10 +17,12 @@ from hwprof.hls.source_model import SourceModel
 from hwprof.profiler.kinds import DeviceOptions, open_device
 from hwprof.profiler.ncs2.kind import Stick
 from hwprof.profiler.ncs2.verdict import judge
+from hwprof.profiler.own_file import OwnFile
 from hwprof.profiler.worker import RefusalError
 from hwprof.profiler.zynq.kind import KIND, PRECISION, RUNTIME
 from hwprof.profiler.zynq.target import ZynqOptions, find_target
-from hwprof.workdir import PathLike, Workdir, replacing
+from hwprof.workdir import PathLike, Workdir
+from hwprof.writing import replacing
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,8 @@ def check(
     workdir: PathLike | None = None,
 ) -> Checked:
     """Hands an ONNX file to the device's compiler. The NCS2's needs no stick, and can save its result as `blob`."""
-    path = Path(model)
-    source = open_model(path)
-    inputs, notes = settle_inputs(source, shapes or {})
-    data_files(path)  # Damage is bad input, and says nothing of the device.
-    require_connected(source, path)
+    file = OwnFile(path := Path(model), shapes or {})  # Damage is bad input, and says nothing of the device.
+    source, inputs, notes = file.model, file.inputs, file.notes
     if blob and (Path(blob).resolve() == path.resolve() or Path(blob).suffix.lower() == ".onnx"):
         raise InputError(f"--blob {blob} would take the place of a model. Give a name like model.blob.")
     if zynq := find_target(device, Workdir(workdir), ZynqOptions(board, clock_mhz, lanes, tile)):
@@ -83,6 +82,7 @@ def check(
         elif opened.profile.precision == "int8" and not is_quantised(source):
             problems = ["It is not quantised, so it would not run in int8. Quantise it, or use a float profile."]
         else:
+            file.require_room(opened.memory_bytes)
             try:
                 opened.load(path, inputs, counters=False)
                 problems = []

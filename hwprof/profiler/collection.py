@@ -1,7 +1,9 @@
 """`collect`: opens a device and the table, and fills the one from the other."""
 
 import random
+import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from hwprof.budget import DEFAULT_BUDGET, Budget, Progress, no_progress, parse_duration
@@ -17,6 +19,7 @@ from hwprof.profiler.zynq.collection import collect_without_board, open_source, 
 from hwprof.profiler.zynq.kind import PRECISION, ZYNQ
 from hwprof.profiler.zynq.target import ZynqOptions, find_target
 from hwprof.workdir import PathLike, Workdir
+from hwprof.writing import locked
 
 _RECENT_RECORDS = 100
 
@@ -80,9 +83,17 @@ def collect(
         seed = runs if seed is None else seed
         if dry_run:
             return rehearse(opened, sampler, random.Random(seed), clock, progress)
-        for original in (entry.original for entry in likes):
-            assert original.file
-            opened.unload(opened.load_own_file(original.file, original.inputs))
-        with open_table(folder.table) as table:
-            run = table.start_run(profile, {"budget_s": clock.seconds, "families": sampler.families, "seed": seed})
-            return Collector(opened, table, run, sampler, random.Random(seed)).run(clock, progress)
+        with _alone(folder, host):
+            for original in (entry.original for entry in likes):
+                assert original.file
+                opened.unload(opened.load_own_file(original.file, original.inputs))
+            with open_table(folder.table) as table:
+                settings = {"budget_s": clock.seconds, "families": sampler.families, "seed": seed}
+                run = table.start_run(profile, settings)
+                return Collector(opened, table, run, sampler, random.Random(seed)).run(clock, progress)
+
+
+def _alone(folder: Workdir, host: str | None) -> AbstractContextManager[None]:
+    """Two collections on one machine would time each other."""
+    lock = folder.root / f".collect-{zlib.crc32((host or '').encode()):08x}.lock"
+    return locked(lock, f"Another collection is running in {folder.root}, and would disturb this one. Wait for it.")

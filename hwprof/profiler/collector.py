@@ -1,6 +1,8 @@
 """Times sampled graphs on a device, and stores the rows as it goes."""
 
 import random
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from hwprof.budget import Budget, Progress
@@ -10,9 +12,10 @@ from hwprof.errors import DeviceError, DeviceGoneError, WorkerLostError
 from hwprof.graph.counter_map import CounterMap
 from hwprof.profiler.counters import kernel_records
 from hwprof.profiler.device import VISIT_MS, Device
+from hwprof.profiler.disturbance import Watch, drift_between, drift_warnings
 from hwprof.profiler.reference import References
 from hwprof.profiler.sampling.sampler import Sampler, memory_bytes
-from hwprof.profiler.visits import LoadedModel
+from hwprof.profiler.visits import LoadedModel, Visit
 
 _VISITS = 5
 _FEWEST_CALLS = 3
@@ -24,11 +27,19 @@ _SAVE_INTERVAL_S = 2.0
 _UNLOAD_S = 0.015
 _LOAD_TIMEOUT_S = 60.0
 _MOST_LOSSES_IN_A_ROW = 6
+# The share of the budget for which a collection waits for slow spells to end.
+_PATIENCE, _NAP_S = 0.2, 0.1
+# A visit this many times as long as the graph's fastest met a stall that the references missed.
+_STALLED = 3.0
 
 
 @dataclass(frozen=True)
 class Collected:
-    """`rows` counts the timings that this run added, and `failed` the graphs that the device refused."""
+    """`rows` counts the timings that this run added, and `failed` the graphs that the device refused.
+
+    `retaken` counts the visits that were dropped as disturbed. `drift` is the fraction by which the machine has become
+    slower since the last collection.
+    """
 
     profile: str
     rows: int
@@ -37,6 +48,8 @@ class Collected:
     lone_kernels: int
     source: str = "measured"
     warnings: list[str] = field(default_factory=list)
+    retaken: int = 0
+    drift: float | None = None
 
 
 def load_timeout_s(clock: Budget) -> float:
@@ -57,6 +70,7 @@ class _Member:
     key: int | None = None
     due: float = 0.0
     visit_s: float = 0.0
+    stalls: int = 0
 
     @property
     def owed_s(self) -> float:
@@ -78,18 +92,19 @@ class Collector:
     """Keeps a pool of compiled graphs: new ones join while old ones are visited again, and leave."""
 
     def __init__(self, device: Device, table: Table, run: int, sampler: Sampler, rng: random.Random) -> None:
+        self._last_run = table.last_watched_run(device.profile.name)
         self._device, self._table, self._run, self._sampler, self._rng = device, table, run, sampler, rng
-        self._references = References(device)
         self._pool: list[_Member] = []
         self._unsaved: dict[_Member, None] = {}
         self._saved: dict[int, tuple[int, bool]] = {}
         self._failures: list[str] = []
         self._warnings: list[str] = []
-        self._losses = 0
+        self._losses = self._retaken = 0
         self._pool_bytes = min(_POOL_BYTES, (device.memory_bytes or 4 * _POOL_BYTES) / 4)
 
     def run(self, clock: Budget, progress: Progress) -> Collected:
-        self._device.deadline = clock
+        self._device.deadline, watch = clock, Watch(_PATIENCE * clock.seconds)
+        self._references = References(self._device, watch)
         try:
             self._fill(clock, progress)
         except DeviceGoneError as error:
@@ -100,8 +115,18 @@ class Collector:
         finally:
             self._save()
         if not self._saved:
-            raise DeviceError(f"The device ran none of the sampled graphs. The last failure: {self._failures[-1]}")
-        return self._summary()
+            reason = f"The last failure: {self._failures[-1]}" if self._failures else "Give a longer --budget."
+            raise DeviceError(f"The device ran none of the sampled graphs. {reason}")
+        if watch.gave_up:
+            self._warnings.append(
+                "The machine was about half as fast for much of the run, and later rows may be of that state. "
+                "Stop other programs or cool it, and collect under a new --name."
+            )
+        elif self._references.disturbed:
+            self._warnings.append("The machine was slow at the end, so the last timings were dropped.")
+        done = self._summary()
+        drift = drift_between(*(self._table.reference_visits(done.profile, run) for run in (self._last_run, self._run)))
+        return replace(done, retaken=self._retaken, drift=drift, warnings=done.warnings + drift_warnings(drift))
 
     def _fill(self, clock: Budget, progress: Progress) -> None:
         next_save = 0.0
@@ -126,6 +151,11 @@ class Collector:
             self._references.visit_if_due()
         except DeviceError as error:
             self._fail(Record(self._references.latest, "reference", lone=False), error)
+        if self._references.disturbed:
+            for doubted in self._pool:
+                self._keep_visits(doubted, lambda visit: visit.at <= self._references.calm_at)
+            time.sleep(_NAP_S)
+            return
         member = min(self._pool, key=lambda member: member.due, default=None)
         full = sum(member.memory for member in self._pool) > self._pool_bytes
         full |= len(self._pool) >= self._device.kind.most_collected
@@ -160,9 +190,12 @@ class Collector:
             finished = True
         else:
             member.visit_s, member.due = clock.spent - start, clock.spent + _REVISIT_S * self._rng.uniform(0.5, 1.5)
-            finished = len(model.visits) >= _VISITS
             if len(model.visits) == 1:
                 self._sampler.observe(member.timed_record())
+            if member.stalls < _VISITS:
+                most_ms = _STALLED * min(visit.median_ms for visit in model.visits)
+                member.stalls += self._keep_visits(member, lambda visit: visit.median_ms <= most_ms)
+            finished = len(model.visits) >= _VISITS
             self._unsaved[member], self._losses = None, 0
         if finished:
             self._pool.remove(member)
@@ -171,14 +204,29 @@ class Collector:
             except DeviceError as error:
                 self._fail(member.record, error)
 
+    def _keep_visits(self, member: _Member, is_sound: Callable[[Visit], bool]) -> int:
+        """Returns how many were dropped. A graph leaves the pool only with all its visits, so they are made again."""
+        visits = member.model.visits
+        if dropped := len(visits) - len(kept := list(filter(is_sound, visits))):
+            visits[:], self._unsaved[member] = kept, None
+            self._retaken += dropped
+        return dropped
+
     def _save(self) -> None:
+        # Taken out first: after Ctrl-C amid a commit, saving them again could store them twice.
+        members, self._unsaved = self._unsaved, {}
+        if not ((references := self._references.take_visits()) or members):
+            return
         with self._table.transaction():
-            self._table.save_reference_visits(self._run, self._references.take_visits())
-            for member in self._unsaved:
-                record = member.timed_record()
-                member.key = self._table.save(self._run, record, member.key)
-                self._saved[member.key] = record.rows, record.lone
-        self._unsaved.clear()
+            self._table.save_reference_visits(self._run, references)
+            for member in members:
+                if member.model.visits:
+                    member.key = self._table.save(self._run, record := member.timed_record(), member.key)
+                    self._saved[member.key] = record.rows, record.lone
+                elif member.key is not None:  # All of its visits were disturbed.
+                    self._table.remove(member.key)
+                    del self._saved[member.key]
+                    member.key = None
 
     def _fail(self, record: Record, error: DeviceError) -> None:
         self._save()

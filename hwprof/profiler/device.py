@@ -1,6 +1,7 @@
 """A device: a runtime in a worker process, which compiles and times models."""
 
 import itertools
+import math
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -121,8 +122,12 @@ class Device:
 
     @contextmanager
     def _delivered_file(self, path: Path, inputs: Sequence[Tensor]) -> Iterator[dict[str, Any]]:
+        if (needed := sum(tensor.bytes for tensor in inputs)) > (self.memory_bytes or math.inf):
+            raise InputError(
+                f"The inputs of {path} take {needed / 1e9:,.1f} GB, more than the device has. Make them smaller."
+            )
         if self.kind.reads_onnx:
-            yield self._deliver(path, data_files(path) if self._place.host else (), inputs)
+            yield self._deliver(path, data_files(open_model(path), path) if self._place.host else (), inputs)
             return
         graph = from_onnx(open_model(path), {tensor.name: tensor.shape for tensor in inputs}).graph
         with self._delivered_graph(graph) as model:

@@ -11,8 +11,6 @@ from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 from hwprof.profiler.launch import Place
 
-WORKERS = Path(__file__).parent / "workers"
-
 
 @dataclass(frozen=True)
 class DeviceKind:

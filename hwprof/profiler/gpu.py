@@ -13,7 +13,8 @@ from hwprof.graph.graph import Graph
 from hwprof.graph.ops.base import QUANTISED
 from hwprof.graph.rescale import rescale
 from hwprof.graph.weights import Weights, random_weights
-from hwprof.profiler.device_kind import WORKERS, DeviceKind
+from hwprof.profiler.device_kind import DeviceKind
+from hwprof.profiler.launch import WORKERS
 
 _BATCHED_SHARE = 0.4
 

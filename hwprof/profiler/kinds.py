@@ -8,8 +8,9 @@ from hwprof.errors import InputError
 from hwprof.predictors.file import read_predictor
 from hwprof.profile import IMPORTED, Profile, check_name
 from hwprof.profiler.device import Device, Settings
-from hwprof.profiler.device_kind import WORKERS, DeviceKind
+from hwprof.profiler.device_kind import DeviceKind
 from hwprof.profiler.gpu import GPU
+from hwprof.profiler.launch import WORKERS
 from hwprof.profiler.ncs2.kind import NCS2
 from hwprof.profiler.zynq.kind import ZYNQ
 from hwprof.starters import starter_names, starter_path
@@ -111,7 +112,8 @@ def open_profile(stored: Profile, options: DeviceOptions) -> Device:
 
 def _inherit(options: DeviceOptions, stored: Profile) -> DeviceOptions:
     threads = stored.threads if options.threads is None else options.threads
-    precision, mode = options.precision or stored.precision, options.mode or stored.mode
+    # A zynq profile that was made without a board has its source for a mode.
+    precision, mode = options.precision or stored.precision, options.mode or ("" if options.bitstream else stored.mode)
     same = (threads, precision, mode) == (stored.threads, stored.precision, stored.mode)
     name = options.name or (stored.name if same else None)
     return replace(options, threads=threads, precision=precision, mode=mode, name=name)

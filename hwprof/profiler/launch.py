@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hwprof.errors import InputError
 
-_WORKERS = Path(__file__).parent / "workers"
+WORKERS = Path(__file__).parent / "workers"
 # The current folder leaves the path before anything is imported. The first line of input is the program.
 _BOOTSTRAP = "import sys; sys.path[:] = filter(None, sys.path); import json; exec(json.loads(sys.stdin.readline()))"
 # Intel's script reads the arguments of the shell that sources it, so they are put aside.
@@ -68,7 +68,7 @@ class Place:
     def program(self, script: Path) -> str:
         """The line that `command` reads first. Another machine gets the sources in it."""
         if not self.host:
-            start = f"import runpy; sys.path.insert(0, {str(_WORKERS)!r}); "
+            start = f"import runpy; sys.path.insert(0, {str(WORKERS)!r}); "
             return json.dumps(f"{start}runpy.run_path({str(script)!r}, run_name='__main__')")
-        sources = {path.name: path.read_text(encoding="utf-8") for path in (*_WORKERS.glob("*.py"), script)}
+        sources = {path.name: path.read_text(encoding="utf-8") for path in (*WORKERS.glob("*.py"), script)}
         return json.dumps(f"{sources['remote.py']}\nrun('hwprof-{self._token}-', {sources!r}, {script.name!r})")

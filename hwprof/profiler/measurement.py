@@ -12,10 +12,11 @@ import numpy as np
 from hwprof.budget import Budget, Progress, no_progress, parse_duration
 from hwprof.errors import DeviceError, DeviceGoneError, HwprofError, InputError, WorkerLostError
 from hwprof.graph.graph import Tensor
-from hwprof.graph.onnx_io.model_file import is_quantised, open_model, settle_inputs
+from hwprof.graph.onnx_io.model_file import is_quantised
 from hwprof.graph.ops import Shape
 from hwprof.profiler.device import Device
 from hwprof.profiler.kinds import DeviceOptions, open_device
+from hwprof.profiler.own_file import OwnFile
 from hwprof.profiler.visits import LoadedModel
 from hwprof.workdir import PathLike, Workdir, as_paths
 
@@ -77,7 +78,7 @@ def measure_on(
 ) -> list[Measurement | HwprofError]:
     entries = [_Entry(str(model)) for model in models]
     for entry in entries:
-        entry.read(shapes, device.profile.precision)
+        entry.read(shapes, device)
     waiting = [entry for entry in entries if entry.error is None]
     try:
         while group := waiting[: device.kind.most_measured]:
@@ -99,11 +100,12 @@ class _Entry:
     faults: int = 0
     error: HwprofError | None = None
 
-    def read(self, shapes: Mapping[str, Shape], precision: str) -> None:
+    def read(self, shapes: Mapping[str, Shape], device: Device) -> None:
         try:
-            model = open_model(Path(self.path))
-            self.inputs, self.notes = settle_inputs(model, shapes)
-            if precision == "int8" and not is_quantised(model):
+            file = OwnFile(Path(self.path), shapes)
+            file.require_room(device.memory_bytes)
+            self.inputs, self.notes = file.inputs, file.notes
+            if device.profile.precision == "int8" and not is_quantised(file.model):
                 cure = "Quantise it, or use a float profile."
                 raise InputError(f"{self.path} is not quantised, so it would not run in int8. {cure}")
         except InputError as error:

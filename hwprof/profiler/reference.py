@@ -3,6 +3,7 @@
 Their names are stored with their timings, so a changed network needs a new name.
 """
 
+import statistics
 import time
 
 from hwprof.data.records import ReferenceVisit
@@ -10,6 +11,7 @@ from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.graph import Graph
 from hwprof.profiler.device import Device
+from hwprof.profiler.disturbance import Watch
 from hwprof.profiler.visits import LoadedModel
 
 _INTERVAL_S, _RETRY_S = 1.0, 30.0
@@ -17,8 +19,10 @@ _LOAD_TIMEOUT_S = 60.0
 
 
 class References:
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, watch: Watch) -> None:
+        self._device, self._watch = device, watch
+        # The Unix time of the last round that was not disturbed.
+        self.calm_at, self.disturbed = 0.0, False
         self._models: dict[str, LoadedModel] = {}
         self._visits: list[ReferenceVisit] = []
         self._due = 0.0
@@ -30,17 +34,23 @@ class References:
         start = time.monotonic()
         if start < self._due:
             return
-        self._due = start + _RETRY_S
+        self._due, self.disturbed = start + _RETRY_S, False
         for name, graph in self._graphs.items():
             if name not in self._models:
                 self.latest = graph
                 self._models[name] = self._device.load_graph(graph, False, _LOAD_TIMEOUT_S)
                 start = time.monotonic()
+        visits = {}
         for name, model in self._models.items():
             self.latest = self._graphs[name]
             self._device.visit(model)
-            self._visits.append(ReferenceVisit(name, model.visits[-1].at, model.visits[-1].median_ms))
+            visits[name] = model.visits[-1]
             del model.visits[:-1]
+        # Other programs take the core between short calls, which only a mean shows.
+        self.disturbed = self._watch.is_disturbed([statistics.fmean(visit.calls_ms) for visit in visits.values()])
+        if not self.disturbed:
+            self._visits += [ReferenceVisit(name, visit.at, visit.median_ms) for name, visit in visits.items()]
+            self.calm_at = max(visit.at for visit in visits.values())
         # On a slow device, too, the references take no more than a tenth of the time.
         self._due = start + max(_INTERVAL_S, 10 * (time.monotonic() - start))
 

@@ -43,7 +43,8 @@ def rehearse(device: Device, sampler: Sampler, rng: Random, clock: Budget, progr
         progress(min((clock.spent + timing_s) / clock.seconds, 1), f"{len(compiled)} compiled, {len(failures)} failed")
     return Rehearsed(
         device.profile.name, 0, len(failures), compiled.count(False), compiled.count(True), "estimate", device.warnings,
-        len(compiled) + len(failures), failures, clock.spent, clock.spent + timing_s,
+        planned=len(compiled) + len(failures), failures=failures, compile_s=clock.spent,
+        estimated_s=clock.spent + timing_s,
     )  # fmt: skip
 
 

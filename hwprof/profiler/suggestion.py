@@ -16,13 +16,15 @@ from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import format_sizes
 from hwprof.graph.weights import random_weights
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.sum_model import FROM_EARLIER, SumModel
 from hwprof.predictors.sums import build_sums
 from hwprof.profiler.sampling.networks import random_cnn
-from hwprof.workdir import PathLike, Workdir, as_paths, replacing
+from hwprof.workdir import PathLike, Workdir, as_paths
+from hwprof.writing import replacing
 
 MOST_CANDIDATES = 2000
 _DRAWS, _KEPT = 600, 150
@@ -57,6 +59,8 @@ def suggest(
     if count < 1:
         raise InputError("--count must be positive.")
     graphs = [_read(path, shapes) for path in paths] or _random_candidates(pricer)
+    if unused := (shapes or {}).keys() - {tensor.name for graph in graphs for tensor in graph.inputs}:
+        raise InputError(f"--shape names {min(unused)!r}, which is no input of any model. Check the name.")
     data = build_sums(((graph, True) for graph in graphs), Pricer(pricer.parameters, for_fitting=True))
     chosen = _most_telling(SumModel(data, FROM_EARLIER).network_covariance(), min(count, len(graphs)))
     files = [
@@ -68,7 +72,7 @@ def suggest(
         writer.writerow(["model", "latency_ms", *["shape"] * bool(shapes)])
         for index, path in zip(chosen, files, strict=True):
             given = [tensor for tensor in graphs[index].inputs if tensor.name in (shapes or {})]
-            spelled = " ".join(f"{tensor.name}={'x'.join(map(str, tensor.shape))}" for tensor in given)
+            spelled = " ".join(f"{tensor.name}={format_sizes(tensor.shape)}" for tensor in given)
             # With the leading dot, a spreadsheet never takes a file's name for a formula.
             name = f"./{os.path.relpath(path.resolve(), table.parent.resolve())}"
             writer.writerow([name, "", *[as_text(spelled)] * bool(shapes)])

@@ -11,7 +11,7 @@ from scipy.ndimage import maximum_filter
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.nas.stereo.scoring import wrong_pixels
 from hwprof.report.figures import save
-from hwprof.workdir import replacing
+from hwprof.writing import replacing
 
 _WORST_SHOWN = 6
 

@@ -9,12 +9,12 @@ from matplotlib.ticker import MaxNLocator
 
 from hwprof.nas.objectives import LABELS, Judged
 from hwprof.nas.results import SearchResult
-from hwprof.report.figures import save
+from hwprof.report.figures import GUESSED_MARK, TIMED_MARK, save
 
 
-def plot_front(
-    candidates: Sequence[Judged], result: SearchResult, limit_ms: float | None, label: str, path: Path
-) -> None:
+def front_figure(candidates: Sequence[Judged], result: SearchResult, limit_ms: float | None, label: str) -> Figure:
+    """Hollow marks are predictions, and filled ones measurements."""
+
     def points(chosen: Sequence[Judged]) -> tuple[list[float], list[float]]:
         return [network.latency_ms for network in chosen], [100 * (1 - network.accuracy) for network in chosen]
 
@@ -24,21 +24,23 @@ def plot_front(
     size = f", {result.frame[0]}×{result.frame[1]}" if result.frame else ""
     axes.set_title(f"Networks for {result.device}{size}", parse_math=False)
     axes.set_xlabel(f"predicted latency (ms), from {result.source} rows")
-    axes.plot(*points(candidates), "o", color="0.75", label="candidates")
+    axes.plot(*points(candidates), "o", color="0.65", fillstyle="none", label="candidates")
     if result.finalists:
-        axes.plot(*points(result.finalists), "s", color="C0", fillstyle="none", label="finalists, retrained")
-    axes.plot(*points(result.front), "s-", color="C0", drawstyle="steps-post", label="Pareto front")
-    axes.plot(*points([result.best]), "*", color="C1", markersize=16, label=f"lowest {LABELS[result.energy]}")
+        axes.plot(*points(result.finalists), "s", label="finalists, retrained", **GUESSED_MARK)
+    axes.plot(*points(result.front), "s-", drawstyle="steps-post", label="Pareto front", **GUESSED_MARK)
+    axes.plot(*points([result.best]), "*", markersize=18, label=f"lowest {LABELS[result.energy]}", **GUESSED_MARK)
+    if timed := [network for network in result.finalists or result.front if network.measured_ms]:
+        (predicted, errors), measured = points(timed), [network.measured_ms or 0 for network in timed]
+        axes.hlines(errors, predicted, measured, color="0.5", linestyle=":", linewidth=1)
+        axes.plot(measured, errors, "D", markersize=5, label="the same, measured", **TIMED_MARK)
     if limit_ms and limit_ms < 3 * max(points(candidates)[0]):
         axes.axvline(limit_ms, color="C3", linestyle="--", label="latency limit")
     axes.grid(alpha=0.3)
-    figure.legend(fontsize="small", loc="outside lower center", ncols=3)
-    save(figure, path)
+    figure.legend(fontsize="small", loc="outside lower center", ncols=2)
+    return figure
 
 
-def plot_energy(
-    groups: Mapping[str, Sequence[Sequence[float]]], label: str, path: Path, own: Sequence[float] = ()
-) -> None:
+def energy_figure(groups: Mapping[str, Sequence[Sequence[float]]], label: str, own: Sequence[float] = ()) -> Figure:
     """Each group has each seed's energies, step by step. `own` are those of one search, to be drawn as dots."""
     figure = Figure(figsize=(7, 4.6), layout="constrained")
     axes = figure.add_subplot(title="Lowest energy so far", xlabel="candidates trained", ylabel=label)
@@ -55,7 +57,7 @@ def plot_energy(
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
-    save(figure, path)
+    return figure
 
 
 def plot_growth(start: Judged, result: SearchResult, path: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hwprof.data.classes.images import MOST_BYTES, Images, Labelled
 from hwprof.errors import InputError
+from hwprof.pointers import refuse_pointer
 
 _TRAINING = (("x_train", "y_train"), ("train_images", "train_labels"), ("x", "y"), ("images", "labels"))
 _TEST = (("x_test", "y_test"), ("test_images", "test_labels"))
@@ -42,6 +43,7 @@ def _load(path: Path) -> Mapping[str, np.ndarray]:
         with np.load(path) as file:
             return {key.lower(): np.asarray(file[key]) for key in file if key.lower() in wanted}
     except (ValueError, BadZipFile, EOFError, MemoryError, zlib.error) as error:
+        refuse_pointer(path)
         raise InputError(
             f"{path} is damaged, or holds Python objects, which are never loaded. Save plain arrays with numpy.savez."
         ) from error

@@ -13,7 +13,7 @@ from hwprof.errors import InputError
 from hwprof.profile import Profile
 
 _TIMES = ("latency_ms", "samples_ms", "device_ms", "launch_ms")
-_NEEDED = {"graph", "scope", "source", "error", "kernel", "packed", *_TIMES}
+_NEEDED = {"graph", "scope", "source", "kernel", "packed", *_TIMES}
 
 
 def is_header(columns: list[str]) -> bool:

@@ -11,6 +11,7 @@ from hwprof.data.importers.reports import Report
 from hwprof.data.importers.sheet import find_sheet
 from hwprof.data.importers.source import Reading, Source
 from hwprof.errors import InputError
+from hwprof.pointers import refuse_pointer
 
 
 def read_file(path: Path, reading: Reading) -> Source | Report:
@@ -37,6 +38,7 @@ def read_files(paths: Sequence[Path], model: Path | None, reading: Reading) -> I
     reports: dict[Path, list[Report]] = defaultdict(list)
     of_hls: dict[Path, list[Path]] = defaultdict(list)
     for path in dict.fromkeys(paths):
+        refuse_pointer(path)
         if path.suffix.lower() in hls_reports.SUFFIXES:
             of_hls[model or _model_beside(path)].append(path)
             continue

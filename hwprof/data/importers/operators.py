@@ -10,7 +10,7 @@ from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
 from hwprof.graph.graph import Graph, Tensor
 from hwprof.graph.onnx_io.activations import ATTRIBUTES
-from hwprof.graph.onnx_io.reader import MOST_ELEMENTS
+from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS
 
 OPERATOR = ("op", "operator", "op_type", "conv_type")
 _SPELLINGS = {

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from hwprof.errors import InputError
-from hwprof.workdir import replacing
+from hwprof.pointers import refuse_pointer
+from hwprof.writing import replacing
 
 _KITTI_DIVISOR = 256
 LARGEST_ENCODED = 65535 / _KITTI_DIVISOR
@@ -62,5 +63,6 @@ def read_pixels(path: Path, colour: bool = False) -> np.ndarray:
             deep = image.mode[0] in "IF"
             return np.asarray(image.convert("RGB") if not deep and (colour or image.mode != "L") else image)
     except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        refuse_pointer(path)
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the image {path} ({reason}). Copy it again, or give another.") from error

@@ -12,21 +12,41 @@ from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_t
 from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
 from hwprof.graph.onnx_io.constants import MOST_FOLDED_ELEMENTS, exact_dtype
+from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS, external_places, require_few_nodes
 from hwprof.graph.ops import Shape
+from hwprof.pointers import refuse_pointer
 
 _QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "ConvInteger"}
+_TORCH = "a PyTorch file", "Load the model, and call `torch.onnx.export(model, (example,), 'model.onnx')`."
+_KERAS = "a Keras file", "Call `keras.saving.load_model(path).export('model.onnx', format='onnx')`."
+_OTHER_FORMATS = {
+    **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt", ".safetensors"), _TORCH),
+    **dict.fromkeys((".h5", ".hdf5", ".keras"), _KERAS),
+    ".tflite": ("a TensorFlow Lite file", "Run `python -m tf2onnx.convert --tflite FILE --output model.onnx`."),
+    ".xml": ("OpenVINO's own format", "Give the ONNX file that it was converted from."),
+    ".engine": ("a TensorRT engine", "Give the ONNX file that it was built from."),
+}
+MODEL_SUFFIXES = {".onnx", *_OTHER_FORMATS}
 
 
 def open_model(path: Path) -> onnx.ModelProto:
     """Weights in external data stay on disk; only short lists, which may be shapes, are read."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        what, cure = _OTHER_FORMATS[path.suffix.lower()]
+        raise InputError(f"{path} is {what}, and hwprof reads ONNX. {cure}")
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of an ONNX file.") from error
+    except ValueError as error:  # A NUL, from a table's cell.
+        raise InputError(f"{str(path)!r} is not a file name. Give the path of an ONNX file.") from error
     except DecodeError as error:
+        refuse_pointer(path)
         raise InputError(f"{path} is damaged, or is not an ONNX file. Export or copy the model again.") from error
     if not model.graph.output or not model.opset_import:
         raise InputError(f"{path} holds no complete ONNX model. Export or copy the model again.")
+    require_few_nodes(model)
+    external_places(model, path)
     for tensor in model.graph.initializer:
         if uses_external_data(tensor) and prod(tensor.dims) <= MOST_FOLDED_ELEMENTS:
             # Without its data file a model is still priced, unless a shape is in there.
@@ -41,30 +61,17 @@ def is_quantised(model: onnx.ModelProto) -> bool:
     return any(node.op_type in _QUANTISERS for node in model.graph.node)
 
 
-def data_files(path: Path) -> list[str]:
+def data_files(model: onnx.ModelProto, path: Path) -> list[str]:
     """The files of external weights that a model names, relative to its folder."""
-    tensors = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
-    places = [ExternalDataInfo(tensor) for tensor in tensors if uses_external_data(tensor)]
-    names = sorted({place.location for place in places})
-    for name in names:
-        inside = not Path(name).is_absolute() and ".." not in Path(name).parts
-        if not (inside and (path.parent / name).resolve().is_relative_to(path.resolve().parent)):
-            raise InputError(f"{path} keeps weights outside its folder, in {name!r}. Export it again.")
-        if not (path.parent / name).is_file():
-            raise InputError(f"{path} keeps weights in {name!r}, which is missing. Put that file beside it.")
+    places = external_places(model, path)
     for place in places:
-        if (place.offset or 0) + (place.length or 0) > (path.parent / place.location).stat().st_size:
-            raise InputError(f"{path} keeps weights in {place.location!r}, which is cut short. Copy that file again.")
-    return names
-
-
-def require_connected(model: onnx.ModelProto, path: Path) -> None:
-    graph = model.graph
-    stored = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
-    made = {"", *(value.name for value in (*graph.input, *stored)), *(name for n in graph.node for name in n.output)}
-    for name in (*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)):
-        if name not in made:
-            raise InputError(f"{path} is damaged: nothing makes its tensor {name!r}. Export or copy the model again.")
+        name, ends = place["location"], [place.get(key, "0") for key in ("offset", "length")]
+        if not (file := path.parent / name).is_file():
+            raise InputError(f"{path} keeps weights in {name!r}, which is missing. Put that file beside it.")
+        if not all(map(str.isdecimal, ends)) or sum(map(int, ends)) > file.stat().st_size:
+            refuse_pointer(file)
+            raise InputError(f"{path} keeps weights in {name!r}, which is cut short. Copy that file again.")
+    return sorted({place["location"] for place in places})
 
 
 def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list[Tensor], list[str]]:
@@ -82,7 +89,7 @@ def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[
     }
     inputs, notes = [], []
     for name, kind in declared.items():
-        if not kind.elem_type:
+        if kind.elem_type not in onnx.helper.get_all_tensor_dtypes():
             raise InputError(f"Input {name!r} is not a tensor. Export the model with tensor inputs.")
         dims = kind.shape.dim
         sizes = [dim.dim_value if dim.dim_value > 0 else named.get(dim.dim_param, 0) for dim in dims]
@@ -100,5 +107,9 @@ def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[
         elif sizes and not sizes[0]:
             sizes[0] = 1
             notes.append(f"The dynamic batch of input {name!r} was taken as 1; --shape sets it.")
+        if prod(sizes) > MOST_ELEMENTS:
+            raise InputError(
+                f"Input {name!r} has more than {MOST_ELEMENTS:,} elements, which is the limit. Make it smaller."
+            )
         inputs.append(Tensor(name, tuple(sizes), exact_dtype(kind.elem_type)))
     return inputs, notes

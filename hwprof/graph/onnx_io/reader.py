@@ -23,14 +23,13 @@ from hwprof.graph.onnx_io.constants import (
 )
 from hwprof.graph.onnx_io.model_file import settle_inputs
 from hwprof.graph.onnx_io.patterns import recognise_patterns
+from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS, TooLargeError, require_few_nodes
 from hwprof.graph.onnx_io.translate import SourceNode, translate
 from hwprof.graph.onnx_io.writer import CORRELATION_MARK
 from hwprof.graph.ops import Shape
 from hwprof.graph.ops.base import QUANTISED
 from hwprof.graph.ops.layout import FURTHER_RESULT
 
-MOST_NODES = 100_000
-MOST_ELEMENTS = 1 << 40
 OLDEST_OPSET = 7
 
 
@@ -47,11 +46,16 @@ class Imported:
     file_tensors: dict[str, str]
 
 
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    require_few_nodes(model)
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"The model's functions are malformed ({error}). Export it again.") from error
+
+
 def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> Imported:
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
-    if len(model.graph.node) > MOST_NODES:
-        raise InputError(f"The model has {len(model.graph.node):,} nodes; the limit is {MOST_NODES:,}. Split it.")
+    model = inlined(model)
     inputs, notes = settle_inputs(model, shapes or {})
     reader = _Reader(model, inputs, resized=bool(shapes))
     graph = recognise_patterns(reader.read(), reader.correlation_parts)
@@ -163,7 +167,7 @@ class _Reader:
         tensors = [value if isinstance(value, Tensor) else self._operand(value) for value in operands]
         output = self.builder.add(op, *tensors, name=self._unique(name), sources=(name,))
         if max(tensor.elements for tensor in (output, *tensors)) > MOST_ELEMENTS:
-            raise InputError(f"a tensor has more than {MOST_ELEMENTS:,} elements, which is the limit")
+            raise TooLargeError(f"a tensor has more than {MOST_ELEMENTS:,} elements, which is the limit")
         return output
 
     def _operand(self, value: Stored) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from hwprof.graph.keras_io import keras
 
 
-class FusedNorm(keras.layers.BatchNormalization):  # type: ignore[name-defined]
+class FusedNorm(keras.layers.BatchNormalization):
     """On TensorFlow, Keras builds it from a dozen passes over the activations, which cost as much as all the rest."""
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
@@ -23,7 +23,7 @@ class FusedNorm(keras.layers.BatchNormalization):  # type: ignore[name-defined]
         return outputs
 
 
-class FlatAdamW(keras.optimizers.Optimizer):  # type: ignore[name-defined]
+class FlatAdamW(keras.optimizers.Optimizer):
     """Steps all weights as one vector. Tracing a step for each takes longer than a search's candidate trains."""
 
     _FIRST_MEMORY, _EPSILON = 0.9, 1e-7

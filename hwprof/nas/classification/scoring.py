@@ -6,22 +6,18 @@ import numpy as np
 import onnx
 
 from hwprof.budget import Progress, no_progress
-from hwprof.cores import thread_limit
 from hwprof.data.classes.images import Images
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
-from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
+from hwprof.graph.onnx_io.runtime import open_session
 from hwprof.nas.classification.model import scaled
 
 _IMAGE_S, _MACS_A_SECOND = 3e-4, 3e10
 
 
 def logits_of(model: onnx.ModelProto | Path, images: Images, progress: Progress = no_progress) -> np.ndarray:
-    runtime = quiet_onnxruntime()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = thread_limit(), 4
     try:
-        session = runtime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString(), options)
+        session = open_session(model)
         name, rows = session.get_inputs()[0].name, []
         for index, image in enumerate(images.pixels):
             progress(index / len(images), f"{index} of {len(images)} images")

@@ -9,6 +9,7 @@ from hwprof.data.classes.images import Labelled
 from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.graph.rcnet import FORMS, Architecture
+from hwprof.graph.sizes import format_sizes
 from hwprof.nas.backend import choose_backend
 from hwprof.nas.classification.model import Classifier, own_classifier
 from hwprof.nas.classification.recipes import FAST
@@ -47,7 +48,7 @@ class ClassificationTask(Task[Architecture]):
     @property
     def settings(self) -> dict[str, Any]:
         data = f"{len(self._training)} images and {len(self._held_out)} held out, with checksum {self._checksum}"
-        return {"--frame": "x".join(map(str, self.space.frame)), "--form": self.space.form, "--data": data}
+        return {"--frame": format_sizes(self.space.frame), "--form": self.space.form, "--data": data}
 
     @property
     def about(self) -> dict[str, Any]:

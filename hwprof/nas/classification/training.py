@@ -6,7 +6,7 @@ from pathlib import Path
 from hwprof.data.classes.images import Frame, Labelled
 from hwprof.data.classes.reading import read_images
 from hwprof.errors import InputError
-from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.model_file import MODEL_SUFFIXES, open_model
 from hwprof.graph.onnx_io.named import named_architecture
 from hwprof.graph.rcnet import Architecture, rcnet_graph
 from hwprof.nas.backend import choose_backend, training_hardware
@@ -42,7 +42,7 @@ class TrainedClassifier:
 
 def find_classifier(architecture: PathLike) -> Architecture | Classifier | None:
     path = Path(architecture)
-    if path.suffix.lower() == ".onnx":
+    if path.suffix.lower() in MODEL_SUFFIXES:
         return own_classifier(open_model(path), path)
     return named_architecture(path)
 

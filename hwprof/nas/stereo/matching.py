@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from hwprof.cores import thread_limit
 from hwprof.data.stereo.pairs import Frame, StereoPair
 from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import open_model
-from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
+from hwprof.graph.onnx_io.runtime import open_session, quiet_onnxruntime
 from hwprof.nas.stereo.model import TrainedNetwork, own_network, standardise
 from hwprof.nas.stereo.refinement.filters import fill_gaps
 from hwprof.nas.stereo.refinement.pipeline import Stopwatch, refine_map, refine_scores
@@ -143,20 +142,15 @@ def score_network(network: TrainedNetwork, pairs: Sequence[StereoPair]) -> Score
 
 
 def _session(model: bytes | Path) -> Any:
-    runtime = _onnxruntime()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = thread_limit()
-    options.enable_mem_pattern, options.log_severity_level = False, 4
-    options.add_session_config_entry("session.use_env_allocators", "1")
+    _share_one_arena()
     # Threads that spin after a call would slow the refinement that follows it.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return runtime.InferenceSession(model, options)
+    switches = "session.use_env_allocators", "session.force_spinning_stop"
+    return open_session(model, memory_pattern=False, switches=switches)
 
 
 @cache
-def _onnxruntime() -> Any:
+def _share_one_arena() -> None:
+    """Touching a fresh gigabyte for each session would take longer than the matching."""
     runtime = quiet_onnxruntime()
-    # One arena for all sessions: touching a fresh gigabyte for each would take longer than the matching.
     memory = runtime.OrtMemoryInfo("Cpu", runtime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, runtime.OrtMemType.DEFAULT)
     runtime.create_and_register_allocator(memory, None)
-    return runtime

@@ -7,6 +7,7 @@ from typing import Any
 
 from hwprof.data.stereo.pairs import Frame
 from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.sizes import format_sizes
 from hwprof.nas.backend import choose_backend
 from hwprof.nas.inheritance import NOTHING, inherit
 from hwprof.nas.network_file import changed_since_search
@@ -53,7 +54,7 @@ class StereoTask(Task[Genotype]):
     def settings(self) -> dict[str, Any]:
         return {
             "--data": self._data.fingerprint,
-            "--frame": "x".join(map(str, self.space.frame)),
+            "--frame": format_sizes(self.space.frame),
             "--disparities": self.space.disparities,
             "--patch": self.space.patch,
             "--refine": str(self._refinement),

@@ -10,7 +10,8 @@ from hwprof.nas.space import Candidate
 
 # Building a candidate may take the user's exporter a while, so each step adds only a few to the pool.
 _DRAWS, _LEADERS, _LARGEST_POOL, _MOST_FITTED = 20, 5, 500, 300
-_MOST_EMPTY_ROUNDS = 50
+# A candidate that was drawn before needs no building, so it does not count.
+_TRIES, _MOST_EMPTY_ROUNDS = 10, 50
 # In deviations of the scores: the weight of doubt, the noise's variance, and what a deviation of size is worth.
 _OPTIMISM, _NOISE, _SIZE_PRIOR, _SIZE_DOUBT = 1.5, 0.03, 0.5, 0.3
 # How far scores stay alike, in mean distances between candidates.
@@ -20,14 +21,17 @@ _REACH = 3.0
 def guided(problem: Problem[Candidate], start: Candidate) -> Candidate:
     judge, pool, asked = problem.judge, dict[Hashable, Candidate](), set[Hashable]()
     problem.energy(start)
-    empty_rounds, taken = 0, 1
+    empty_rounds, taken, built = 0, 1, {start}
     while (history := judge.history()) and judge.progress() < 1 and empty_rounds < _MOST_EMPTY_ROUNDS:
         ranking = sorted(history, key=history.__getitem__)[:_MOST_FITTED]
         asked.update(judge.cost(candidate).key for candidate in history)
-        for _ in range(_DRAWS + 2 * (taken - 1)):
-            cost = judge.cost(candidate := _draw(problem, ranking[:_LEADERS], list(pool.values())))
-            if cost.allowed and cost.key not in asked:
+        wanted = len(built) + _DRAWS + 2 * (taken - 1)
+        for _ in range(_TRIES * (wanted - len(built))):
+            built.add(candidate := _draw(problem, ranking[:_LEADERS], list(pool.values())))
+            if (cost := judge.cost(candidate)).allowed and cost.key not in asked:
                 pool.setdefault(cost.key, candidate)
+            if len(built) >= wanted:
+                break
         if empty_rounds := 0 if pool else empty_rounds + 1:
             continue
         order = _by_promise(problem, {candidate: history[candidate] for candidate in ranking}, list(pool.values()))

@@ -11,7 +11,7 @@ import platformdirs
 from hwprof.budget import Progress
 from hwprof.errors import HwprofError, InputError
 from hwprof.profiler.launch import Place
-from hwprof.workdir import replacing
+from hwprof.writing import replacing
 
 # Conda's Python has the shared libpython that the wheel needs. No later wheel has the MYRIAD plugin.
 _CONDA_PACKAGES = ("python=3.9", "libusb", "pip")

@@ -5,8 +5,8 @@ from random import Random
 
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph
-from hwprof.profiler.device_kind import WORKERS, DeviceKind
-from hwprof.profiler.launch import Place
+from hwprof.profiler.device_kind import DeviceKind
+from hwprof.profiler.launch import WORKERS, Place
 from hwprof.profiler.ncs2.environment import default_place
 
 # The compiler makes one convolution for each row of a matrix product with weights, and takes minutes over hundreds.

@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from hwprof.graph.graph import Tensor
-from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
+from hwprof.graph.onnx_io.runtime import open_session
 from hwprof.profiler.workers.hwprof_worker import sample_input
 
 Outputs = Mapping[str, np.ndarray]
@@ -15,11 +15,7 @@ Outputs = Mapping[str, np.ndarray]
 
 def outputs_of(model: onnx.ModelProto, inputs: Sequence[Tensor]) -> Outputs:
     """On the inputs that a worker makes up. Nothing is optimised, since that would undo the rounding."""
-    onnxruntime = quiet_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = open_session(model, optimise=False)
     values = session.run(None, {tensor.name: sample_input(tensor.shape, tensor.dtype) for tensor in inputs})
     return {port.name: value.astype(float).ravel() for port, value in zip(session.get_outputs(), values, strict=True)}
 

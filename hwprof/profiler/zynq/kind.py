@@ -18,7 +18,8 @@ from hwprof.hls.design import REVISION, Design, design_named_in
 from hwprof.hls.layers import UnfitError
 from hwprof.hls.lowering import supported_start
 from hwprof.hls.plan import make_plan, problems_of
-from hwprof.profiler.device_kind import WORKERS, DeviceKind
+from hwprof.profiler.device_kind import DeviceKind
+from hwprof.profiler.launch import WORKERS
 
 KIND, PRECISION, RUNTIME = "zynq", "fixed16", f"hwprof engine {REVISION}"
 
@@ -33,8 +34,8 @@ class _Zynq(DeviceKind):
     def for_bitstream(self, bitstream: Path | None) -> tuple[DeviceKind, str]:
         if bitstream is None:
             raise InputError(
-                "Only a board can time a model on zynq. Give --bitstream, with --host unless this is the board. "
-                "`hwprof hls` gives an estimate."
+                "Only a board can time a model on zynq. Run `hwprof measure` or `hwprof collect` with --bitstream, "
+                "and with --host unless this is the board. `hwprof hls` gives an estimate."
             )
         design = design_in(bitstream)
         return _Loaded(**vars(self), design=design, bitstream=bitstream), f"-{design.variant}"

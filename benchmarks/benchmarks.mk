@@ -1,0 +1,58 @@
+# `make bench-NAME` runs one alone. docs/results.md says what DATA holds. Each keeps its work in a folder of BENCH_WORK.
+DATA ?= ../shared/data
+MINILM ?=
+BENCH_WORK ?= bench-work
+BENCHMARKS := cpu ort lone speed import stereo scenarios refinements rcnet strategies greedy workers public ncs2 zynq \
+	zynq-stereo kills report install
+
+RUN := $(BIN)/python -u benchmarks
+KITTI := $(DATA)/stereo/kitti2015
+WORK = --workdir $(BENCH_WORK)/$(@:bench-%=%)
+# A predictor describes the machine as it was, so each benchmark collects its own just before.
+PROFILE = $(BIN)/hwprof collect --device cpu --budget $(1) $(WORK) && $(BIN)/hwprof fit $(WORK)
+RANDOM_WINNER := $(BENCH_WORK)/stereo/stereo-0/winner-of-a-random-search.onnx
+
+.PHONY: $(BENCHMARKS:%=bench-%)
+$(BENCHMARKS:%=bench-%): $(VENV)/.installed-bench
+
+bench-cpu:
+	$(RUN)/accuracy.py $(WORK) --device cpu --collect 10m --networks 100 --seed 21 --no-lone-operators --real $(MINILM:%=--minilm %)
+bench-ort:
+	$(RUN)/accuracy.py $(WORK) --device ort --collect 10m --networks 100 --seed 21 --no-lone-operators
+bench-lone:
+	$(RUN)/accuracy.py $(WORK) --device cpu --collect 5m --networks 50 --seed 22
+bench-speed:
+	$(call PROFILE,5m) && $(RUN)/speed.py $(WORK)
+bench-import:
+	$(RUN)/import_scale.py
+bench-stereo:
+	$(call PROFILE,5m) && $(RUN)/stereo.py $(KITTI) --middlebury $(DATA)/stereo/middlebury $(WORK)
+bench-scenarios:
+	$(call PROFILE,5m) && $(RUN)/scenarios.py $(KITTI) --only scenarios $(WORK)
+bench-refinements: $(RANDOM_WINNER)
+	$(RUN)/scenarios.py $(KITTI) --only refinements --model $(RANDOM_WINNER) $(WORK)
+bench-rcnet:
+	$(call PROFILE,5m) && $(RUN)/rcnet.py $(DATA)/cifar100/ten_classes.npz $(WORK)
+bench-strategies:
+	$(RUN)/nas_bench_macro.py $(wildcard $(DATA)/latency/nas-bench-macro/*.json*)
+bench-greedy:
+	$(RUN)/greedy.py
+bench-workers:
+	$(call PROFILE,1m) && $(RUN)/workers.py $(WORK)
+bench-public:
+	$(RUN)/imported.py $(DATA)/latency
+bench-ncs2:
+	$(BIN)/hwprof devices --setup ncs2 && $(RUN)/ncs2_compiler.py
+bench-zynq:
+	$(RUN)/zynq.py --predictor
+bench-zynq-stereo: $(RANDOM_WINNER)
+	$(RUN)/zynq.py --stereo $(RANDOM_WINNER) $(KITTI) --frames 150 152 155
+bench-kills:
+	$(call PROFILE,1m) && $(RUN)/kills.py $(WORK)
+bench-report:
+	$(call PROFILE,1m) && $(RUN)/report.py $(WORK)
+bench-install:
+	$(RUN)/install.py
+
+$(RANDOM_WINNER):
+	$(MAKE) bench-stereo

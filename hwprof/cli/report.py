@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import hwprof
+from hwprof.cli.options import JsonOption, ShapeOption, WorkdirOption
+from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say
+from hwprof.errors import InputError
+from hwprof.graph.sizes import parse_shapes
+
+
+def report(
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
+    models: Annotated[list[str] | None, Argument(metavar="[MODEL]...", help="ONNX files to compare.")] = None,
+    device: Annotated[
+        list[str] | None,
+        Option(help="A profile, a starter or a predictor file. Repeat it for others. Default: every profile."),
+    ] = None,
+    shape: ShapeOption = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one page, readable offline, on the work folder's devices and searches, and on some models.
+
+    Example: hwprof report small.onnx large.onnx --out report.html
+    """
+    with progress_display("report") as progress:
+        result = hwprof.write_report(
+            out, models or (), devices=device or (), shapes=parse_shapes(shape), workdir=workdir, progress=progress
+        )
+    for model, error in result.errors.items():
+        error_entry(model, InputError(error))
+    if as_json:
+        print_json(result)
+    else:
+        counts = {"Devices": result.profiles, "models": result.models, "searches": result.searches}
+        say(f"Wrote {result.out}. {'; '.join(f'{title}: {len(names)}' for title, names in counts.items())}.")
+        print_warnings(result.warnings)
+    if result.errors:
+        raise Exit(InputError.exit_status)

@@ -1,0 +1,46 @@
+"""The reasons why a predictor may no longer describe its device."""
+
+import re
+import shlex
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from hwprof.errors import HwprofError
+from hwprof.predictors.pricing import Parameters
+from hwprof.workdir import GLANCE_S, Workdir
+
+# The runtimes that hwprof's own Python holds, by kind of device.
+_PACKAGES = {"cpu": "openvino", "openvino": "openvino", "ort": "onnxruntime"}
+_RELEASE = re.compile(r"\d+\.\d+\.\d+")
+
+
+def staleness_warnings(parameters: Parameters, path: Path, workdir: Workdir) -> list[str]:
+    profile, warnings = parameters.profile, []
+    if path.resolve() == workdir.predictor(profile.name).resolve() and _has_newer_rows(parameters, workdir):
+        command = f"hwprof fit --device {shlex.quote(profile.name)}"
+        warnings.append(f"The predictor is older than its table, which has gained rows. Run `{command}`.")
+    fitted, installed = _RELEASE.search(profile.runtime), _installed(profile.kind)
+    if fitted and installed and fitted[0] != installed:
+        warnings.append(
+            f"The predictor is for {profile.runtime}, but this machine has version {installed}, whose kernels may "
+            "differ. If the device runs that too, collect under a new --name, and fit again."
+        )
+    return warnings
+
+
+def _has_newer_rows(parameters: Parameters, workdir: Workdir) -> bool:
+    if parameters.newest_record is None or not workdir.table.exists():
+        return False
+    from hwprof.data.table import open_table
+
+    # Predicting never depends on the table, even one that is busy or damaged.
+    with suppress(HwprofError), open_table(workdir.table, GLANCE_S) as table:
+        return table.newest_record(parameters.profile.name) not in (0, parameters.newest_record)
+    return False
+
+
+def _installed(kind: str) -> str | None:
+    with suppress(KeyError, PackageNotFoundError):
+        return (release := _RELEASE.search(version(_PACKAGES[kind.partition(":")[0]]))) and release[0]
+    return None
