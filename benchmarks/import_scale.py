@@ -15,8 +15,8 @@ from hwprof.cli.output import print_table
 HEADER = ("op", "batch", "in_channels", "height", "width", "out_channels", "kernel", "stride", "latency_ms")
 
 
-def write_table(path, count):
-    rng = Random(0)
+def write_table(path, count, seed=0):
+    rng = Random(seed)
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(HEADER)

@@ -38,6 +38,7 @@ def parse_options():
     parser.add_argument("--limits", type=int, nargs="+", default=[30, 40, 50, 60, 70, 80], metavar="MFLOPS")
     parser.add_argument("--evaluations", type=int, default=50)
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=0, help="tune with other seeds and limits than the default")
     parser.add_argument("--strategies", nargs="+", default=STRATEGIES)
     return parser.parse_args()
 
@@ -98,14 +99,15 @@ def main():
     assert all(network(key).macs == entry["flops"] for key, entry in table.items())
     distinct = sorted({structure(network(key)): table[key] for key in table}.values(), key=lambda e: -e["flops"])
     feasible = {limit: [e["mean_acc"] for e in distinct if e["flops"] <= limit * 1e6] for limit in options.limits}
-    cases = list(product(options.strategies, options.limits, range(options.seeds)))
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    cases = list(product(options.strategies, options.limits, seeds))
     with ProcessPoolExecutor() as pool:
         found = dict(zip(cases, pool.map(partial(search, options), cases, chunksize=10), strict=True))
     rows = []
     for strategy in options.strategies:
         gaps = [
             [max(feasible[limit]) - found[strategy, limit, seed][0]["mean_acc"] for limit in options.limits]
-            for seed in range(options.seeds)
+            for seed in seeds
         ]
         pooled = list(map(statistics.fmean, gaps))
         error = statistics.stdev(pooled) / len(pooled) ** 0.5

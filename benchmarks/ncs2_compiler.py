@@ -33,6 +33,9 @@ def main():
         check(
             f"Content-CNN, 375×1242, {disparities} disparities", deployed_graph(CONTENT_CNN, (375, 1242), disparities)
         )
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = hwprof.collect("ncs2", budget="2m", dry_run=True, workdir=scratch)
+    print(f"{plan.planned - plan.failed} of the {plan.planned} graphs of a two-minute collection compile.")
 
 
 if __name__ == "__main__":

@@ -17,9 +17,10 @@ import hwprof
 from hwprof.cli.output import print_table
 from hwprof.nas.journal import read_journal
 from hwprof.nas.objectives import ENERGIES, LABELS
+from hwprof.nas.result_file import candidates_of
 from hwprof.nas.strategies import SCENARIOS
-from hwprof.nas.summary import candidates_of
-from hwprof.report.search_plots import plot_energy
+from hwprof.report.figures import save
+from hwprof.report.search_plots import energy_figure
 from hwprof.workdir import Workdir
 
 SMALL = {"steps": 8, "updates": 12, "frames": TRAINING, "held_out": TRAINING[-1:], "frame": (64, 320)}
@@ -79,7 +80,7 @@ def scenarios(options):
             )
         print(f"\n{'G' * (energy == 'flops')}{LABELS[energy]}: median and range of {len(SEEDS)} seeds")
         print_table(("", "start", "retrained winner", "its ms", "its D1", "found at step"), rows, "<>>>>>")
-        plot_energy(courses, LABELS[energy], path := Workdir(options.workdir).root / f"scenarios-{energy}.png")
+        save(energy_figure(courses, LABELS[energy]), path := Workdir(options.workdir).root / f"scenarios-{energy}.png")
         print(f"Plot: {path}", flush=True)
 
 

@@ -15,7 +15,7 @@ from onnx_nets import Net
 from suites import LIGHT_MODELS
 
 import hwprof
-from hwprof.graph.onnx_io.reader import MOST_NODES
+from hwprof.graph.onnx_io.soundness import MOST_NODES
 from hwprof.nas.stereo.genotype import OPERATIONS, Genotype
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor
