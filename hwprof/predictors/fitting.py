@@ -64,11 +64,12 @@ def fit(
         outcome = _warned(outcome, "--from is of this very profile. If it saw these rows, the errors are too low.")
     if outcome.parameters.profile.precision != profile.precision:
         outcome = _warned(outcome, "The profile states no precision, so it is taken to be int8, like --from.")
-    paths = [folder.predictor(profile.name), *([Path(out)] if out else [])]
+    parameters, path = replace(outcome.parameters, newest_record=newest), folder.predictor(profile.name)
+    write_predictor(parameters, path)
     save_comparison(outcome, folder.comparison(profile.name))
-    for path in paths:
-        write_predictor(replace(outcome.parameters, newest_record=newest), path)
-    return replace(outcome.fitted, predictor=str(paths[-1]), plots=_plot(folder, outcome))
+    if out:
+        write_predictor(parameters, path := Path(out))
+    return replace(outcome.fitted, predictor=str(path), plots=_plot(folder, outcome))
 
 
 def _read_earlier(folder: Workdir, name: PathLike) -> Parameters:

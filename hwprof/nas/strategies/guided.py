@@ -8,8 +8,8 @@ import numpy as np
 from hwprof.nas.problem import Problem, Proposal
 from hwprof.nas.space import Candidate
 
-# Building a candidate may take the user's exporter a while, so each step adds only a few to the pool.
-_DRAWS, _LEADERS, _LARGEST_POOL, _MOST_FITTED = 20, 5, 500, 300
+# Building a candidate may take the user's exporter a while, so each step adds only so many to the pool.
+_DRAWS, _LEADERS, _LARGEST_POOL, _MOST_FITTED = 40, 5, 500, 300
 # A candidate that was drawn before needs no building, so it does not count.
 _TRIES, _MOST_EMPTY_ROUNDS = 10, 50
 # In deviations of the scores: the weight of doubt, the noise's variance, and what a deviation of size is worth.
