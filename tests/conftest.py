@@ -15,12 +15,13 @@ from typer.testing import CliRunner
 
 import hwprof
 from hwprof.cli import app
-from hwprof.predictors import kernel_fitting
+from hwprof.predictors import fitting, kernel_fitting
 from hwprof.predictors.file import write_predictor
 from hwprof.predictors.regressors import REGRESSORS
 from hwprof.profiler.ncs2 import environment
 from hwprof.profiler.sampling.networks import random_stereo
 from hwprof.profiler.sampling.transformers import random_transformer
+from hwprof.report.fit_plots import plot_predicted_against_measured
 
 
 @pytest.fixture(autouse=True)
@@ -31,16 +32,22 @@ def _away_from_the_checkout(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _two_regressors():
-    """Comparing all ten would take most of the suite's time."""
+def _brief_fits():
+    """Comparing all ten regressors, and drawing every panel, would take most of the suite's time."""
+
+    def plot_one_panel(panels, *rest):
+        plot_predicted_against_measured(dict(list(panels.items())[:1]), *rest)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernel_fitting, "REGRESSORS", {name: REGRESSORS[name] for name in ("linear", "physical")})
+        patch.setattr(fitting, "plot_predicted_against_measured", plot_one_panel)
         yield
 
 
 @pytest.fixture
-def all_regressors(monkeypatch):
+def whole_fits(monkeypatch):
     monkeypatch.setattr(kernel_fitting, "REGRESSORS", REGRESSORS)
+    monkeypatch.setattr(fitting, "plot_predicted_against_measured", plot_predicted_against_measured)
 
 
 @pytest.fixture

@@ -151,10 +151,12 @@ def test_scores_equal_scikit_learns():
     assert scores.within_10 == 50
 
 
-@pytest.mark.parametrize(("rule", "pick"), [("mape", min), ("r2", max)])
-def test_fit_selects_by_the_rule_and_its_file_works_without_the_table(rule, pick, workdir, cli, all_regressors):
+@pytest.mark.parametrize(("rule", "pick", "compared"), [("mape", min, 2), ("r2", max, 10)])
+def test_fit_selects_by_the_rule_and_its_file_works_without_the_table(rule, pick, compared, workdir, cli, request):
+    if compared > 2:
+        request.getfixturevalue("whole_fits")
     result = cli("fit", "--select", rule, "--out", "team/cpu.json", "--json").value
-    assert len(result["regressors"]) == 10
+    assert len(result["regressors"]) == compared
     assert all({"name", "r2", "mse", "mape", "within_10", "kernels"} <= entry.keys() for entry in result["regressors"])
     assert result["best"] == pick(result["regressors"], key=lambda entry: entry[rule])["name"]
     assert all(Path(plot).read_bytes().startswith(b"\x89PNG") for plot in result["plots"])
