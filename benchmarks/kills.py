@@ -64,11 +64,12 @@ class Collect(Job):
 
 
 class Import(Job):
-    latest_s = 3
+    def __init__(self, source):
+        self.latest_s = 1.3 * run(self.words(-4))
 
     def words(self, turn):
         if not (table := Path(f"table-{turn // 2}.csv")).exists():
-            write_table(table, IMPORTED_ROWS, seed=turn // 2)
+            write_table(table, IMPORTED_ROWS, seed=2 + turn // 2)
         return ["import", table, "--device", "made-up"]
 
     def stored(self):
@@ -172,7 +173,11 @@ def kill_often(job, kills, rng):
         before = job.stored() if is_readable() else seen
         process.send_signal(SIGNALS[done % len(SIGNALS)])
         process.send_signal(signal.SIGCONT)
-        tracebacks += "Traceback" in process.communicate()[1]
+        stopped = time.monotonic()
+        if "Traceback" in (errors := process.communicate()[1]):
+            print(errors, file=sys.stderr)
+            tracebacks += 1
+        assert process.returncode != 0 or time.monotonic() - stopped < 5, "the signal was ignored"
         done, lost, left = done + 1, lost + len(before - (seen := job.stored())), left + survivors()
     return done, lost, left, tracebacks
 

@@ -1,3 +1,14 @@
-from hwprof.cli import main
+import signal
 
-main()
+
+def main() -> None:
+    # There is nothing to save while the commands load, so Ctrl-C may end the program at once, without a traceback.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from hwprof import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

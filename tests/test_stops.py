@@ -173,6 +173,34 @@ def test_a_stopped_search_leaves_no_worker_and_goes_on(how, workers, toy):
     assert (result.resumed, result.evaluations) == (len(kept), len(kept) + 1)
 
 
+@pytest.mark.parametrize(
+    "careless",
+    [
+        "try: stop()\n    except BaseException: pass",
+        "try: stop()\n    except BaseException: raise ImportError from None",
+        "type('Finalised', (), {'__del__': lambda _: stop()})()",
+    ],
+)
+def test_a_stop_is_not_lost_in_careless_code(careless):
+    script = f"""
+import signal, time, hwprof.cli, hwprof.predictors.predictor as predicting
+stop = lambda: signal.raise_signal(signal.SIGTERM)
+def load(*_, **__):
+    {careless}
+    for _ in range(3000): time.sleep(0.01)
+predicting.load_predictor = load
+hwprof.cli.main()
+"""
+    with running("predict", "model.onnx", program=("-c", script)) as process:
+        assert (process.communicate()[1], process.returncode) == ("Stopped.\n", 130)
+
+
+def test_ctrl_c_while_the_program_loads_prints_nothing():
+    Path("typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    with running("--help") as process:
+        assert (process.communicate()[1], process.returncode) == ("", -signal.SIGINT)
+
+
 def test_two_imports_at_once_store_each_row_once():
     words = "import", operators("rows.csv", 2000), "--device", "board"
     with running(*words) as first, running(*words) as second:

@@ -1,10 +1,6 @@
 """The command line: one thin module for each command."""
 
-import _thread
 import logging
-import signal
-import sys
-import threading
 from importlib.metadata import version
 from typing import Annotated
 
@@ -29,6 +25,7 @@ from hwprof.cli import (
     train,
 )
 from hwprof.cli.output import PrintableFormatter, reporting_errors
+from hwprof.cli.stopping import stopping_on_signals
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -55,18 +52,9 @@ def _program(
     """
 
 
-def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops what is raised in a finaliser, and Keras runs thousands of them."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.01, _thread.interrupt_main, [signal.SIGTERM]).start()
-    else:
-        sys.__unraisablehook__(lost)
-
-
 def main() -> None:
     (handler := logging.StreamHandler()).setFormatter(PrintableFormatter())
     logging.getLogger("hwprof").addHandler(handler)
     logging.getLogger("hwprof").propagate = False
-    sys.unraisablehook = _repeat_lost_interrupt
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop saves work as Ctrl-C does.
-    app(prog_name="hwprof")
+    with stopping_on_signals():
+        app(prog_name="hwprof")

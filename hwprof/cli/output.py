@@ -13,6 +13,7 @@ from typing import Any
 import typer
 
 from hwprof.budget import Progress
+from hwprof.cli.stopping import stops_as_interrupts
 from hwprof.errors import HwprofError
 
 NO = 3
@@ -24,7 +25,8 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         try:
-            command(**options)
+            with stops_as_interrupts():
+                command(**options)
         except BrokenPipeError:
             raise
         except (HwprofError, OSError) as cause:
