@@ -35,5 +35,8 @@ if __name__ == "__main__":
     parser.add_argument("--max-latency", type=float, required=True, metavar="MS")
     parser.add_argument("--trials", type=int, default=30)
     options = parser.parse_args()
-    best = run_study(hwprof.load_predictor(options.device), options.max_latency, options.trials).best_trial
+    study = run_study(hwprof.load_predictor(options.device), options.max_latency, options.trials)
+    if all(trial.user_attrs["latency_ms"] > options.max_latency for trial in study.trials):
+        parser.exit(3, "No trial met the limit. Raise --max-latency or --trials.\n")
+    best = study.best_trial
     print(f"{best.params}: accuracy {best.value:.1%}, predicted at {best.user_attrs['latency_ms']:.3f} ms")

@@ -143,6 +143,14 @@ def test_class_folders_with_the_litter_of_real_ones():
         read_images("data")
 
 
+def test_kittis_folders_are_no_classes():
+    for name in ("image_2", "disp_occ_0"):
+        Path("kitti/training", name).mkdir(parents=True)
+        Image.new("RGB", (8, 8)).save(f"kitti/training/{name}/0.png")
+    with pytest.raises(InputError, match="stereo pairs"):
+        read_images("kitti", None)
+
+
 def test_a_class_may_be_named_train():
     for name in ("test", "train"):
         Path(name).mkdir()

@@ -30,6 +30,9 @@ def test_training_learns_and_evaluate_confirms_it(digits, cli):
     assert scored["accuracy"] == trained["accuracy"] > 0.7
     assert (scored["images"], scored["scored_on"], scored["warnings"]) == (220, "test images", [])
     assert "has trained on these" in cli("evaluate", "a.onnx", "--data", "no_test.npz").stderr
+    with np.load(digits) as arrays:
+        np.savez("one_less.npz", x_train=arrays["x_train"][1:], y_train=arrays["y_train"][1:])
+    assert "has trained on at least" in hwprof.evaluate("a.onnx", "one_less.npz").warnings[0]
     model = onnx.load("a.onnx")
     del model.metadata_props[:]
     onnx.save(model, "foreign.onnx")
@@ -53,7 +56,7 @@ def test_rcas_grows_a_network_within_all_limits_and_never_reads_the_test_images(
     held_out = hwprof.evaluate(best["onnx"], "no_test.npz")
     assert (held_out.accuracy, held_out.scored_on) == (best["accuracy"], "held-out images")
     assert hwprof.load_predictor(toy).predict(best["onnx"]).latency_ms == pytest.approx(best["latency_ms"], rel=0.02)
-    assert "5 trainings came from the journal" in cli("search", *options, "--data", "no_test.npz").stdout
+    assert "5 from the journal" in cli("search", *options, "--data", "no_test.npz").stdout
 
 
 @pytest.mark.parametrize(
@@ -65,6 +68,8 @@ def test_rcas_grows_a_network_within_all_limits_and_never_reads_the_test_images(
         ("search --space rcnet --data digits.npz --patch 9", "--patch does not apply"),
         ("search --space rcnet --data digits.npz --max-macs lots", "2.4M"),
         ("search --space rcnet --data digits.npz --energy flops", "Leave out --energy"),
+        ("search --data digits.npz", "--space rcnet-small"),
+        ("predict rcnet-cifr", "one of rcnet-"),
         ("search --space resnet", "rcnet-small"),
         ("search --strategy rcas", "empty positions"),
     ],

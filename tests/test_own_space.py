@@ -90,6 +90,8 @@ def test_the_default_learns_to_avoid_candidates_that_fail(toy):
 def test_a_score_that_always_fails_stops_the_search_with_its_reason(toy):
     with pytest.raises(hwprof.HwprofError, match="returned 93, not an accuracy from 0 to 1"):
         hwprof.search(replace(space, score=lambda candidate: 93), toy, steps=50)
+    hwprof.write_report("report.html", devices=toy)
+    assert "returned 93" in Path("report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

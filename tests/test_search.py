@@ -33,7 +33,7 @@ def test_search_gives_trained_files_whose_figures_the_other_commands_confirm(wor
     assert [Path(path).read_bytes()[:4] for path in result["plots"].values()] == [b"\x89PNG"] * 5
     rows = [(row["stage"], row["parent"], bool(row["measured_ms"])) for row in exported(cli, "first")]
     assert rows == [("candidate", "", False), ("candidate", "candidate-001.onnx", False), *[("finalist", "", True)] * 2]
-    assert "4 trainings came from the journal" in cli("search", *options).stdout
+    assert "4 from the journal" in cli("search", *options).stdout
     assert "--patch was not given, and is now 9" in cli("search", *options, "--patch", 9, status=2).stderr
 
 

@@ -103,6 +103,12 @@ def test_content_cnn_has_its_published_size_and_its_towers_share_weights():
     assert (reread.macs, labels(reread)[-2:]) == (graph.macs, ["Correlation", "ArgMax"])
 
 
+def test_shared_weights_count_once_in_a_file_too():
+    graph = deployed_graph(CONTENT_CNN, (8, 16), 4)
+    read = from_onnx(to_onnx(graph, random_weights(graph))).graph
+    assert read.learned_parameters == graph.learned_parameters == tower_graph(CONTENT_CNN).learned_parameters
+
+
 def test_a_candidate_and_its_onnx_file_have_the_same_price(workdir):
     space, pricer = StereoSpace((48, 96), 16), Pricer(read_predictor(workdir / "predictors/cpu.json"))
     for graph in map(space.to_graph, walk(space, 0, 30)):

@@ -37,7 +37,7 @@ def _as_in_a_terminal():
 def running(*words, program=("-m", "hwprof"), preexec_fn=_as_in_a_terminal):
     command, environment = [sys.executable, *program, *map(str, words)], os.environ | {"MARK": str(Path.cwd())}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=environment, preexec_fn=preexec_fn, **pipes) as process:
+    with subprocess.Popen(command, env=environment, preexec_fn=preexec_fn, process_group=0, **pipes) as process:
         try:
             yield process
         finally:
@@ -61,7 +61,7 @@ def marked_processes():
 
 def stop(process, how):
     assert process.poll() is None
-    process.send_signal(how)
+    (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)  # A terminal's Ctrl-C reaches the workers too.
     errors = process.communicate(timeout=120)[1]
     assert how == signal.SIGKILL or (process.returncode, "Stopped." in errors) == (130, True)
     assert "Traceback" not in errors
@@ -161,7 +161,7 @@ def test_a_terminated_training_goes_on_from_its_checkpoint():
         assert done[-1] >= seen
 
 
-@pytest.mark.parametrize(("how", "workers"), [(signal.SIGKILL, 2), (signal.SIGINT, 1)])
+@pytest.mark.parametrize(("how", "workers"), [(signal.SIGKILL, 2), (signal.SIGINT, 2)])
 def test_a_stopped_search_leaves_no_worker_and_goes_on(how, workers, toy):
     folder = Workdir().searches / "cut"
     options = "--space", f"{own_spaces.__file__}:space", "--device", toy, "--strategy", "random", "--run", "cut"

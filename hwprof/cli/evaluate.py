@@ -52,7 +52,8 @@ def evaluate(
         _show_stereo(result)
     else:
         print_table(("class", "accuracy"), [(name, f"{share:.1%}") for name, share in result.by_class.items()], "<>")
-        say(f"Accuracy: {result.accuracy:.1%} on {result.images} {result.scored_on}; top five: {result.top_5:.1%}.")
+        top_5 = f"; top five: {result.top_5:.1%}" * (len(result.by_class) > 5)
+        say(f"Accuracy: {result.accuracy:.1%} on {result.images} {result.scored_on}{top_5}.")
     print_warnings(result.warnings)
 
 

@@ -9,8 +9,8 @@ from hwprof.units import milliseconds
 
 def show(result: SearchResult) -> None:
     remarks = {
-        "trainings came from the journal": result.resumed,
-        "others were over a limit": result.over_limit,
+        "from the journal": result.resumed,
+        "more over a limit": result.over_limit,
         "failed the device's check": result.unsupported,
         "failed in training": result.failed,
     }

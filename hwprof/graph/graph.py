@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -44,6 +44,11 @@ class Layer:
     weights: dict[str, Shape]
     parameters: int
 
+    @property
+    def learned_parameters(self) -> int:
+        """As papers count them: without batch norm's running statistics."""
+        return self.parameters // 2 if "variance" in self.weights else self.parameters
+
 
 @lru_cache(maxsize=1 << 16)
 def layer_of(op: Op, inputs: tuple[Shape, ...]) -> Layer:
@@ -78,9 +83,12 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
+    """`tied_parameters` are those that a file stores once, and that further nodes read again."""
+
     inputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Tensor, ...]
+    tied_parameters: int = field(default=0, compare=False)
 
     @property
     def macs(self) -> int:
@@ -93,9 +101,7 @@ class Graph:
 
     @property
     def learned_parameters(self) -> int:
-        """As papers count them: without batch norm's running statistics."""
-        norms = (node for node in self.nodes if "variance" in node.layer.weights and node.shares is None)
-        return self.parameters - sum(node.layer.parameters // 2 for node in norms)
+        return sum(node.layer.learned_parameters for node in self.nodes if node.shares is None) - self.tied_parameters
 
     @property
     def activation_bytes(self) -> int:

@@ -148,6 +148,8 @@ def _local(workers: int) -> LocalCluster:
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         memory_limit=0,
+        # A terminal's Ctrl-C reaches the workers too. The search ends them.
+        preload=["import signal; signal.signal(signal.SIGINT, lambda *_: None)"],
         silence_logs=logging.CRITICAL,
     )
 

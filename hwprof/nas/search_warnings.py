@@ -34,14 +34,14 @@ def all_failed(last: Refusal) -> str:
     return f"{problem} Mend that, and run the search again."
 
 
-def too_short(candidates: float, needed: int, space: str) -> list[str]:
+def too_short(candidates: float, needed: int, space: str, ended: bool = False) -> list[str]:
     if candidates >= _ENOUGH_SHARE * needed:
         return []
     cure = "Raise --budget or --steps, add workers, or search " + ("rcnet-small" if space == "rcnet" else "less")
-    return [
-        f"The budget is too short for this space: it allows about {candidates:.0f} candidates, and the strategy "
-        f"needs about {needed}, so it gives only its best so far. {cure}."
-    ]
+    count = f"{candidates:.0f} of the {needed} or so candidates that the strategy needs"
+    if ended:
+        return [f"The search was too short: it scored {count}, so this is only its best so far. {cure}."]
+    return [f"The budget is too short for this space: it allows about {count}. {cure}."]
 
 
 def crowded(workers: int | None, scheduler: str | None, trains: bool) -> list[str]:

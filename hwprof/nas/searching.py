@@ -180,7 +180,7 @@ def _last_doubts(course: Course, trainings: Trainings[Any], ending: Ending, pric
     warnings = task.warnings(pricer.parameters.profile.kind)
     warnings += pricer.price(graph, str(journal.folder / best.onnx)).warnings
     if count == course.steps or trainings.spent_s > course.seconds / 2:
-        warnings += doubts.too_short(count, needed, journal.settings["--space"])
+        warnings += doubts.too_short(count, needed, journal.settings["--space"], ended=True)
     if task.trains:
         lacks_seeds = task.seeds > 1 and not any(trial.repeat for trial in journal.of(Trial))
         warnings += doubts.about_final(best, ending, count, lacks_seeds)

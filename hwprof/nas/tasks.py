@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hwprof.errors import InputError
@@ -51,6 +52,11 @@ def choose_task(space: str | SearchSpace, options: TaskOptions, seed: int) -> Ta
         return TaskKind("own", "guided", partial(OwnTask, own, seed))
     if (name := str(space).lower()) == "stereo":
         refuse_options(vars(options), vars(options).keys() - {"form"}, "a stereo network")
+        if options.data is not None and Path(options.data).is_file():
+            raise InputError(
+                f"{options.data} is not a folder. Give a folder of stereo pairs, or for labelled images add "
+                "--space rcnet-small."
+            )
         refinement = Refinement.parse(DEFAULT if options.refine is None else options.refine)
         choose_backend()
         return TaskKind(name, "lahc+sa+tl", partial(_stereo, options, refinement, seed))

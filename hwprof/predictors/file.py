@@ -57,6 +57,10 @@ def _models(entries: dict[str, Any]) -> dict[str, KindModel]:
     }
 
 
+def _numbers(entries: dict[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in entries.items()}
+
+
 def _parameters(document: dict[str, Any]) -> Parameters:
     rules, launches, unsure = document["rules"], document["launches"], document["uncertainty"]
     return Parameters(
@@ -67,7 +71,10 @@ def _parameters(document: dict[str, Any]) -> Parameters:
         _models(document["models"]),
         document["roofline"],
         {CALL_TERMS[CALL_TERMS.index(term)]: float(rate) for term, rate in document["call"].items()},
-        Uncertainty(**unsure | {"familiar": unsure["familiar"] and Familiar(**unsure["familiar"])}),
+        Uncertainty(
+            **unsure
+            | {"errors": _numbers(unsure["errors"]), "familiar": unsure["familiar"] and Familiar(**unsure["familiar"])}
+        ),
         None if launches is None else Launches(_models(launches["models"]), float(launches["usual_ms"])),
         [
             Correction(**entry | {"levels": [Level(**level) for level in entry["levels"]]})
@@ -87,10 +94,11 @@ def _checked(parameters: Parameters) -> Parameters:
     kinds, unsure = sorted(parameters.known_kinds), parameters.uncertainty
     for kind in (*kinds, "any other"):
         results += [correction(np.array([kind]), row, np.ones(1)) for correction in parameters.corrections]
-    results += (
-        [np.array([unsure.familiar.strange_share(np.array(kinds[:1]), row, row[0, :1])])] if unsure.familiar else []
-    )
-    results += [np.array([unsure.log_spread([kind], [1.0], [unsure.excess(kind, row)[0].max()], 0)]) for kind in kinds]
+    for kind in kinds:
+        strange = unsure.familiar.strange_share(np.array([kind]), row, row[0, :1]) if unsure.familiar else 0
+        spread = unsure.log_spread([kind], [1.0], [unsure.excess(kind, row)[0].max()], 1, strange)
+        results.append(np.array([spread]))
+    results += [np.array([rate]) for rate in parameters.call.values()]
     if not np.isfinite(results).all():
         raise ValueError("it predicts no number")
     return parameters

@@ -23,7 +23,7 @@ class Gate:
     allow_unknown: bool = False
 
     def __post_init__(self) -> None:
-        if self.max_latency_ms is not None and not self.max_latency_ms > 0:
+        if self.max_latency_ms is not None and (isinstance(self.max_latency_ms, str) or not self.max_latency_ms > 0):
             raise InputError("--max-latency must be a positive number of milliseconds.")
         if self.safe and self.max_latency_ms is None:
             raise InputError("--safe has no limit to keep. Give one with --max-latency.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import exp
+from math import exp, isfinite
 from operator import attrgetter, mul
 
 import numpy as np
@@ -142,6 +142,8 @@ class Pricer:
         running, launches = self.times(kernels, rows)
         times = (running if launches is None else with_waits(running, launches)).tolist()
         total = sum(times) + call_ms
+        if not isfinite(total):
+            raise InputError(f"The predictor gives no time for {name}, so it is damaged. Run `hwprof fit` again.")
         shares = (running / total).tolist()
         gaps = find_gaps(kernels, rows, shares, self._known_kinds, fitted.uncertainty)
         kinds = [kernel.kind for kernel in kernels]

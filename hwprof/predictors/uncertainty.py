@@ -32,6 +32,7 @@ _UNCHECKED_SUM_ERROR = 0.35
 _UNFAMILIAR_ERROR = 0.8
 _SHARE_SLACK = 0.15
 _ERROR_PER_OCTAVE = 0.08
+_WIDEST = 50.0  # Such an interval says nothing, but its ends are still numbers.
 _MOST_OCTAVES = 6
 
 
@@ -92,4 +93,5 @@ class Uncertainty:
         combined = combined_error(np.multiply(shares, [self.errors.get(kind, _UNSEEN_KIND_ERROR) for kind in kinds]))
         unchecked = 0 if self.sum_checked else _UNCHECKED_SUM_ERROR * min(2 * (1 - max(shares)), 1)
         inside = hypot(self.kernel_scale * combined, self.call_scale * call_share, self.common, unchecked)
-        return inside + _ERROR_PER_OCTAVE * float(np.dot(shares, excess)) + _UNFAMILIAR_ERROR * strange_share
+        outside = _ERROR_PER_OCTAVE * float(np.dot(shares, excess)) + _UNFAMILIAR_ERROR * strange_share
+        return min(inside + outside, _WIDEST)

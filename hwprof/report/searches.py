@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hwprof.errors import InputError
-from hwprof.nas.journal import Journal, Trial, read_journal
+from hwprof.nas.journal import Journal, Refusal, Trial, read_journal
 from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
 from hwprof.nas.result_file import candidates_of, describe, read_result
 from hwprof.nas.results import Network, SearchResult
@@ -53,6 +53,7 @@ def search_section(folder: Path) -> SearchSection:
 
 def _so_far(journal: Journal, candidates: list[Trial]) -> SearchResult:
     settings, networks = journal.settings, describe(candidates, journal)
+    failures = [f"The last candidate to fail: {entry.problem}" for entry in journal.of(Refusal)]
     return SearchResult(
         settings["--space"],
         settings["--strategy"],
@@ -62,4 +63,5 @@ def _so_far(journal: Journal, candidates: list[Trial]) -> SearchResult:
         evaluations=len(networks),
         best=next(iter(ranked(networks, ENERGIES[settings["--energy"]])), None),
         front=pareto_front(networks),
+        warnings=["This search has not finished.", *failures[-1:]],
     )

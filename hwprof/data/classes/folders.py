@@ -24,6 +24,8 @@ def read(folder: Path, frame: Frame | None) -> Labelled | None:
     test = next(filter(None, (_classes(inside[name]) for name in _TEST if name in inside and first != folder)), {})
     if not training:
         return None
+    if any(name.startswith(("disp_noc", "disp_occ")) for name in training):
+        raise InputError(f"{folder} holds KITTI's stereo pairs, not classes. Use it with a stereo network or space.")
     if strange := sorted(test.keys() - training.keys()):
         raise InputError(f"The test images of {folder} have a class {strange[0]!r} that training lacks. Rename it.")
     if frame is None:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -12,6 +13,7 @@ from hwprof.errors import InputError
 Frame = tuple[int, int]
 MOST_BYTES = 4 << 30
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
+_REMEMBERED = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,14 @@ class Images:
     @property
     def checksum(self) -> str:
         return f"{zlib.crc32(np.ascontiguousarray(self.pixels).data, zlib.crc32(self.labels.astype('<i8').data)):08x}"
+
+    def own_checksums(self) -> list[str]:
+        return [f"{zlib.crc32(image.tobytes()):08x}" for image in self.pixels]
+
+    @cached_property
+    def marks(self) -> frozenset[str]:
+        """What a network remembers of them. A sample of single images is still recognised after the set has changed."""
+        return frozenset([self.checksum, *sorted(self.own_checksums())[:_REMEMBERED]])
 
     def at(self, frame: Frame) -> "Images":
         if frame == self.frame:

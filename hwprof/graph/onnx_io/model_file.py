@@ -29,6 +29,10 @@ _OTHER_FORMATS = {
 MODEL_SUFFIXES = {".onnx", *_OTHER_FORMATS}
 
 
+class DynamicSizesError(InputError):
+    """Its cure is --shape, which not every command has."""
+
+
 def open_model(path: Path) -> onnx.ModelProto:
     """Weights in external data stay on disk; only short lists, which may be shapes, are read."""
     if path.suffix.lower() in _OTHER_FORMATS:
@@ -101,7 +105,7 @@ def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[
             example = "x".join(
                 str(size or f"<{dim.dim_param or 'size'}>") for size, dim in zip(sizes, dims, strict=True)
             )
-            raise InputError(
+            raise DynamicSizesError(
                 f"Input {name!r} has dynamic sizes. Give numbers for them: --shape {name}={example or '…'}"
             )
         elif sizes and not sizes[0]:

@@ -1,7 +1,7 @@
 """Reads an ONNX model into a graph."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -59,6 +59,7 @@ def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None)
     inputs, notes = settle_inputs(model, shapes or {})
     reader = _Reader(model, inputs, resized=bool(shapes))
     graph = recognise_patterns(reader.read(), reader.correlation_parts)
+    graph = replace(graph, tied_parameters=reader.tied_parameters(graph))
     return Imported(graph, notes + reader.notes, reader.makers, reader.file_tensors())
 
 
@@ -78,6 +79,7 @@ class _Reader:
         self.correlation_parts: set[str] = set()
         self.notes: list[str] = []
         self.makers: dict[str, str] = {}
+        self.stored_inputs: dict[str, tuple[str, ...]] = {}
         self.subject = "the stored weights"
 
     def read(self) -> Graph:
@@ -103,6 +105,11 @@ class _Reader:
         tensors = ((name, self.operands.get(v) if isinstance(v, Stored) else v) for name, v in self.values.items())
         return {tensor.name: name for name, tensor in reversed(list(tensors)) if tensor}
 
+    def tied_parameters(self, graph: Graph) -> int:
+        users = [node for node in graph.nodes if node.layer.parameters and self.stored_inputs.get(node.name)]
+        once = {(self.stored_inputs[node.name], node.layer.learned_parameters) for node in users}
+        return sum(node.layer.learned_parameters for node in users) - sum(count for _, count in once)
+
     def _walk(self, graph: onnx.GraphProto) -> list[Value]:
         self.values |= {proto.name: from_initializer(proto) for proto in graph.initializer}
         for proto in graph.node:
@@ -123,6 +130,7 @@ class _Reader:
 
     def _results(self, proto: onnx.NodeProto, name: str) -> Sequence[Value]:
         inputs = [self._value(tensor) if tensor else None for tensor in proto.input]
+        self.stored_inputs.setdefault(name, tuple([t for t in proto.input if isinstance(self.values.get(t), Stored)]))
         node = SourceNode(proto, inputs, self.opsets, lambda op, *operands: self._add(name, op, operands))
         if proto.doc_string == CORRELATION_MARK:
             self.correlation_parts.add(name)

@@ -12,7 +12,7 @@ from hwprof.data.classes.images import Images, Labelled
 from hwprof.data.classes.reading import read_images
 from hwprof.errors import InputError
 from hwprof.nas.classification.model import described_classes
-from hwprof.nas.classification.scoring import logits_of
+from hwprof.nas.classification.scoring import logits_of, overlap_warnings
 from hwprof.workdir import PathLike
 
 _FOREIGN = (
@@ -57,6 +57,8 @@ def evaluate_classifier(
     right, warnings = ranking[:, 0] == truth, [] if described else [_FOREIGN]
     if images.checksum in trained_on or (not labelled.test and labelled.training.checksum in trained_on):
         warnings.append("The network has trained on these images, so this flatters it. Score it on others.")
+    else:
+        warnings += overlap_warnings(images, trained_on)
     by_class = {classes[label]: float(right[truth == label].mean()) for label in np.unique(truth)}
     top_5 = float((ranking[:, :5] == truth[:, None]).any(axis=1).mean())
     return ClassifierEvaluation(float(right.mean()), top_5, len(images), scored_on, by_class, warnings)

@@ -25,7 +25,7 @@ def scaled(pixels: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """`trained_on` has the checksums of the sets of images that its weights have seen."""
+    """`trained_on` has the `marks` of the images that its weights have seen."""
 
     architecture: Architecture
     classes: list[str]

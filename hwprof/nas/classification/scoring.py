@@ -35,3 +35,9 @@ def accuracy_of(model: onnx.ModelProto, images: Images) -> float:
 def seconds_an_image(graph: Graph) -> float:
     """On two CPU cores, about."""
     return _IMAGE_S + graph.macs / _MACS_A_SECOND
+
+
+def overlap_warnings(scored: Images, trained_on: frozenset[str]) -> list[str]:
+    count = sum(checksum in trained_on for checksum in scored.own_checksums())
+    warning = f"The network has trained on at least {count} of the {len(scored)} images scored, which flatters it."
+    return [warning] if count else []

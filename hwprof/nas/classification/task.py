@@ -60,7 +60,7 @@ class ClassificationTask(Task[Architecture]):
 
         inherited = _read(job.parent).weights_for(job.candidate, self._classes) if job.parent else {}
         trainer = Trainer(job.candidate, self._training, len(self._classes), FAST, self._seed + job.repeat, inherited)
-        weights, seen = trainer.train(job.updates), frozenset([self._checksum])
+        weights, seen = trainer.train(job.updates), self._training.marks
         save_model(
             model := Classifier(job.candidate, self._classes, self.space.frame, weights, seen).to_onnx(), job.out
         )

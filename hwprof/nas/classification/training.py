@@ -13,7 +13,7 @@ from hwprof.nas.backend import choose_backend, training_hardware
 from hwprof.nas.checkpoints import Checkpoints, Plan
 from hwprof.nas.classification.model import Classifier, own_classifier
 from hwprof.nas.classification.recipes import RECIPES
-from hwprof.nas.classification.scoring import accuracy_of, seconds_an_image
+from hwprof.nas.classification.scoring import accuracy_of, overlap_warnings, seconds_an_image
 from hwprof.nas.network_file import save_model
 from hwprof.nas.schedules import choose_recipe
 from hwprof.workdir import PathLike
@@ -72,13 +72,15 @@ def train_classifier(
     scored = scored[:: max(round(len(scored) * image_s / (_SCORING_SHARE * plan.clock.seconds)), 1)]
     trainer = Trainer(architecture, images, len(classes), recipe, plan.seed, weights)
     resumed = checkpoints.run(trainer, image_s * len(scored))
-    seen = (earlier.trained_on if earlier else frozenset()) | {checksum}
+    seen = (earlier.trained_on if earlier else frozenset()) | images.marks
     save_model(model := Classifier(architecture, classes, images.frame, trainer.weights(), seen).to_onnx(), plan.out)
     checkpoints.discard()
     plan.progress(1, "scoring")
     hardware, warnings = training_hardware()
     if not labelled.test and labelled.training.checksum in seen:
         warnings.append("The network has trained on the held-out images before, so this accuracy flatters it.")
+    else:
+        warnings += overlap_warnings(scored, seen)
     return TrainedClassifier(
         onnx=str(plan.out),
         architecture=str(architecture),

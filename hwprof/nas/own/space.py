@@ -15,6 +15,7 @@ import onnx
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
+from hwprof.graph.onnx_io.model_file import DynamicSizesError
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.nas.space import Element, NoNetworkError, Space
 
@@ -67,7 +68,9 @@ def as_network(model: Any, maker: str) -> onnx.ModelProto | Graph:
     if isinstance(model, onnx.ModelProto | Graph):
         return model
     if not isinstance(model, bytes | str | PathLike):
-        raise UserCodeError(f"{maker} gave a {type(model).__name__}. Export it, and return the ONNX bytes or path")
+        raise UserCodeError(
+            f"{maker} gave a value of type {type(model).__name__}. Export it, and return the ONNX bytes or path"
+        )
     read = onnx.load_from_string if isinstance(model, bytes) else onnx.load
     return call(f"Reading the model that {maker} gave", read, model)
 
@@ -107,7 +110,8 @@ class OwnSpace(Space[str]):
             return network if isinstance(network := self.build(candidate), Graph) else from_onnx(network).graph
         except InputError as error:
             cure = "`build` must give a model of fixed sizes, or None for choices that do not go together."
-            raise InputError(f"Cannot build {candidate}. {str(error).rstrip('.')}. {cure}") from error
+            problem = "An input has dynamic sizes" if isinstance(error, DynamicSizesError) else str(error).rstrip(".")
+            raise InputError(f"Cannot build {candidate}. {problem}. {cure}") from error
 
     def parse(self, text: str) -> str:
         return text

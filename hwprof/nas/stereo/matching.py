@@ -126,7 +126,10 @@ def open_matcher(path: Path, refine: str | None = None, disparities: int | None 
         )
     inputs = {value.name for value in model.graph.input} - {tensor.name for tensor in model.graph.initializer}
     if len(inputs) != 2:
-        raise InputError(f"{path} does not take a left and a right image. Give a file of `hwprof search` or `train`.")
+        raise InputError(
+            f"{path} does not take a left and a right image. Give a stereo network, or to `evaluate` also a "
+            "classifier, which makes one row of scores from an image."
+        )
     return _FileMatcher(path, refinement or Refinement.parse(DEFAULT_WITHOUT_SCORES), disparities)
 
 

@@ -112,7 +112,8 @@ def train_stereo(
 def _read_architecture(architecture: PathLike) -> tuple[Genotype, TrainedNetwork | None]:
     text, path = str(architecture).strip().lower(), Path(architecture)
     names = ", ".join([*NAMED, *rcnet.NAMED])
-    cure = f"Give a file of `hwprof search`, a name ({names}), or a tower like 'valid3x32 bn valid7x32'."
+    cure = f"Give a stereo network or classifier that hwprof wrote, a name ({names}), "
+    cure += "or a tower like 'valid3x32 bn valid7x32'."
     if text in NAMED:
         return NAMED[text], None
     if text.endswith(".onnx") or (" " not in text and path.is_file()):
@@ -122,7 +123,8 @@ def _read_architecture(architecture: PathLike) -> tuple[Genotype, TrainedNetwork
     try:
         genotype = Genotype.parse(text)
     except InputError as error:
-        raise InputError(f"{error} {cure}") from error
+        problem = error if " " in text else f"No network is named {text!r}."
+        raise InputError(f"{problem} {cure}") from error
     if not any(gene.kernel for _, _, gene in genotype.active()) or not genotype.fits:
         raise InputError(f"A tower needs a convolution, and at most thirty nodes in each list. {cure}")
     return genotype, None
