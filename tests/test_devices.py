@@ -113,6 +113,22 @@ def test_every_node_and_every_counter_is_in_exactly_one_kernel(device, seed):
     assert set(charged) >= {index for index, time in enumerate(model.visits[0].kernels_ms) if time > 0.02}
 
 
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ([["a", "b"], ["e"]], ["abcd", "e"]),  # As OpenVINO reports its fusion under AVX2.
+        ([["b"], ["d"], ["e"]], ["ab", "cd", "e"]),
+    ],
+)
+def test_an_unnamed_depthwise_layer_ran_inside_the_one_before_it(names, expected):
+    text = """(float[1,8,9,9] x) => (y) {
+        [a] p = Conv(x, w) [b] q = Relu(p) [c] r = Conv<group=8>(q, v) [d] s = Relu(r) [e] y = Conv(s, w) }"""
+    graph = read(text, w=(8, 8, 1, 1), v=(8, 1, 3, 3))
+    launched = [{"role": "compute", "names": own, "inputs": [index]} for index, own in enumerate(names)]
+    groups = CounterMap(graph, [{"role": "input", "names": ["x"], "inputs": []}, *launched]).groups
+    assert ["".join(nodes) for nodes, _ in groups] == expected
+
+
 def test_a_refused_model_leaves_the_device_working(device):
     inputs = [Tensor("x", (1, 16, 56, 56))]
     with pytest.raises(DeviceError, match="Mystery"):

@@ -31,6 +31,8 @@ def test_the_same_worker_collects_on_the_cpu_plugin_under_a_profile_that_says_so
     assert collect_until(can_be_fitted, "ncs2:CPU").profile == "ncs2-CPU"
     for _, record in stored():
         convolutions = {node.name for node in record.graph.nodes if node.op.label == "Conv"}
+        # With AVX2, a depthwise layer may run inside the one before it.
+        convolutions -= {node.name for node in record.graph.nodes if node.layer.kind == "depthwise"}
         assert all(len(convolutions.intersection(kernel.nodes)) <= 1 for kernel in record.kernels)
     assert cli("fit", "--json").value["profile"] == "ncs2-CPU"
     assert "2021.4.2 CPU plugin" in Path("hwprof-work/predictors/ncs2-CPU.json").read_text()

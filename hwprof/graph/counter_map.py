@@ -11,6 +11,7 @@ from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 
 # Our writer and the runtimes name a node's parts by adding to its name.
 _LAST_SUFFIX = re.compile(r"[#/._][^#/._]*$")
+_SMALL = ("elementwise", "quantize")
 
 
 class CounterMap:
@@ -31,7 +32,9 @@ class CounterMap:
         self._owners = aliases | self._owners
         self._leaders: dict[str, str] = {}
         charged = self._charge(graph, launched)
-        self._absorb_unreported(graph, {name for name in charged if name} | set(self._leaders))
+        reported = {name for name in charged if name} | set(self._leaders)
+        self._absorb_depthwise(graph, reported)
+        self._absorb_unreported(graph, reported)
         members = defaultdict(list)
         for name in [node.name for node in graph.without_dead_nodes().nodes if node.inputs]:
             members[self._leader(name)].append(name)
@@ -96,6 +99,25 @@ class CounterMap:
             node = readers[0]
         return node
 
+    def _absorb_depthwise(self, graph: Graph, reported: set[str]) -> None:
+        """With AVX2, OpenVINO runs a large depthwise layer inside the 1×1 before it, and drops all its names."""
+        for node in graph.nodes:
+            if node.layer.kind == "pointwise":
+                first = self._with_small_operators(node)
+                readers = self._consumers[first[-1].name]
+                if len(readers) == 1 and readers[0].layer.kind == "depthwise":
+                    unnamed = [part.name for part in self._with_small_operators(readers[0])]
+                    if reported.isdisjoint(unnamed) and any(part.name in reported for part in first):
+                        reported.update(unnamed)
+                        for name in unnamed:
+                            self._join(name, first[-1].name)
+
+    def _with_small_operators(self, node: Node) -> list[Node]:
+        chain = [node]
+        while len(readers := self._consumers[chain[-1].name]) == 1 and readers[0].layer.kind in _SMALL:
+            chain.append(readers[0])
+        return chain
+
     def _absorb_unreported(self, graph: Graph, reported: set[str]) -> None:
         """A layer or pad that the runtime does not name went into a later node; a small operator, into its source."""
         makers = {node.name: node for node in graph.nodes}
@@ -107,7 +129,7 @@ class CounterMap:
                 self._join(node.name, readers[0].name)
                 node = readers[0]
         for node in graph.nodes:
-            if node.name not in reported and node.layer.kind in ("elementwise", "quantize", "pool"):
+            if node.name not in reported and node.layer.kind in (*_SMALL, "pool"):
                 hosts = [t.name for t in node.inputs if t.name in reported and len(self._consumers[t.name]) == 1]
                 if hosts := [name for name in hosts if makers[name].layer.kind != "reshape"]:
                     reported.add(node.name)
