@@ -95,7 +95,9 @@ class Fit(Job):
 
 
 class Search(Job):
-    latest_s = 16
+    def __init__(self, source):
+        super().__init__(source)
+        self.latest_s = 0.3 * run(self.words(0, "whole"))
 
     def words(self, turn, name="cut"):
         options = "--steps", 10, "--updates", 10, "--frame", "64x320", "--max-latency", 200
@@ -108,8 +110,7 @@ class Search(Job):
 
     def finish(self):
         before = len(self.stored())
-        for name in ("cut", "whole"):
-            run(self.words(0, name))
+        run(self.words(0))
         return f"went on from {before} trainings; equal to one left alone: {self.stored() == self.stored('whole')}"
 
 

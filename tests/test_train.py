@@ -32,14 +32,19 @@ def test_training_learns_to_match_unseen_rows_and_goes_on_from_a_files_weights(c
     assert not list(Path().glob("*.npz"))
 
 
-def test_an_interrupted_training_ends_like_one_that_never_was(kitti):
-    def interrupt(fraction, status):
-        if status.startswith("3 updates"):
+def test_an_interrupted_training_ends_like_one_that_never_was(kitti, monkeypatch):
+    from hwprof.graph.keras_io import keras
+
+    def interrupted(model, *batch, step=keras.Model.train_on_batch):
+        loss = step(model, *batch)
+        if int(model.optimizer.iterations) == 3:
             raise KeyboardInterrupt
+        return loss
 
     options = {"data": kitti, "disparities": 16, "updates": 6}
-    with pytest.raises(KeyboardInterrupt, match="same command goes on"):
-        hwprof.train(TOWER, out="cut.onnx", progress=interrupt, **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="same command goes on"):
+        patch.setattr(keras.Model, "train_on_batch", interrupted)
+        hwprof.train(TOWER, out="cut.onnx", **options)
     with pytest.raises(hwprof.InputError, match="--seed was 0, and is now 1"):
         hwprof.train(TOWER, out="cut.onnx", seed=1, **options)
     with pytest.raises(hwprof.InputError, match="whole training's --budget"):

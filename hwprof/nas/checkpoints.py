@@ -99,6 +99,7 @@ class Checkpoints:
                 if clock.spent - saved_s >= _INTERVAL_S:
                     self._write(learner, _Place(learner.updates, done, before.spent_s + (saved_s := clock.spent)))
         except KeyboardInterrupt as stop:
+            done = max(done, learner.updates / updates)
             self._write(learner, _Place(learner.updates, done, before.spent_s + clock.spent))
             stop.add_note(f"The same command goes on from {self._path}.")
             raise

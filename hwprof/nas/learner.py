@@ -56,8 +56,12 @@ class KerasLearner(ABC):
         warmth = min((self.updates + 1) / self._schedule.warm_up_updates, 1)
         self._model.optimizer.learning_rate = self._rate * warmth * self._schedule.decay(done)
         self._model.reset_metrics()
-        loss = self._model.train_on_batch(*self.batch(np.random.default_rng([self._seed, self.updates])))
-        self.updates += 1
+        try:
+            loss = self._model.train_on_batch(*self.batch(np.random.default_rng([self._seed, self.updates])))
+            self.updates += 1
+        except KeyboardInterrupt:
+            self.updates = int(self._model.optimizer.iterations)  # A stop mostly arrives when the step is made.
+            raise
         return float(loss)
 
     def train(self, updates: int) -> Weights:
