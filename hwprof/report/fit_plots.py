@@ -31,7 +31,7 @@ def plot_predicted_against_measured(
 
 def panel_figure(measured: np.ndarray, predicted: np.ndarray, source: str) -> Figure:
     figure = Figure()
-    figure.subplots_adjust(0.27, 0.22, 0.92, 0.97)
+    figure.subplots_adjust(0.3, 0.22, 0.93, 0.97)
     _draw(figure.add_subplot(xlabel=f"{source} (ms)", ylabel="predicted (ms)"), measured, predicted, source)
     return figure
 
