@@ -59,6 +59,12 @@ def marked_processes():
     return found
 
 
+def reads_the_table(process):
+    with suppress(FileNotFoundError):  # A file may be closed between listing and reading its link.
+        return any(link.readlink().name == TABLE.name for link in Path(f"/proc/{process.pid}/fd").iterdir())
+    return False
+
+
 def stop(process, how):
     assert process.poll() is None
     (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)  # A terminal's Ctrl-C reaches the workers too.
@@ -132,7 +138,7 @@ def test_a_stopped_import_leaves_nothing_of_itself(how):
 def test_a_stopped_fit_leaves_the_old_predictor(how, workdir):
     before = contents()
     with running("fit") as process:
-        wait_for(lambda: any(link.resolve().name == TABLE.name for link in Path(f"/proc/{process.pid}/fd").iterdir()))
+        wait_for(lambda: reads_the_table(process))
         stop(process, how)
     assert contents() == before
 
