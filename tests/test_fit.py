@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -17,12 +18,15 @@ import hwprof
 from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
 from hwprof.data.table import open_table
 from hwprof.graph import ops
-from hwprof.graph.builder import GraphBuilder
+from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.fusion import FusionRules
 from hwprof.predictors import comparison, regressors
 from hwprof.predictors.dataset import build_dataset, kernel_times
+from hwprof.predictors.features import context_of, describe_all
 from hwprof.predictors.file import read_predictor, write_predictor
+from hwprof.predictors.kind_model import physical_ms
 from hwprof.predictors.pace import at_typical_pace, evened, paces, unsteadiness_warnings
+from hwprof.predictors.physical import Samples, fit_rates
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.scores import score
 from hwprof.profile import Profile
@@ -50,6 +54,24 @@ def test_the_physical_regressor_recovers_known_costs_on_held_out_networks(data):
     held_out = comparison.cross_validate(data, regressors.REGRESSORS["physical"], comparison.fit_folds(data))
     baseline = comparison.cross_validate_mac_line(data)
     assert score(held_out.graphs_ms, data.call_ms).mape < 1 < score(baseline.graphs_ms, data.call_ms).mape
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_grouped_convolutions_are_slow_only_where_a_group_fits_no_vector(lanes):
+    def timed(widths):
+        kernels = []
+        for width, groups, size in product(widths, (2, 4, 8), (14, 28)):
+            builder = GraphBuilder()
+            x = builder.input("x", (1, width * groups, size, size))
+            graph = builder.build(builder.add(conv2d(width * groups, 3, groups=groups), x))
+            (kernel,) = (kernel for kernel in FusionRules().kernels(graph) if kernel.nodes)
+            kernels.append((kernel, context_of(graph), 2e-8 * kernel.macs * (3 if width % lanes else 1)))
+        return describe_all([entry[:2] for entry in kernels]), np.array([entry[2] for entry in kernels])
+
+    rows, latency_ms = timed((4, 8, 12, 16, 20, 32, 40))
+    rates = fit_rates(Samples(rows, latency_ms, np.ones(len(rows))))
+    rows, latency_ms = timed((6, 24, 28, 48))
+    np.testing.assert_allclose(physical_ms(rates, rows), latency_ms, rtol=0.02)
 
 
 def test_a_slow_phase_is_taken_out_by_the_references():

@@ -34,6 +34,7 @@ TERMS = (
     "softmax_elements", "sigmoid_elements", "gelu_elements", "mish_elements",
     "gate_elements", "unaligned_macs", "odd_macs",
     "odd_patches", "unaligned_bytes", "bias_elements", "clip_elements", "leaky_elements", "hard_swish_elements",
+    "ragged_macs", "ragged_patches", "ragged_bytes",
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -41,7 +42,7 @@ FEATURES = (
     "log_width", "log_depth", "log_channels", "log_group_depth", "log_group_channels", "log_groups", "log_window",
     "log_window_width", "stride", "dilation", "padded", "depth_fill", "channel_fill", "block_fill", "depth_twos",
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
-    "log_work", "sigmoids", "gates", "not_planar", "biased",
+    "log_work", "sigmoids", "gates", "not_planar", "biased", "ragged",
 )  # fmt: skip
 # Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of its own.
 _UNFUSED_TERMS = ("nodes", "node_elements")
@@ -107,6 +108,8 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
     # Channel counts that fit no vector send some runtimes down a general path, through unrolled patches.
     unaligned = lanes % 16 > 0 or (depth if depthwise else group_depth) % 16 > 0
     odd = (depth % 4 > 0 and depth > 16) or (groups > 1 and not depthwise and unaligned)
+    # Without AVX-512 a vector has eight lanes, so groups of 8 or 24 channels keep to the fast path.
+    ragged = groups > 1 and not depthwise and (group_depth % 8 > 0 or group_channels % 8 > 0)
     rows, run = elements // max(channels, 1), _contiguous_run(head) if head else elements
     # An eager runtime adds a bias in a pass of its own.
     biased = len(kernel.nodes) == 1 and getattr(op, "bias", False)
@@ -136,6 +139,9 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "bias_elements": elements * biased,
         "odd_macs": macs * odd,
         "odd_patches": macs / max(group_channels, 1) * odd,
+        "ragged_macs": macs * ragged,
+        "ragged_patches": macs / max(group_channels, 1) * ragged,
+        "ragged_bytes": (read + written) * ragged,
         "hard_sigmoid_elements": elements * hard_sigmoids,
         "runs": elements / max(run, 1),
         "single_row_weights": weights * (rows < 8),
@@ -179,6 +185,7 @@ def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
         "sigmoids": sigmoids,
         "gates": gates,
         "biased": biased,
+        "ragged": ragged,
         "not_planar": window is not None and len(window.kernel) != 2,
         "hard_sigmoids": hard_sigmoids,
         "variant": _variant(head) if head else 0,
