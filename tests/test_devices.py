@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from random import Random
 
@@ -166,6 +167,16 @@ def test_workers_keep_to_python_3_6_and_need_nothing_of_hwprof():
         tree = ast.parse(script.read_text(), feature_version=(3, 6))
         modules = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
         assert not {module.split(".")[0] for module in modules} & {"hwprof", "__future__", "dataclasses"}
+
+
+@pytest.mark.parametrize(
+    ("durations", "gap", "expected"),
+    [((905, 5, 25), 5, [900.5, 0.5, 20.5]), ((905, 5, 25), 12, [900.5, 0.5, 20.5]), ((905,), 5, [905.5])],
+)
+def test_the_bookkeeping_of_onnx_runtimes_profiler_is_taken_off_each_kernel(durations, gap, expected, monkeypatch):
+    monkeypatch.syspath_prepend(WORKERS)
+    call = [{"ts": sum(durations[:index]) + gap * index, "dur": dur} for index, dur in enumerate(durations)]
+    assert import_module("ort_worker").own_microseconds([call] * 3) == expected
 
 
 def test_the_openvino_worker_loads_no_telemetry():
