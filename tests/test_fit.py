@@ -24,7 +24,7 @@ from hwprof.predictors import comparison, regressors
 from hwprof.predictors.dataset import build_dataset, kernel_times
 from hwprof.predictors.features import context_of, describe_all
 from hwprof.predictors.file import read_predictor, write_predictor
-from hwprof.predictors.kind_model import physical_ms
+from hwprof.predictors.kind_model import LEAST_MS, physical_ms
 from hwprof.predictors.pace import at_typical_pace, evened, paces, unsteadiness_warnings
 from hwprof.predictors.physical import Samples, fit_rates
 from hwprof.predictors.pricing import Pricer
@@ -72,6 +72,23 @@ def test_grouped_convolutions_are_slow_only_where_a_group_fits_no_vector(lanes):
     rates = fit_rates(Samples(rows, latency_ms, np.ones(len(rows))))
     rows, latency_ms = timed((6, 24, 28, 48))
     np.testing.assert_allclose(physical_ms(rates, rows), latency_ms, rtol=0.02)
+
+
+def test_kernels_that_the_runtime_absorbed_do_not_cheapen_the_others():
+    def timed(depths):
+        kernels = []
+        for depth, size in product(depths, range(40, 120, 8)):
+            builder = GraphBuilder()
+            graph = builder.build(builder.add(ops.Activation("Relu"), builder.input("x", (1, depth, size, size))))
+            (kernel,) = (kernel for kernel in FusionRules().kernels(graph) if kernel.nodes)
+            kernels.append((kernel, context_of(graph)))
+        return describe_all(kernels), np.array([5e-7 * kernel.output.elements for kernel, _ in kernels])
+
+    rows, latency_ms = timed(range(20, 60))
+    latency_ms[::4] = LEAST_MS
+    model = regressors.REGRESSORS["physical"](Samples(rows, latency_ms, latency_ms / 10))
+    rows, latency_ms = timed((100, 128))
+    np.testing.assert_allclose(physical_ms(model.rates, rows), latency_ms, rtol=0.02)
 
 
 def test_a_slow_phase_is_taken_out_by_the_references():

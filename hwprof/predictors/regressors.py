@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from hwprof.predictors import curves
 from hwprof.predictors.features import FEATURES, columns
-from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
+from hwprof.predictors.kind_model import LEAST_MS, KindModel, Scaling, physical_ms
 from hwprof.predictors.physical import Samples, fit_rates
 
 # Rows past these make the slower learners cost more than they gain.
@@ -33,7 +33,9 @@ def _scaling(rows: np.ndarray) -> Scaling:
 
 
 def _physical(samples: Samples) -> KindModel:
-    rates, scaling = fit_rates(samples), _scaling(samples.rows)
+    # A kernel that the runtime sometimes absorbs takes no time, and would pull every relative fit down to nothing.
+    ran = samples.latency_ms > 2 * LEAST_MS
+    rates, scaling = fit_rates(samples[ran] if ran.mean() > 0.5 else samples), _scaling(samples.rows)
     base = physical_ms(rates, samples.rows)
     # Tweedie's loss aims at the mean, which sums need; squared error on logarithms would predict too little.
     weight = np.sqrt(samples.share * base / samples.latency_ms)
