@@ -247,6 +247,7 @@ def test_a_full_or_read_only_disk_gets_a_message_and_changes_nothing(fault, work
     Path("few.csv").write_text(f"model,latency_ms\n{rows}")
     hwprof.import_files("few.csv", "few")
     before, model = contents(), save(conv_model())
+    without_bytecode = ("-B", "-m", "hwprof")  # Some Pythons would leave cut-off .pyc files behind.
     for path in (workdir, *workdir.rglob("*")) if fault is _without_roots_privilege else ():
         path.chmod(0o555)
     for words in (
@@ -257,7 +258,7 @@ def test_a_full_or_read_only_disk_gets_a_message_and_changes_nothing(fault, work
         ("fit", "--device", "few"),
         ("search", "--space", f"{own_spaces.__file__}:space", "--device", "cpu", "--steps", 1),
     ):
-        with running(*words, preexec_fn=fault) as process:
+        with running(*words, program=without_bytecode, preexec_fn=fault) as process:
             errors = process.communicate()[1]
         assert (process.returncode in (1, 2), "Traceback" in errors) == (True, False), errors
         assert "room" in errors or "free" in errors
