@@ -7,7 +7,7 @@ import pytest
 from support import LIGHT_MODELS, conv_model, parse, save
 from typer.main import get_command
 
-from hwprof.cli import app
+from hwprof.cli import app, output
 
 RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 
@@ -170,3 +170,11 @@ def test_predict_before_fit_names_the_command(workdir, cli):
 def test_a_missing_extra_is_named_with_its_install_command(command, cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "keras", None)
     assert "pip install '.[nas]'" in cli(command, status=2).stderr
+
+
+def test_a_log_shows_a_percentage_only_where_one_is_known(monkeypatch, capsys):
+    monkeypatch.setattr(output, "_LOG_INTERVAL_S", 0)
+    with output.progress_display("import") as progress:
+        progress(0, "5,000 rows")
+        progress(0.5, "9,000 rows")
+    assert capsys.readouterr().err == "import: 5,000 rows\nimport: 50%, 9,000 rows\n"

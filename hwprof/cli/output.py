@@ -101,7 +101,7 @@ def progress_display(title: str) -> Iterator[Progress]:
     from rich.console import Console
 
     console, last = Console(stderr=True), time.monotonic()
-    columns = title, bars.BarColumn(20), bars.TaskProgressColumn(), bars.TextColumn("{task.description}", markup=False)
+    columns = title, bars.BarColumn(20), bars.TextColumn("{task.description}", markup=False)
     with bars.Progress(
         *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
     ) as bar:
@@ -112,9 +112,11 @@ def progress_display(title: str) -> Iterator[Progress]:
             if time.monotonic() - last < (0.25 if console.is_terminal else _LOG_INTERVAL_S):
                 return
             last = time.monotonic()
+            # Work of unknown length stays at zero, and "0%" would look stuck.
+            line = f"{fraction:.0%}, {printable(status)}" if fraction else printable(status)
             if console.is_terminal:
-                bar.update(task, completed=fraction, description=printable(status), refresh=True)
+                bar.update(task, completed=fraction, description=line, refresh=True)
             else:
-                print(f"{title} {fraction:.0%}: {printable(status)}", file=sys.stderr, flush=True)
+                print(f"{title}: {line}", file=sys.stderr, flush=True)
 
         yield update
