@@ -3,6 +3,7 @@
 import base64
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import own_spaces
 import pytest
@@ -13,6 +14,7 @@ from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer
 from hwprof.report.channels import channel_surface
+from hwprof.report.search_plots import front_figure
 
 MARKUP = "<script>alert('a & b')</script><img src=\"x\">"
 
@@ -69,3 +71,14 @@ def test_the_surface_has_output_channels_in_its_rows(toy):
     builder, pricer = GraphBuilder(), Pricer(read_predictor(toy))
     graph = builder.build(builder.add(conv2d(256, 3), builder.input("x", (1, 16, 56, 56))))
     assert channel_surface(pricer).latency_ms[-1, 1] == pytest.approx(pricer.price(graph).kernels[0].latency_ms)
+
+
+def test_a_start_that_beats_the_finalists_is_marked_beside_their_front():
+    start = SimpleNamespace(latency_ms=1, accuracy=0.75)
+    best = SimpleNamespace(latency_ms=2, accuracy=0.5, measured_ms=None)
+    about = {"device": "cpu", "source": "measured", "energy": "latency", "frame": None}
+    result = SimpleNamespace(start=start, best=best, finalists=[best], front=[best], **about)
+    (axes,) = front_figure([start, best], result, None, "error (%)").axes
+    marks = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+    assert marks["the start network"] == [[1, 25]]
+    assert marks["the finalists' Pareto front"] == [[2, 50]]

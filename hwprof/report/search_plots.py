@@ -27,7 +27,10 @@ def front_figure(candidates: Sequence[Judged], result: SearchResult, limit_ms: f
     axes.plot(*points(candidates), "o", color="0.65", fillstyle="none", label="candidates")
     if result.finalists:
         axes.plot(*points(result.finalists), "s", label="finalists, retrained", **GUESSED_MARK)
-    axes.plot(*points(result.front), "s-", drawstyle="steps-post", label="Pareto front", **GUESSED_MARK)
+    if result.start:  # It is no finalist, so it may lie beyond their front.
+        axes.plot(*points([result.start]), "^", markersize=12, label="the start network", **GUESSED_MARK)
+    front = "the finalists' Pareto front" if result.finalists else "Pareto front"
+    axes.plot(*points(result.front), "s-", drawstyle="steps-post", label=front, **GUESSED_MARK)
     axes.plot(*points([result.best]), "*", markersize=18, label=f"lowest {LABELS[result.energy]}", **GUESSED_MARK)
     if timed := [network for network in result.finalists or result.front if network.measured_ms]:
         (predicted, errors), measured = points(timed), [network.measured_ms or 0 for network in timed]
