@@ -1,24 +1,25 @@
 """Prediction error on unseen networks, beside the MAC line, the sum of lone operators and the noise floor.
 
-With --collect, it collects and fits first, and also measures the networks side by side with collection, which takes
-the machine's drift out of the comparison. Without it, it uses the work folder's predictor.
+With --collect, it collects and fits first. Without it, it uses the work folder's predictor. The networks are timed
+afterwards, and no common factor is taken out.
 """
 
 import argparse
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import numpy as np
 import suites
 from baselines import lone_operator_sums, mac_line_ms, read_graph
 from families import write_networks
-from truth import Truth
+from truth import time_networks
 
 import hwprof
 from hwprof.cli.output import print_table
 from hwprof.data.table import open_table
+from hwprof.predictors.file import read_predictor
 from hwprof.predictors.scores import noise_floor, score
 from hwprof.profiler.kinds import open_device
 from hwprof.workdir import Workdir
@@ -29,7 +30,7 @@ def parse_options():
     parser.add_argument("--device")
     parser.add_argument("--workdir")
     parser.add_argument("--collect", metavar="BUDGET", help="collect for this long, and fit")
-    parser.add_argument("--afterwards", type=float, default=120, metavar="SECONDS", help="time for measuring")
+    parser.add_argument("--bursts", type=int, default=5, help="calm bursts of calls for each network")
     parser.add_argument("--networks", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-lone-operators", action="store_true", help="skip the slowest baseline")
@@ -54,13 +55,12 @@ def print_scores(paths, predictions, methods, visits):
     scores = {name: score(predicted, measured) for name, predicted in methods.items()}
     scores["noise floor"] = noise_floor([visits[path] for path in paths])
     rows = [(name, f"{s.r2:.4f}", f"{s.mape:.1f}%", f"{s.within_10:.0f}%") for name, s in scores.items() if s]
-    print(
-        f"\n{len(paths)} models of {measured.min():.1f} to {measured.max():.0f} ms, {len(visits[paths[0]])} visits each"
-    )
+    bursts = np.median([len(visits[path]) for path in paths])
+    print(f"\n{len(paths)} models of {measured.min():.1f} to {measured.max():.0f} ms, {bursts:.0f} fast bursts each")
     print_table(("", "R²", "mean error", "within ±10%"), rows, "<>>>")
     covered = np.mean([p.low_ms <= time <= p.high_ms for p, time in zip(predictions, measured, strict=True)])
-    width = np.median([(p.high_ms - p.low_ms) / 2 / p.latency_ms for p in predictions])
-    print(f"The 90% intervals (±{width:.1%}) cover {covered:.0%}.")
+    width = np.median([p.high_ms / p.low_ms for p in predictions])
+    print(f"The 90% intervals cover {covered:.0%}, and high / low has a median of {width:.3f}.")
     errors, families = 100 * (methods["hwprof"] / measured - 1), np.array([path.stem.split("-")[0] for path in paths])
     groups = {name: families == name for name in dict.fromkeys(families.tolist())} | {"all": families != ""}
     rows = [
@@ -77,16 +77,17 @@ def print_scores(paths, predictions, methods, visits):
     print_table(("", "measured ms", "mean error", "bias", "worst"), rows, "<>>>>")
 
 
-def measure(truth, options, where, budget, **collecting):
-    """The visits of each period of measuring, by its title."""
-    periods = {}
-    if budget:
-        profile = hwprof.collect(budget=budget, progress=truth.interrupt, **where, **collecting).profile
-        periods["Measured side by side with collection"] = truth.take()
-        forget_tested_lengths(Workdir(options.workdir), profile)
-        hwprof.fit(**where)
-    truth.visit_for(options.afterwards / (4 if collecting else 1))
-    return periods | {"Measured afterwards": truth.take()}
+def collect_and_fit(where, budget, load=None, **collecting):
+    """`load` is a context in which to collect."""
+    with load or nullcontext():
+        collected = hwprof.collect(budget=budget, **where, **collecting)
+    print(f"\nCollected {collected.networks} networks, disturbed for {collected.disturbed_share:.0%} of the time.")
+    if "like" in collecting:
+        forget_tested_lengths(Workdir(where["workdir"]), collected.profile)
+    fitted = hwprof.fit(**where)
+    print(f"Fitted {fitted.networks} networks; {fitted.disturbed_graphs} graphs were left out as disturbed.")
+    for warning in collected.warnings + fitted.warnings:
+        print("Warning:", warning)
 
 
 def forget_tested_lengths(workdir, profile):
@@ -100,12 +101,17 @@ def forget_tested_lengths(workdir, profile):
                 db.execute("DELETE FROM timings WHERE graph = ?", key)
 
 
-def report(periods, sets, where, lone_operators):
-    answers = [predict(paths, where, lone_operators and paths is sets[0]) for paths in sets]
-    for title, visits in periods.items():
-        print(f"\n== {title}")
-        for paths, answer in zip(sets, answers, strict=True):
-            print_scores(paths, *answer, visits)
+def true_times(device, paths, where, bursts):
+    level_ms = read_predictor(Workdir(where["workdir"]).predictor(where["device"])).fast_level_ms
+    visits, disturbed_share = time_networks(device, paths, bursts, level_ms)
+    print(f"While the networks were timed, the device was disturbed for {disturbed_share:.0%} of the time.")
+    return visits
+
+
+def report(device, sets, where, bursts, lone_operators=False):
+    visits = true_times(device, [path for paths in sets for path in paths], where, bursts)
+    for paths in sets:
+        print_scores(paths, *predict(paths, where, lone_operators and paths is sets[0]), visits)
 
 
 def main():
@@ -113,15 +119,16 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, open_device(options.device, Workdir(options.workdir)) as device:
         print(device.profile)
         where = {"device": device.profile.name, "workdir": options.workdir}
+        if options.collect:
+            collect_and_fit(where, options.collect)
         sets = [write_networks(Path(scratch), options.networks, options.seed)]
         sets += [suites.real_models(), suites.convolution_settings(Path(scratch))] if options.real else []
         sets += [suites.transformer_lengths(options.minilm, Path(scratch))] if options.minilm else []
-        truth = Truth(device, [path for paths in sets for path in paths])
-        report(measure(truth, options, where, options.collect), sets, where, not options.no_lone_operators)
+        report(device, sets, where, options.bursts, not options.no_lone_operators)
         if options.minilm:
             print("\nAfter collect --like for two minutes, at other lengths", flush=True)
-            like = {"like": [options.minilm], "shapes": {"input_ids": (1, 80)}}
-            report(measure(Truth(device, sets[-1]), options, where, "2m", **like), sets[-1:], where, False)
+            collect_and_fit(where, "2m", like=[options.minilm], shapes={"input_ids": (1, 80)})
+            report(device, sets[-1:], where, options.bursts)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import numpy as np
 from hwprof.data.table import open_table
 from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.predictors.fast_rows import find_fast_rows
 from hwprof.predictors.scores import mac_line
 from hwprof.profiler.kinds import open_device
 from hwprof.workdir import Workdir
@@ -18,8 +19,11 @@ def mac_line_ms(graphs, device, workdir):
     """A line through the MACs of the networks in the table, which are those that the predictor saw."""
     folder = Workdir(workdir)
     with open_table(folder.table) as table:
-        records = [record for _, record in table.records(folder.choose_collected(device).name)]
-    points = np.array([(r.graph.macs, r.call.latency_ms) for r in records if r.call and not r.lone])
+        profile = folder.choose_collected(device).name
+        keys = table.timed_keys(profile, with_kernels=True)
+        fast = find_fast_rows(table, profile, keys)
+        records = list(map(fast.undisturbed, table.records_at(key for key in keys if key not in fast.left_out)))
+    points = np.array([(r.graph.macs, r.call.latency_ms) for r in records if not r.lone])
     return mac_line(*points.T)(np.array([graph.macs for graph in graphs]))
 
 
@@ -31,8 +35,6 @@ def lone_operator_sums(graphs, device, workdir):
             for node in graph.nodes:
                 if node.inputs and node.layer not in times:
                     model = opened.load_graph(graph.part([node]), counters=False, timeout_s=60)
-                    for _ in range(3):
-                        opened.visit(model, 2)
-                    times[node.layer] = model.latency_ms
+                    times[node.layer] = min(opened.visit(model, 2).median_ms for _ in range(3))
                     opened.unload(model)
     return np.array([sum(times[node.layer] for node in graph.nodes if node.inputs) for graph in graphs])

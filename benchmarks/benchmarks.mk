@@ -1,9 +1,10 @@
 # `make bench-NAME` runs one alone. docs/results.md says what DATA holds. Each keeps its work in a folder of BENCH_WORK.
 DATA ?= ../shared/data
 MINILM ?=
+SEED ?= 31
 BENCH_WORK ?= bench-work
-BENCHMARKS := cpu ort lone speed import stereo scenarios refinements rcnet strategies greedy workers public ncs2 zynq \
-	zynq-stereo kills report install
+BENCHMARKS := cpu ort disturbed repeats lone speed import stereo scenarios refinements rcnet strategies greedy workers \
+	public ncs2 zynq zynq-stereo kills report install
 
 RUN := $(BIN)/python -u benchmarks
 KITTI := $(DATA)/stereo/kitti2015
@@ -16,9 +17,13 @@ RANDOM_WINNER := $(BENCH_WORK)/stereo/stereo-0/winner-of-a-random-search.onnx
 $(BENCHMARKS:%=bench-%): $(VENV)/.installed-bench
 
 bench-cpu:
-	$(RUN)/accuracy.py $(WORK) --device cpu --collect 10m --networks 100 --seed 21 --no-lone-operators --real $(MINILM:%=--minilm %)
+	$(RUN)/accuracy.py $(WORK) --device cpu --collect 10m --networks 100 --seed $(SEED) --no-lone-operators --real $(MINILM:%=--minilm %)
 bench-ort:
-	$(RUN)/accuracy.py $(WORK) --device ort --collect 10m --networks 100 --seed 21 --no-lone-operators
+	$(RUN)/accuracy.py $(WORK) --device ort --collect 10m --networks 100 --seed $(SEED) --no-lone-operators
+bench-disturbed:
+	$(RUN)/disturbed.py $(WORK) --seed $(SEED)
+bench-repeats:
+	$(RUN)/repeats.py $(WORK) --seed $(SEED)
 bench-lone:
 	$(RUN)/accuracy.py $(WORK) --device cpu --collect 5m --networks 50 --seed 22
 bench-speed:

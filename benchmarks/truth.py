@@ -1,40 +1,100 @@
-"""Measures the networks that a benchmark predicts."""
+"""Times the networks that a benchmark predicts, by a loop and a rule of its own."""
 
-import itertools
+import os
+import sys
+import tempfile
 import time
+from collections import deque
+from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 
 from hwprof.graph.onnx_io.model_file import open_model, settle_inputs
+from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.weights import random_weights
+from hwprof.profiler.timing.probe import probe_graph
 
-_SHARE_OF_COLLECTION = 0.2
+_BURST_MS = 40
+_WITNESS_MS = 12
+_FEWEST_CALLS = 4
+_FAST_RATIO = 1.15
+_LONGEST_S = 900
 
 
-class Truth:
-    """Keeps the networks compiled in a worker of their own, so that none of their times reaches the table."""
+def time_networks(device, paths, count, level_ms):
+    """Each network's bursts in the fast state, and the share of the time in which the device was slower.
 
-    def __init__(self, device, paths):
-        self._device = device
-        self._models = {path: device.load_own_file(path, settle_inputs(open_model(path), {})[0]) for path in paths}
-        self._turns = itertools.cycle(np.random.default_rng(0).permutation(list(self._models.values())))
-        self._paused = None
+    A slow spell can last for minutes. So the probe runs between the bursts as a witness, and a burst counts only if the
+    witness was within 15% of the profile's `level_ms` on both sides. That picks the moments, and scales no time. Of a
+    network's `count` such bursts, those within 15% of the fastest tenth are kept.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        probe, probe_file = probe_graph(device.kind.probe_batch), Path(scratch, "probe.onnx")
+        probe_file.write_bytes(to_onnx(probe, random_weights(probe)).SerializeToString())
+        witness = _burst_of(device, probe_file, _WITNESS_MS)
+    burst = {path: _burst_of(device, path, _BURST_MS) for path in paths}
+    bursts_ms = {path: [] for path in paths}
+    rng, allowed = np.random.default_rng(0), os.sched_getaffinity(0)
+    turns = deque(paths[place] for _ in range(count) for place in rng.permutation(len(paths)))
+    cores, start, calm_s, calm = cycle(device.cores), time.monotonic(), 0, False
+    while turns:
+        if (began := time.monotonic()) - start > _LONGEST_S:
+            sys.exit("The device was too rarely in its fast state to time the networks. Try again without --collect.")
+        if not calm and device.cores:
+            os.sched_setaffinity(0, {next(cores)})
+        burst_ms = burst[turns[0]]() if calm else None
+        calm = witness() <= _FAST_RATIO * level_ms
+        if calm:
+            calm_s += time.monotonic() - began
+        if calm and burst_ms:
+            bursts_ms[turns.popleft()].append(burst_ms)
+    os.sched_setaffinity(0, allowed)
+    fast = {
+        path: [ms for ms in times if ms <= _FAST_RATIO * np.percentile(times, 10)] for path, times in bursts_ms.items()
+    }
+    return fast, 1 - calm_s / (time.monotonic() - start)
 
-    def visit_for(self, seconds):
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            self._device.visit(next(self._turns))
 
-    def interrupt(self, fraction, status):
-        """As `collect`'s progress callback, it measures side by side with collection, on a fifth of its budget."""
-        now = time.monotonic()
-        self._paused = self._paused or now
-        owed = (now - self._paused) * _SHARE_OF_COLLECTION / (1 - _SHARE_OF_COLLECTION)
-        self.visit_for(owed)
-        self._paused = time.monotonic()
+def _burst_of(device, path, span_ms):
+    """A function that calls the network for `span_ms`, and gives the median of the later half of the calls."""
+    inputs = settle_inputs(open_model(path), {})[0]
+    if (device.profile.kind, device.profile.precision) not in (("cpu", "float32"), ("ort", "float32")):
+        model = device.load_own_file(path, inputs)
+        return lambda: device.visit(model, span_ms).median_ms
+    rng = np.random.default_rng(0)
+    feed = {
+        t.name: rng.standard_normal(t.shape).astype(t.dtype) if "float" in t.dtype else np.ones(t.shape, t.dtype)
+        for t in inputs
+    }
+    call = (_openvino if device.profile.kind == "cpu" else _onnx_runtime)(path, device.profile.threads)
 
-    def take(self):
-        """Each network's visits since the last call."""
-        visits = {path: [visit.median_ms for visit in model.visits] for path, model in self._models.items()}
-        for model in self._models.values():
-            model.visits.clear()
-        return visits
+    def burst():
+        calls_ms = []
+        while sum(calls_ms) < span_ms or (len(calls_ms) < _FEWEST_CALLS and sum(calls_ms) < 3 * span_ms):
+            start = time.perf_counter()
+            call(feed)
+            calls_ms.append(1000 * (time.perf_counter() - start))
+        return np.median(calls_ms[len(calls_ms) // 2 :])
+
+    return burst
+
+
+def _openvino(path, threads):
+    sys.modules["openvino_telemetry"] = None
+    import openvino
+
+    config = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    config["ENABLE_CPU_PINNING"] = threads > 1
+    return openvino.compile_model(str(path), "CPU", config).create_infer_request().infer
+
+
+def _onnx_runtime(path, threads):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda feed: session.run(None, feed)

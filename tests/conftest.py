@@ -15,12 +15,14 @@ from typer.testing import CliRunner
 
 import hwprof
 from hwprof.cli import app
+from hwprof.data import fast_state
 from hwprof.predictors import fitting, kernel_fitting
 from hwprof.predictors.file import write_predictor
 from hwprof.predictors.regressors import REGRESSORS
 from hwprof.profiler.ncs2 import environment
 from hwprof.profiler.sampling.networks import random_stereo
 from hwprof.profiler.sampling.transformers import random_transformer
+from hwprof.profiler.timing import known_levels
 from hwprof.report.fit_plots import plot_predicted_against_measured
 
 
@@ -29,6 +31,15 @@ def _away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HWPROF_WORKDIR", raising=False)
     monkeypatch.setattr(environment, "_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(known_levels, "_folder", lambda: tmp_path / "probe-readings")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _always_calm():
+    """Tests run side by side, and would wait for one another. `test_fast_state.py` has a machine of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fast_state, "CALM_RATIO", 100)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

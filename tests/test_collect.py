@@ -34,7 +34,7 @@ def test_the_table_has_all_three_kinds_of_row_with_raw_timings(workdir, cli):
     assert {row["family"] for row in rows} >= {"cnn", "stereo"}
     assert {"Conv+Relu", "Correlation", "ArgMax"} <= {row["op"] for row in rows}
     assert all(row["source"] == "measured" and float(row["latency_ms"]) > 0 and row["samples_ms"] for row in rows)
-    assert max(len(record.visited_at) for _, record in stored()) > 2
+    assert max(len(record.visited_at) for _, record in stored()) >= 2
 
 
 @pytest.mark.parametrize("space", ["stereo", "rcnet"])

@@ -1,6 +1,7 @@
 """The contract that every kind of device keeps."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -12,11 +13,12 @@ from random import Random
 import pytest
 from support import EXPORTS, conv_model, parse, read, save
 
+from hwprof.data.records import Record
 from hwprof.errors import DeviceError
 from hwprof.graph.counter_map import CounterMap
 from hwprof.graph.graph import Tensor
 from hwprof.graph.quantise import quantise
-from hwprof.profiler.counters import kernel_records
+from hwprof.profiler.counters import timed_record
 from hwprof.profiler.kinds import KINDS, open_device
 from hwprof.profiler.launch import WORKERS
 from hwprof.profiler.sampling.likes import Like
@@ -35,10 +37,10 @@ def device(request, tmp_path_factory):
 
 def timed_kernels(device, graph):
     model = device.load_graph(graph, True, 60)
-    for _ in range(3):
-        device.visit(model, 2)
+    model.visits = [device.visit(model, 2) for _ in range(3)]
     device.unload(model)
-    return kernel_records(CounterMap(graph, model.kernels), model.visits, model.latency_ms), model
+    record = timed_record(Record(graph, "cnn", False), CounterMap(graph, model.kernels), model.visits, range(3))
+    return record.kernels, model
 
 
 def test_the_default_profile_is_one_thread_of_float32(device):
@@ -134,7 +136,7 @@ def test_a_refused_model_leaves_the_device_working(device):
     inputs = [Tensor("x", (1, 16, 56, 56))]
     with pytest.raises(DeviceError, match="Mystery"):
         device.load(Path(save(parse("(float[1,16,56,56] x) => (y) { y = custom.Mystery(x) }"))), inputs, False)
-    assert device.load(Path(save(conv_model("N,16,H,W"))), inputs, False).first_call_ms > 0
+    assert device.load(Path(save(conv_model("N,16,H,W"))), inputs, False).call_ms > 0
 
 
 def test_check_answers_with_the_runtimes_reason(device, cli):
@@ -179,6 +181,20 @@ def test_the_bookkeeping_of_onnx_runtimes_profiler_is_taken_off_each_kernel(dura
     assert import_module("ort_worker").own_microseconds([call] * 3) == expected
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux lets a thread choose its core")
+def test_openvino_stays_on_the_core_that_a_visit_asks_for():
+    """Left alone, it moves every call to the first core, and resets the thread's affinity afterwards."""
+    script = (
+        "import os, types, hwprof_worker as w, openvino_worker;"
+        "runtime = openvino_worker.OpenVino(types.SimpleNamespace(unit=None, threads=1, precision='float32'));"
+        f"model = runtime.compile({str(Path(save(conv_model())).absolute())!r}, "
+        "w.feed_of([('x', (1, 16, 56, 56), 'float32')]), False); allowed = os.sched_getaffinity(0)\n"
+        "with w.on_core(max(allowed)): model.call(); print(os.sched_getaffinity(0) == {max(allowed)})\n"
+        "print(os.sched_getaffinity(0) == allowed)"
+    )
+    assert subprocess.check_output([sys.executable, "-B", "-c", script], cwd=WORKERS, text=True) == "True\nTrue\n"
+
+
 def test_the_openvino_worker_loads_no_telemetry():
     script = (
         "import sys, types, openvino_worker;"
@@ -194,8 +210,6 @@ def test_an_operator_with_several_results_keeps_its_time(device):
     path = Path(save(parse(text, w=(1, 256, 64), r=(1, 256, 64))))
     subject = Like(path, {}).original
     model = device.load(path, subject.inputs, True)
-    device.visit(model, 5)
-    kernels = kernel_records(
-        CounterMap(subject.record.graph, model.kernels, subject.makers), model.visits, model.latency_ms
-    )
+    counters = CounterMap(subject.record.graph, model.kernels, subject.makers)
+    kernels = timed_record(subject.record, counters, [device.visit(model, 5)], [0]).kernels
     assert max((k for k in kernels if k.timing), key=lambda k: k.timing.latency_ms).nodes == ("cell",)

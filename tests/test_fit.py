@@ -15,7 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from support import LIGHT_MODELS
 
 import hwprof
-from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
+from hwprof.data.records import KernelRecord, Record, Timing
 from hwprof.data.table import open_table
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
@@ -25,7 +25,6 @@ from hwprof.predictors.dataset import build_dataset, kernel_times
 from hwprof.predictors.features import context_of, describe_all
 from hwprof.predictors.file import read_predictor, write_predictor
 from hwprof.predictors.kind_model import LEAST_MS, physical_ms
-from hwprof.predictors.pace import at_typical_pace, evened, paces, unsteadiness_warnings
 from hwprof.predictors.physical import Samples, fit_rates
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.scores import score
@@ -89,38 +88,6 @@ def test_kernels_that_the_runtime_absorbed_do_not_cheapen_the_others():
     model = regressors.REGRESSORS["physical"](Samples(rows, latency_ms, latency_ms / 10))
     rows, latency_ms = timed((100, 128))
     np.testing.assert_allclose(physical_ms(model.rates, rows), latency_ms, rtol=0.02)
-
-
-def test_a_slow_phase_is_taken_out_by_the_references():
-    slowdowns = [1.4 if 10 <= seed < 22 else 1.0 for seed in range(40)]
-    records = [simulated(seed, slowdown) for seed, slowdown in enumerate(slowdowns)]
-    visits = [ReferenceVisit("compute", 10.0 * seed, 2 * slowdown) for seed, slowdown in enumerate(slowdowns)]
-    raw = build_dataset(records)
-    np.testing.assert_allclose(
-        at_typical_pace(raw, paces(raw.visited_at, visits)).call_ms, raw.call_ms / slowdowns, rtol=0.05
-    )
-
-
-def test_phases_that_the_references_miss_are_taken_out_for_fitting_but_stay_in_the_scores():
-    slowdowns = np.array([1.6 if seed % 3 == 0 else 1.0 for seed in range(30)])
-    raw = build_dataset([simulated(seed, slowdown) for seed, slowdown in enumerate(slowdowns)])
-    data = evened(raw, [ReferenceVisit("compute", second, 1.6 if second % 9 < 3 else 1) for second in range(300)])
-    assert data.samples is raw.samples and data.call_ms is raw.call_ms
-    physical, convolutions = regressors.REGRESSORS["physical"], raw.kinds == "conv"
-    true_ms = (raw.samples.latency_ms / slowdowns[raw.owner])[convolutions]
-    before, after = (
-        score(comparison.fit_kinds(rows, physical, convolutions)["conv"](raw.samples.rows[convolutions]), true_ms).mape
-        for rows in (raw, data)
-    )
-    assert after < before / 2
-    steady = evened(raw, [ReferenceVisit("compute", second, 1) for second in range(300)])
-    np.testing.assert_allclose(steady.evened.latency_ms, raw.samples.latency_ms)
-
-
-def test_a_machine_with_two_speeds_is_called_unsteady_and_one_with_a_short_phase_is_not():
-    halves, blip = ([ReferenceVisit("compute", at, 1.6 if at < slow else 1) for at in range(100)] for slow in (50, 10))
-    assert "1.6 times" in unsteadiness_warnings(halves)[0]
-    assert unsteadiness_warnings(blip) == unsteadiness_warnings([]) == []
 
 
 def test_slices_that_ran_as_one_split_share_its_time():

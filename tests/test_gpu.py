@@ -44,6 +44,7 @@ def test_collect_stores_transfers_launches_clocks_and_a_lack_of_memory(card, cli
     for record in filter(lambda record: record.call, records):
         assert 0 < record.call.device_ms < record.call.latency_ms
         assert all(kernel.timing.launch_ms > 0 for kernel in record.kernels if kernel.timing)
+        assert record.conditions[0].pop("probe_ms") > 0
         assert record.conditions[0] == {"clock_mhz": 1980, "memory_clock_mhz": 2619, "other_processes": 1}
     fitted = read_predictor(Path(cli("fit", "--json").value["predictor"]))
     assert fitted.profile.power_mode == "700 W"

@@ -147,7 +147,7 @@ def test_an_export_moves_whole_to_another_work_folder_even_if_sorted(workdir, cl
     with open_table(Workdir().table) as old, open_table(Workdir("cpu.csv-work").table) as new:
         assert old.profiles() == new.profiles()
         assert [record for _, record in old.records("cpu")] == [record for _, record in new.records("cpu")]
-        assert sorted(old.reference_visits("cpu")) == sorted(new.reference_visits("cpu"))
+        assert sorted(old.probe_readings("cpu")) == sorted(new.probe_readings("cpu"))
     write("\n".join([header, *rows[:1], *rows[2:]]), "cut.csv")
     assert "line 2: Graph 1 has lost" in cli("import", "cut.csv", "--device", "cut", status=2).stderr
     write("\n".join([header, rows[0][:-40], *rows[1:]]), "cut.csv")

@@ -62,7 +62,7 @@ def test_a_fault_is_recorded_and_loses_no_row(fault, reason, sticks, monkeypatch
     assert reason in failure.error
     assert all(record.call.device_ms is not None and record.conditions for record in records if record is not failure)
     assert sum(record.rows for record in records if record.call) == result.rows
-    assert len(records) >= 5  # Two were loaded before the fault.
+    assert len(records) >= 7  # Four were loaded before the fault.
 
 
 def test_a_hot_stick_is_waited_for_and_its_timings_are_dropped(sticks, monkeypatch):
@@ -77,7 +77,7 @@ def test_a_stick_that_stays_away_ends_the_run_and_keeps_its_rows(sticks, monkeyp
     monkeypatch.setattr(device, "_RETURN_S", 1)
     with pytest.raises(DeviceGoneError, match=r"did not come back.*rows so far are stored"):
         collect_until(recovered, "ncs2", space="stereo")
-    assert sum(bool(record.call) for _, record in stored()) == 2
+    assert sum(bool(record.call) for _, record in stored()) == 4
 
 
 @pytest.mark.parametrize("fault", ["hang", "unplug", "memory"])
@@ -85,4 +85,4 @@ def test_measure_survives_a_fault(fault, sticks, monkeypatch, cli):
     monkeypatch.setenv("FAULT", fault)
     results = cli("measure", *[save(conv_model())] * 7, "--device", "ncs2", "--budget", 0.5, "--json").value
     assert all(result["latency_ms"] > 0 for result in results)
-    assert "restarted" in results[5]["warnings"][0]
+    assert "restarted" in results[4]["warnings"][0]

@@ -106,8 +106,13 @@ def show(result: "Collected") -> None:
         f"Added {result.rows} {result.source} rows to profile '{result.profile}', from {result.networks} networks "
         f"and {result.lone_kernels} lone kernels; {result.failed} failed."
     )
-    if result.retaken:
-        say(f"{result.retaken} timings were dropped and taken again, because the machine was disturbed.")
+    if result.disturbed_share:
+        say(
+            f"The device was disturbed for {result.disturbed_share:.0%} of the time, "
+            f"and {result.retaken} visits were made again."
+        )
+    if result.throttles:
+        say("The load itself slows it, as throttling does. `predict` will give the sustained time too.")
     print_warnings(result.warnings)
 
 

@@ -4,7 +4,7 @@ import hwprof
 from hwprof.budget import DEFAULT_BUDGET, Budget, parse_duration
 from hwprof.cli import collect, fit, search_output
 from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
-from hwprof.cli.output import print_json, progress_display, say
+from hwprof.cli.output import print_json, print_warnings, progress_display, say, say_slow_state
 from hwprof.errors import HwprofError, InputError
 from hwprof.extras import require_extra
 from hwprof.nas.backend import choose_backend
@@ -33,20 +33,22 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
     if not as_json:
         say()
         fit.show(fitted)
-    measuring_s = clock.seconds * _MEASURE_SHARE
     with progress_display("3/3 search") as progress:
-        seconds = max(clock.left - measuring_s, clock.seconds / 4)
+        seconds = max(clock.left - clock.seconds * _MEASURE_SHARE, clock.seconds / 4)
         found = hwprof.search("stereo", fitted.profile, budget=seconds, workdir=workdir, progress=progress)
     assert found.best
-    (measured,) = hwprof.measure([found.best.onnx], fitted.profile, budget=measuring_s, workdir=workdir)
+    (measured,) = hwprof.measure([found.best.onnx], fitted.profile, workdir=workdir)
     if isinstance(measured, HwprofError):
         raise measured
     if as_json:
-        print_json(asdict(found) | {"best": asdict(found.best) | {"measured_ms": measured.latency_ms}})
+        best = asdict(found.best) | ({"measured_ms": measured.latency_ms} if measured.saw_fast_state else {})
+        print_json(asdict(found) | {"best": best, "warnings": found.warnings + measured.warnings})
         return
     say()
     search_output.show(found)
     say()
     say(f"Winner: {found.best.onnx}")
     say(f"Predicted {milliseconds(found.best.latency_ms)} ms, measured {milliseconds(measured.latency_ms)} ms.")
+    say_slow_state(measured)
+    print_warnings(measured.warnings)
     say(f"Its disparity picture: {found.plots['disparity']}")

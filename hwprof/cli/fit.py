@@ -66,6 +66,8 @@ def show(result: "Fitted") -> None:
         say(f"The data cannot tell apart the costs of: {', '.join(group.kinds)} ({group.share:.0%} of the time).")
     if result.confounded:
         say("Totals hold for networks like these, but that part of a breakdown is a guess. More varied ones settle it.")
+    if result.disturbed_graphs:
+        say(f"{result.disturbed_graphs} graphs were left out: the device was disturbed in all of their visits.")
     say(f"Best: {result.best}. Predictor: {result.predictor}")
     say(f"Plots: {', '.join(result.plots)}")
     if min(entry.mape for entry in result.regressors) > result.mac_line.mape:

@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
@@ -16,17 +16,23 @@ from hwprof.cli.options import (
     ThreadsOption,
     WorkdirOption,
 )
-from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say
+from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say, say_slow_state
 from hwprof.errors import HwprofError
 from hwprof.graph.sizes import parse_shapes
 from hwprof.units import milliseconds
+
+if TYPE_CHECKING:
+    from hwprof.profiler.timing.summary import Measurement
 
 
 def measure(
     models: ModelsArgument,
     device: DeviceOption = None,
     shape: ShapeOption = None,
-    budget: Annotated[str | None, Option(metavar="TIME", help="How long to run. Default: 4s for each model.")] = None,
+    budget: Annotated[
+        str | None,
+        Option(metavar="TIME", help="How long to run. Default: 4s for each model, and up to 2m more in a slow spell."),
+    ] = None,
     threads: ThreadsOption = None,
     precision: PrecisionOption = None,
     mode: ModeOption = None,
@@ -62,13 +68,21 @@ def measure(
             continue
         entries.append(result)
         if not as_json:
-            median, p95 = milliseconds(result.latency_ms), milliseconds(result.p95_ms)
-            say(f"{model}: {median} ms on {result.device}, measured (95th percentile: {p95} ms)")
-            if result.device_ms is not None and result.transfer_ms is not None:
-                device_ms, transfer_ms = milliseconds(result.device_ms), milliseconds(result.transfer_ms)
-                say(f"  {device_ms} ms on the device, {transfer_ms} ms in transfer")
-            print_warnings(result.warnings)
+            _show(result)
     if as_json:
         print_json(entries)
     if statuses := [result.exit_status for result in results if isinstance(result, HwprofError)]:
         raise Exit(max(statuses))
+
+
+def _show(result: "Measurement") -> None:
+    state = "measured" if result.saw_fast_state else "measured while disturbed"
+    say(
+        f"{result.model}: {milliseconds(result.latency_ms)} ms on {result.device}, {state} "
+        f"(90% interval: {milliseconds(result.low_ms)} to {milliseconds(result.high_ms)} ms; "
+        f"95th percentile of calls: {milliseconds(result.p95_ms)} ms)"
+    )
+    if result.device_ms is not None and result.transfer_ms is not None:
+        say(f"  {milliseconds(result.device_ms)} ms on the device, {milliseconds(result.transfer_ms)} ms in transfer")
+    say_slow_state(result)
+    print_warnings(result.warnings)

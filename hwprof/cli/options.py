@@ -81,7 +81,13 @@ TileOption = Annotated[int | None, Option("--tile", metavar="PIXELS", help="On z
 BitstreamOption = Annotated[
     Path | None, Option("--bitstream", metavar="FILE", help="On zynq: engine.bit, with its .hwh beside it.")
 ]
-SafeOption = Annotated[bool, Option("--safe", help="Compare --max-latency with the top of the 90% interval.")]
+SafeOption = Annotated[
+    bool,
+    Option(
+        "--safe",
+        help="Compare --max-latency with the top of the 90% interval, or the disturbed time if that is higher.",
+    ),
+]
 ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.")]
 
 

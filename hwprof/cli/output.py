@@ -8,13 +8,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from hwprof.budget import Progress
 from hwprof.cli.stopping import stops_as_interrupts
 from hwprof.errors import HwprofError
+from hwprof.units import milliseconds
+
+if TYPE_CHECKING:
+    from hwprof.predictors.prediction import Prediction
+    from hwprof.profiler.timing.summary import Measurement
 
 NO = 3
 _INTERRUPTED = 130
@@ -62,6 +67,15 @@ class PrintableFormatter(logging.Formatter):
 
 def say(text: str = "") -> None:
     print(printable(text))
+
+
+def say_slow_state(result: "Prediction | Measurement") -> None:
+    """Says what the device's slow state costs, if it has one."""
+    if result.sustained_ms is not None:
+        say(f"  The load itself slows the device, as throttling does: {milliseconds(result.sustained_ms)} ms sustained")
+    elif result.disturbed_ms is not None:
+        share = f"{result.disturbed_share:.0%} of the time"
+        say(f"  {milliseconds(result.disturbed_ms)} ms while the device is disturbed, as it was for {share}")
 
 
 def print_error(message: str) -> None:

@@ -11,7 +11,7 @@ from hwprof.cli.options import (
     ShapeOption,
     WorkdirOption,
 )
-from hwprof.cli.output import NO, error_entry, print_json, print_table, print_warnings, say
+from hwprof.cli.output import NO, error_entry, print_json, print_table, print_warnings, say, say_slow_state
 from hwprof.errors import InputError
 from hwprof.graph.sizes import parse_shapes
 from hwprof.units import milliseconds
@@ -85,6 +85,7 @@ def _show(prediction: "Prediction", top: int) -> None:
         f"{prediction.model}: {milliseconds(total)} ms on {prediction.device}, predicted from {prediction.source} rows "
         f"(90% interval: {milliseconds(prediction.low_ms)} to {milliseconds(prediction.high_ms)} ms)"
     )
+    say_slow_state(prediction)
     parts = [
         (
             kernel.latency_ms,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hwprof.data.packing import Packed, pack
-from hwprof.data.records import Record, ReferenceVisit, Timing
+from hwprof.data.records import ProbeReading, Record, Timing
 from hwprof.data.table import open_table
 from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
@@ -38,11 +38,11 @@ def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
     ):
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
-        references = cache(lambda run: deque(table.reference_visits(profile.name, run)))
+        readings = cache(lambda run: deque(table.probe_readings(profile.name, run)))
         for number, (run, record) in enumerate(table.records(profile.name), 1):
             shared = {"profile": profile.name, "run": run, "graph": number}
             shared |= {"family": record.family, "source": record.source}
-            carried = _take_references(references(run), record)
+            carried = _take_readings(readings(run), record)
             for row in _rows(record, pack(Packed(profile, record, carried))):
                 writer.writerow({column: as_text(value) for column, value in (shared | row).items()})
                 count += 1
@@ -54,10 +54,10 @@ def check_csv_name(out: Path) -> None:
         raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
 
 
-def _take_references(waiting: deque[ReferenceVisit], record: Record) -> list[ReferenceVisit]:
+def _take_readings(waiting: deque[ProbeReading], record: Record) -> list[ProbeReading]:
     """A graph carries those up to its last visit, since all of a run's would not fit one cell of a spreadsheet."""
     taken = []
-    while record.call and record.visited_at and waiting and waiting[0].visited_at <= record.visited_at[-1] + _SLACK_S:
+    while record.call and record.visited_at and waiting and waiting[0].taken_at <= record.visited_at[-1] + _SLACK_S:
         taken.append(waiting.popleft())
     return taken
 

@@ -6,7 +6,7 @@ import zlib
 from dataclasses import asdict
 from typing import NamedTuple
 
-from hwprof.data.records import KernelRecord, Record, ReferenceVisit, Timing
+from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, Timing
 from hwprof.errors import InputError, require_known_version
 from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 from hwprof.graph.serialize import graph_from_json, graph_to_json
@@ -21,11 +21,11 @@ AWAITED = Timing(0, [])
 class Packed(NamedTuple):
     profile: Profile
     record: Record
-    references: list[ReferenceVisit]
+    readings: list[ProbeReading]
 
 
 def pack(packed: Packed) -> str:
-    profile, record, references = packed
+    profile, record, readings = packed
     document = {
         "version": FORMAT_VERSION,
         "profile": asdict(profile),
@@ -35,7 +35,7 @@ def pack(packed: Packed) -> str:
         "kernels": [[kernel.nodes, kernel.timing is not None] for kernel in record.kernels],
         "visited_at": record.visited_at,
         "conditions": record.conditions,
-        "references": references,
+        "references": [(PROBE_NAME, *reading) for reading in readings],
     }
     return base64.b64encode(zlib.compress(json.dumps(document).encode())).decode()
 
@@ -58,7 +58,7 @@ def unpack(text: str) -> Packed:
             visited_at=list(map(float, document["visited_at"])),
             conditions=list(map(dict, document["conditions"])),
         )
-        references = [ReferenceVisit(str(name), float(at), float(ms)) for name, at, ms in document["references"]]
-        return Packed(Profile.from_json(document["profile"]), record, references)
+        readings = [ProbeReading(float(at), float(ms)) for name, at, ms in document["references"] if name == PROBE_NAME]
+        return Packed(Profile.from_json(document["profile"]), record, readings)
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error) as error:
         raise InputError("Its `packed` cell is damaged or cut short. Export the table again.") from error

@@ -11,6 +11,8 @@ from hwprof.graph.quantise import ROUNDED, quantise
 SOURCES = ("measured", "imported", "cosim", "synthesis", "estimate")
 # Those whose times were taken on hardware.
 TIMED = SOURCES[:2]
+# The name under which tables and exports hold the probe's readings. Times of other fixed networks are not read.
+PROBE_NAME = "mobile"
 
 
 def least_direct(sources: Iterable[str]) -> str:
@@ -18,11 +20,10 @@ def least_direct(sources: Iterable[str]) -> str:
     return max(sources, key=SOURCES.index)
 
 
-class ReferenceVisit(NamedTuple):
-    """One timing of a fixed network, which shows how fast the machine was at that Unix time."""
+class ProbeReading(NamedTuple):
+    """One timing of the probe, which shows how fast the device was at that Unix time."""
 
-    name: str
-    visited_at: float
+    taken_at: float
     latency_ms: float
 
 
@@ -39,7 +40,7 @@ class RunSummary(NamedTuple):
 
 @dataclass(frozen=True)
 class Timing:
-    """`samples_ms` has one value for each visit.
+    """`samples_ms` has one value for each visit, disturbed ones too. `fit` picks from them anew.
 
     `device_ms` is the part of a call spent on the device; if it equals `latency_ms`, the rest was not timed.
     `launch_ms` is the host's time for queueing a kernel, where that overlaps with the kernels before it.

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from hwprof.data.records import KernelRecord, Record, ReferenceVisit, RunSummary, Timing
+from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, RunSummary, Timing
 from hwprof.errors import HwprofError, InputError, ShapeError, require_known_version
 from hwprof.graph.serialize import graph_from_json, graph_to_json
 from hwprof.pointers import refuse_pointer
@@ -197,10 +197,6 @@ class Table:
         self._db.executemany("INSERT INTO timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
         return key
 
-    def remove(self, key: int) -> None:
-        self._db.execute("DELETE FROM timings WHERE graph = ?", (key,))
-        self._db.execute("DELETE FROM graphs WHERE id = ?", (key,))
-
     def records(self, profile: str, newest: int = -1) -> Iterator[tuple[int, Record]]:
         """The records of a profile, or only its `newest`, each with its run."""
         return self._read(self._keys(profile, "TRUE", newest))
@@ -256,20 +252,19 @@ class Table:
         parsed = graph_from_json(zlib.decompress(graph).decode())
         return run, Record(parsed, family, bool(lone), call, kernels, failure, source, *map(json.loads, visits))
 
-    def save_reference_visits(self, run: int, visits: Iterable[ReferenceVisit]) -> None:
-        self._db.executemany("INSERT INTO reference_visits VALUES (?, ?, ?, ?)", [(run, *visit) for visit in visits])
+    def save_probe_readings(self, run: int, readings: Iterable[ProbeReading]) -> None:
+        rows = [(run, PROBE_NAME, *reading) for reading in readings]
+        self._db.executemany("INSERT INTO reference_visits VALUES (?, ?, ?, ?)", rows)
 
-    def reference_visits(self, profile: str, run: int | None = None) -> list[ReferenceVisit]:
+    def probe_readings(self, profile: str, run: int | None = None) -> list[ProbeReading]:
+        """Those of a profile, or of one of its runs, oldest first."""
         query = (
-            "SELECT name, visited_at, latency_ms FROM reference_visits JOIN runs ON runs.id = run "
-            "WHERE profile = ? AND run = coalesce(?, run) ORDER BY visited_at"
+            "SELECT visited_at, latency_ms FROM reference_visits JOIN runs ON runs.id = run "
+            "WHERE profile = ? AND name = ? AND run = coalesce(?, run) ORDER BY visited_at"
         )
-        return [ReferenceVisit(*row) for row in self._db.execute(query, (profile, run))]
-
-    def last_watched_run(self, profile: str) -> int:
-        """The newest that timed the references, or 0."""
-        query = "SELECT coalesce(max(run), 0) FROM reference_visits JOIN runs ON runs.id = run WHERE profile = ?"
-        return int(self._db.execute(query, (profile,)).fetchone()[0])
+        with _decoding():
+            rows = self._db.execute(query, (profile, PROBE_NAME, run))
+            return [ProbeReading(float(taken_at), float(latency_ms)) for taken_at, latency_ms in rows]
 
     def _insert(self, statement: str, *values: Any) -> int:
         key = self._db.execute(statement, values).lastrowid

@@ -8,13 +8,14 @@ from hwprof.errors import HwprofError
 from hwprof.nas.journal import Journal, Measured, Trial
 from hwprof.nas.objectives import Energy, pareto_front, ranked
 from hwprof.nas.trainings import Request, Trainings
-from hwprof.profile import Profile
+from hwprof.predictors.pricing import Parameters
 from hwprof.profiler.kinds import DeviceOptions, open_profile
 from hwprof.profiler.measurement import measure_on
 
 # Loading a network and visiting it take at least this many calls, and more than the second many teach nothing new.
 _FEWEST_CALLS, _MOST_CALLS = 3, 8
 _LEAST_MEASURING_S = 0.5
+_LONGEST_WAIT_S = 60.0
 
 
 class Final:
@@ -58,8 +59,13 @@ def shortlist(trials: Sequence[Trial], energy: Energy, transfers: bool) -> list[
     return list(dict.fromkeys([leaders[0], *start, *leaders[:2], front[-1], front[0], *leaders[:3], middle, *leaders]))
 
 
-def measure(trials: Sequence[Trial], journal: Journal, profile: Profile, options: DeviceOptions, left_s: float) -> str:
-    """The first of `trials`, as far as the time goes. Returns why the very first has no measurement, if it has none."""
+def measure(
+    trials: Sequence[Trial], journal: Journal, fitted: Parameters, options: DeviceOptions, left_s: float
+) -> str:
+    """The first of `trials`, as far as the time goes. Returns why the very first has no measurement, if it has none.
+
+    Only a time from the device's fast state counts, since that is what `fitted` predicts.
+    """
     if trials[0].onnx in journal.measured_ms:
         return ""
     chosen: list[Trial] = []
@@ -69,17 +75,21 @@ def measure(trials: Sequence[Trial], journal: Journal, profile: Profile, options
         elif not chosen:
             return "the budget left no time for it."
     try:
-        with open_profile(profile, options) as device:
-            if differences := profile.differences(device.profile):
+        with open_profile(fitted.profile, options) as device:
+            if differences := fitted.profile.differences(device.profile):
                 return f"the predictor is for another device ({'; '.join(differences)})."
             clock = Budget(min(left_s, _seconds(chosen, _MOST_CALLS)))
-            results = measure_on(device, [journal.folder / trial.onnx for trial in chosen], {}, clock)
+            files = [journal.folder / trial.onnx for trial in chosen]
+            overtime_s = min(left_s - clock.seconds, _LONGEST_WAIT_S)
+            results = measure_on(device, files, {}, clock, overtime_s=overtime_s, level_ms=fitted.fast_level_ms)
     except HwprofError as error:
         return str(error)
     for trial, result in zip(chosen, results, strict=True):
-        if not isinstance(result, HwprofError):
+        if not isinstance(result, HwprofError) and result.saw_fast_state:
             journal.append(Measured(trial.onnx, result.latency_ms))
-    return str(results[0]) if isinstance(results[0], HwprofError) else ""
+    if isinstance(results[0], HwprofError):
+        return str(results[0])
+    return "" if results[0].saw_fast_state else "the device was disturbed throughout. Run `hwprof measure` on it."
 
 
 def _seconds(trials: Sequence[Trial], calls: int) -> float:

@@ -159,7 +159,8 @@ def search(
             announce("measuring the finalists")
             leaders = ranked(ending.finalists or trainings.trials, ENERGIES[course.energy])[: task.most_finalists]
             left_s = 1.05 * clock.seconds - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
-            if reason := final_round.measure(leaders, journal, profile, DeviceOptions(host=host, env=env), left_s):
+            place = DeviceOptions(host=host, env=env)
+            if reason := final_round.measure(leaders, journal, pricer.parameters, place, left_s):
                 warnings.append(f"The best network was not measured: {reason}")
         warnings += _last_doubts(course, trainings, ending, pricer, needed)
         from hwprof.nas.summary import summarise

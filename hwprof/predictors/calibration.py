@@ -9,14 +9,13 @@ from hwprof.predictors.features import columns
 from hwprof.predictors.uncertainty import WATCHED, Uncertainty, combined_error
 
 _COVERAGE = 0.9
-_NORMAL_90 = 1.645
 _MOST_GRAPHS = 20_000
 _FEW_MISSES = 10
 _LEAST_SCALES = np.array([0.4, 0.05, 0.0])
 _MOST_SCALES = np.array([20.0, 2.0, 1.5])
 
 
-def calibrate(data: Dataset, held_out: HeldOut, drift: float) -> Uncertainty:
+def calibrate(data: Dataset, held_out: HeldOut) -> Uncertainty:
     """Conformal prediction, on errors divided by what each network leads one to expect."""
     samples, errors, largest = data.samples, {}, {}
     kernel_errors = np.zeros(len(samples))
@@ -37,7 +36,7 @@ def calibrate(data: Dataset, held_out: HeldOut, drift: float) -> Uncertainty:
     misses = np.abs(np.log(data.call_ms / held_out.graphs_ms))[graphs]
     # The interval is for the true median, so the part due to a network's few visits is left out of it.
     kernel_scale, call_scale, _ = _scales(np.column_stack([combined, call_share, scatter]), misses)
-    return Uncertainty(errors, largest, kernel_scale, call_scale, _NORMAL_90 * drift, not data.split_by_shape)
+    return Uncertainty(errors, largest, kernel_scale, call_scale, 0.0, not data.split_by_shape)
 
 
 def conformal_scale(misses: np.ndarray) -> float:

@@ -43,7 +43,7 @@ def fit_kinds(data: Dataset, regressor: Regressor, chosen: np.ndarray) -> dict[s
     models = {kind: KindModel({"launch": LEAST_MS}) for kind in (INPUT, OUTPUT) if kind not in masks}
     roofline = fit_roofline(data, chosen) if any(mask.sum() < FEWEST_ROWS for mask in masks.values()) else {}
     for kind, mask in masks.items():
-        samples = (data.evened or data.samples)[_capped(mask)]
+        samples = data.samples[_capped(mask)]
         models[kind] = regressor(samples) if len(samples) >= FEWEST_ROWS else _scaled(roofline, samples)
     return models
 
@@ -74,7 +74,7 @@ def fit_roofline(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
 def fit_launches(data: Dataset, chosen: np.ndarray) -> Launches | None:
     if data.launches is None:
         return None
-    models = fit_kinds(replace(data, samples=data.launches, evened=None), REGRESSORS["physical"], chosen)
+    models = fit_kinds(replace(data, samples=data.launches), REGRESSORS["physical"], chosen)
     return Launches(models, float(np.median(data.launches.latency_ms[chosen])))
 
 

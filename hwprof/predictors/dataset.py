@@ -31,7 +31,6 @@ class Dataset:
 
     `launches` is like `samples`, but holds the host's time for queueing each kernel, where that overlaps.
     With too few networks to hold some out, the kernels are `split_by_shape` alone.
-    `evened` takes the place of `samples` in fitting, never in scoring.
     """
 
     rules: FusionRules
@@ -47,10 +46,8 @@ class Dataset:
     is_network: np.ndarray
     fold: np.ndarray
     visits_ms: list[Sequence[float]]
-    visited_at: list[Sequence[float]]
     split_by_shape: bool
     launches: Samples | None
-    evened: Samples | None = None
 
     @property
     def scored(self) -> np.ndarray:
@@ -100,7 +97,6 @@ class _Gathered:
         self._shape_numbers: dict[str, int] = {}
         self._graphs: list[tuple[float, ...]] = []
         self._visits_ms: list[Sequence[float]] = []
-        self._visited_at: list[Sequence[float]] = []
 
     def add(self, record: Record) -> None:
         assert record.call
@@ -116,7 +112,6 @@ class _Gathered:
         identity = zlib.crc32(" ".join(keys).encode())
         self._graphs.append((len(kernels), call.latency_ms, graph.macs, not record.lone, identity, *amounts))
         self._visits_ms.append(call.samples_ms if len(call.samples_ms) > 1 else ())
-        self._visited_at.append(record.visited_at or ())
         self._sources.add(record.source)
         self._waiting += [(kernel, context) for kernel in kernels]
         if len(self._waiting) >= _KERNELS_AT_ONCE:
@@ -154,7 +149,6 @@ class _Gathered:
             is_network,
             fold,
             self._visits_ms,
-            self._visited_at,
             by_shape,
             Samples(rows, launches_ms, launches_ms / call_ms[owner]) if (launches_ms > LEAST_MS).any() else None,
         )

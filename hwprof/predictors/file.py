@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hwprof.data.fast_state import Disturbance
 from hwprof.errors import InputError, require_known_version
 from hwprof.graph.fusion import FusionRules
 from hwprof.pointers import refuse_pointer
@@ -21,7 +22,7 @@ from hwprof.profile import Profile
 from hwprof.writing import replacing
 
 FORMAT = "hwprof-predictor"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_predictor(parameters: Parameters, path: Path) -> None:
@@ -40,12 +41,19 @@ def read_predictor(path: Path) -> Parameters:
         if document["format"] != FORMAT:
             raise ValueError("it has another format")
         require_known_version(document["version"], FORMAT_VERSION, path)
-        return _checked(_parameters(document))
+        return _checked(_parameters(_migrated(document)))
     except OSError as error:
         raise InputError(f"Cannot read the predictor {path}: {error.strerror}. {cure}") from error
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         refuse_pointer(path)
         raise InputError(f"{path} is damaged, or is not a predictor file. {cure}") from error
+
+
+def _migrated(document: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 knew no fast state: where hwprof did the timing, it was fitted to the median of all visits."""
+    if document["version"] > 1:
+        return document
+    return document | {"fast_level_ms": None, "disturbance": None, "of_fast_state": document["source"] != "measured"}
 
 
 def _models(entries: dict[str, Any]) -> dict[str, KindModel]:
@@ -63,6 +71,7 @@ def _numbers(entries: dict[str, Any]) -> dict[str, float]:
 
 def _parameters(document: dict[str, Any]) -> Parameters:
     rules, launches, unsure = document["rules"], document["launches"], document["uncertainty"]
+    slow = document["disturbance"]
     return Parameters(
         Profile.from_json(document["profile"]),
         str(document["source"]),
@@ -83,6 +92,9 @@ def _parameters(document: dict[str, Any]) -> Parameters:
         bool(document["device_only"]),
         {str(key): str(text) for key, text in document["about"].items()},
         None if (newest := document.get("newest_record")) is None else int(newest),
+        fast_level_ms=None if document["fast_level_ms"] is None else float(document["fast_level_ms"]),
+        disturbance=slow and Disturbance(float(slow["slowdown"]), float(slow["share"]), bool(slow["throttles"])),
+        of_fast_state=bool(document["of_fast_state"]),
     )
 
 
@@ -99,6 +111,7 @@ def _checked(parameters: Parameters) -> Parameters:
         spread = unsure.log_spread([kind], [1.0], [unsure.excess(kind, row)[0].max()], 1, strange)
         results.append(np.array([spread]))
     results += [np.array([rate]) for rate in parameters.call.values()]
+    results += [np.array([parameters.disturbance.slowdown])] if parameters.disturbance else []
     if not np.isfinite(results).all():
         raise ValueError("it predicts no number")
     return parameters

@@ -1,5 +1,6 @@
 """`fit`: makes a predictor of a profile's rows, whichever sorts it has, and saves it."""
 
+import math
 import shlex
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from hwprof.data.records import Record
 from hwprof.data.table import Table, open_table
 from hwprof.errors import InputError
 from hwprof.predictors.comparison_file import save_comparison
+from hwprof.predictors.fast_rows import FastRows, find_fast_rows
 from hwprof.predictors.file import read_predictor, write_predictor
 from hwprof.predictors.kernel_fitting import FEWEST_COLLECTED, fit_kernels
 from hwprof.predictors.outcome import BADNESS, Fitted, Outcome
@@ -59,7 +61,10 @@ def fit(
         threadpool_limits(1),
     ):
         newest = table.newest_record(profile.name)
-        outcome = _fit_profile(table, profile, earlier, select, progress)
+        detailed, whole = (table.timed_keys(profile.name, with_kernels) for with_kernels in (True, False))
+        fast = find_fast_rows(table, profile.name, detailed + whole)
+        rows = _Stored(table, fast, detailed).calm(), _Stored(table, fast, whole).calm()
+        outcome = _with_device_state(_fit_profile(profile, *rows, earlier, select, progress), fast)
     if earlier and earlier.profile == outcome.parameters.profile:
         outcome = _warned(outcome, "--from is of this very profile. If it saw these rows, the errors are too low.")
     if outcome.parameters.profile.precision != profile.precision:
@@ -86,36 +91,63 @@ class _Stored:
     """Records that are read anew for each pass, since a large table's graphs would not fit in memory."""
 
     table: Table
+    fast: FastRows
     keys: Sequence[int]
     int8: bool = False
 
+    def __len__(self) -> int:
+        return len(self.keys)
+
     def __iter__(self) -> Iterator[Record]:
-        records = self.table.records_at(self.keys)
+        records = map(self.fast.undisturbed, self.table.records_at(self.keys))
         return (record.quantised() if self.int8 else record for record in records)
+
+    def calm(self) -> "_Stored":
+        return replace(self, keys=[key for key in self.keys if key not in self.fast.left_out])
+
+    def sample(self, most: int) -> "_Stored":
+        return replace(self, keys=sorted(Random(0).sample(self.keys, min(len(self), most))))
 
 
 def _fit_profile(
-    table: Table, profile: Profile, earlier: Parameters | None, select: str, progress: Progress
+    profile: Profile, detailed: _Stored, whole: _Stored, earlier: Parameters | None, select: str, progress: Progress
 ) -> Outcome:
-    """Kernels' own times come first. Networks that have none then correct the result."""
-    detailed, whole = (table.timed_keys(profile.name, with_kernels) for with_kernels in (True, False))
+    """The `detailed` records, which have kernels' own times, come first. The `whole` ones then correct the result."""
     by_kernels = None
     if detailed and earlier is None:
-        records = _Stored(table, detailed, profile.precision == "int8")
-        by_kernels = fit_kernels(profile, records, table.reference_visits(profile.name), select, progress)
+        by_kernels = fit_kernels(profile, replace(detailed, int8=profile.precision == "int8"), select, progress)
     if by_kernels and not whole:
         return by_kernels
     if profile.kind != IMPORTED and not (earlier or whole):
         raise _too_few(profile)
-    keys = whole if by_kernels else sorted(detailed + whole)
-    used, anchors = _sample(table, keys, MOST_NETWORKS), _sample(table, detailed if by_kernels else [], _MOST_ANCHORS)
+    sums = whole if by_kernels else replace(whole, keys=sorted([*detailed.keys, *whole.keys]))
+    anchors = (record for record in detailed.sample(_MOST_ANCHORS if by_kernels else 0) if not record.lone)
     earlier = by_kernels.parameters if by_kernels else earlier
-    if by_sums := keys and fit_sums(profile, used, earlier, progress, (r for r in anchors if not r.lone)):
-        sampled = f"A random {MOST_NETWORKS:,} of the {len(keys):,} networks were used, which is the limit."
-        return _warned(by_sums, sampled) if len(keys) > MOST_NETWORKS else by_sums
+    if sums and (by_sums := fit_sums(profile, sums.sample(MOST_NETWORKS), earlier, progress, anchors)):
+        sampled = f"A random {MOST_NETWORKS:,} of the {len(sums):,} networks were used, which is the limit."
+        return _warned(by_sums, sampled) if len(sums) > MOST_NETWORKS else by_sums
     if by_kernels:
         return _warned(by_kernels, f"The networks without kernel times were not used: {FEWEST_NETWORKS} must differ.")
     raise _too_few(profile)
+
+
+def _with_device_state(outcome: Outcome, fast: FastRows) -> Outcome:
+    """Adds what the probe's readings say of the device."""
+    uncertainty = outcome.parameters.uncertainty
+    parameters = replace(
+        outcome.parameters,
+        uncertainty=replace(uncertainty, common=math.hypot(uncertainty.common, fast.log_error)),
+        fast_level_ms=fast.level_ms,
+        disturbance=fast.disturbance,
+        of_fast_state=True,
+    )
+    fitted = replace(
+        outcome.fitted,
+        disturbed_graphs=len(fast.left_out),
+        disturbed_share=fast.disturbance.share if fast.disturbance else 0.0,
+        warnings=[*outcome.fitted.warnings, *fast.warnings],
+    )
+    return replace(outcome, parameters=parameters, fitted=fitted)
 
 
 def _too_few(profile: Profile) -> InputError:
@@ -124,10 +156,6 @@ def _too_few(profile: Profile) -> InputError:
         return InputError(f"{problem} {FEWEST_NETWORKS} that differ, and twenty are better. Import more.")
     cure = "Run `hwprof collect` again, with a longer --budget and without --like."
     return InputError(f"{problem} {FEWEST_COLLECTED} that differ. {cure}")
-
-
-def _sample(table: Table, keys: Sequence[int], most: int) -> _Stored:
-    return _Stored(table, sorted(Random(0).sample(keys, min(len(keys), most))))
 
 
 def _warned(outcome: Outcome, warning: str) -> Outcome:

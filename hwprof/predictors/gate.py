@@ -37,9 +37,7 @@ class Gate:
 
     def problems(self, prediction: Prediction) -> list[str]:
         problems = []
-        what, value = (
-            ("the top of its interval", prediction.high_ms) if self.safe else ("its latency", prediction.latency_ms)
-        )
+        what, value = self._compared(prediction)
         if self.max_latency_ms is not None and value > self.max_latency_ms:
             problems.append(f"{what}, {value:.4g} ms, is over the limit of {self.max_latency_ms:g} ms")
         unknown = {"it": prediction.unknown_operators}
@@ -54,3 +52,12 @@ class Gate:
                 cure = "run `hwprof collect --like` on that file, or pass --allow-unknown"
                 problems.append(f"{whose} has operators that the table lacks ({', '.join(operators)}): {cure}")
         return problems
+
+    def _compared(self, prediction: Prediction) -> tuple[str, float]:
+        """The time that is held against the limit, with its name."""
+        if not self.safe:
+            return "its latency", prediction.latency_ms
+        if prediction.disturbed_ms is not None and prediction.disturbed_ms > prediction.high_ms:
+            state = "under sustained load" if prediction.sustained_ms else "while the device is disturbed"
+            return f"its time {state}", prediction.disturbed_ms
+        return "the top of its interval", prediction.high_ms

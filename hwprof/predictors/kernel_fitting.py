@@ -1,20 +1,19 @@
 """Fits a predictor to kernels' own times: compares the regressors, and keeps the best."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 
 from hwprof.budget import Progress
 from hwprof.cores import usable_cores
-from hwprof.data.records import Record, ReferenceVisit
+from hwprof.data.records import Record
 from hwprof.predictors import comparison
 from hwprof.predictors.calibration import calibrate
 from hwprof.predictors.comparison import HeldOut
 from hwprof.predictors.dataset import MANY_NETWORKS, Dataset, build_dataset
 from hwprof.predictors.outcome import BADNESS, Fitted, Outcome, RegressorScores
-from hwprof.predictors.pace import at_typical_pace, drift, evened, paces, unsteadiness_warnings
 from hwprof.predictors.pricing import Parameters
 from hwprof.predictors.regressors import REGRESSORS
 from hwprof.predictors.scores import Scores, noise_floor, score
@@ -23,13 +22,7 @@ from hwprof.profile import IMPORTED, Profile
 FEWEST_COLLECTED = 6
 
 
-def fit_kernels(
-    profile: Profile,
-    records: Iterable[Record],
-    references: Sequence[ReferenceVisit],
-    select: str,
-    progress: Progress,
-) -> Outcome | None:
+def fit_kernels(profile: Profile, records: Iterable[Record], select: str, progress: Progress) -> Outcome | None:
     """None if there are too few rows. `records` is read twice."""
     data = build_dataset(records, profile.drops_dead_branches)
     networks = int(data.is_network.sum())
@@ -37,7 +30,6 @@ def fit_kernels(
     needs_networks = profile.kind != IMPORTED and data.source == "measured"
     if not data.can_be_split or (needs_networks and (networks < FEWEST_COLLECTED or data.split_by_shape)):
         return None
-    data = evened(at_typical_pace(data, paces(data.visited_at, references)), references)
     held_out = _compare(data, progress)
     results = [_scores(name, data, held_out[name]) for name in REGRESSORS]
     best = min(results, key=_badness(select, networks)).name
@@ -50,7 +42,7 @@ def fit_kernels(
         comparison.fit_kinds(data, REGRESSORS[best], everything),
         comparison.fit_roofline(data, everything),
         comparison.fit_call(data, np.ones(len(data.call_ms), bool)),
-        calibrate(data, held_out[best], drift(references)),
+        calibrate(data, held_out[best]),
         comparison.fit_launches(data, everything),
         device_only=not data.call_amounts.any(),
     )
@@ -58,7 +50,6 @@ def fit_kernels(
     floor = noise_floor([data.visits_ms[index] for index in np.flatnonzero(data.is_network)])
     mac_line = _scores("mac_line", data, baseline)
     fitted = Fitted(profile.name, data.source, best, results, mac_line, floor, networks, len(data.samples))
-    fitted = replace(fitted, warnings=unsteadiness_warnings(references))
     kinds = {str(kind): data.kinds == kind for kind in np.unique(data.kinds) if kind in parameters.models}
     return Outcome(
         parameters,

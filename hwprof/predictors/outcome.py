@@ -29,7 +29,11 @@ class RegressorScores(Scores):
 
 @dataclass(frozen=True)
 class Fitted:
-    """`networks` and `kernels` count the rows that were used. Without networks, single operators are scored instead."""
+    """`networks` and `kernels` count the rows that were used. Without networks, single operators are scored instead.
+
+    `disturbed_graphs` were left out, since they were never timed in the device's fast state. `disturbed_share` is the
+    part of the collections' time in which the device was slower.
+    """
 
     profile: str
     source: str
@@ -43,6 +47,8 @@ class Fitted:
     warnings: list[str] = field(default_factory=list)
     predictor: str = ""
     plots: list[str] = field(default_factory=list)
+    disturbed_graphs: int = 0
+    disturbed_share: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,9 @@ class KernelLatency:
 class Prediction:
     """`kernels`, costliest first, and `overhead_ms` add up to `latency_ms`. `source` is that of the rows behind it.
 
+    `latency_ms` is the time while nothing else disturbs the device. If it was also seen to run slower for long spells,
+    `disturbed_ms` is the time in that state, and `disturbed_share` its part of the time. If the load itself brings that
+    state on, as throttling does, `sustained_ms` has that time too.
     `parameters` leaves out batch norm's running statistics.
     `about` has a starter predictor's origin, credit, error and coverage.
     """
@@ -42,3 +45,6 @@ class Prediction:
     unknown_operators: list[str]
     warnings: list[str]
     about: dict[str, str] = field(default_factory=dict)
+    disturbed_ms: float | None = None
+    disturbed_share: float = 0.0
+    sustained_ms: float | None = None

@@ -7,6 +7,7 @@ from operator import attrgetter, mul
 
 import numpy as np
 
+from hwprof.data.fast_state import Disturbance
 from hwprof.errors import InputError
 from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
@@ -68,7 +69,8 @@ class Launches:
 class Parameters:
     """What a predictor file holds. The `corrections` apply in turn to the prices of `models` and `roofline`.
 
-    `newest_record` is the key of the profile's last record when it was fitted.
+    `newest_record` is the key of the profile's last record when it was fitted. `fast_level_ms` is the probe's time in
+    the state that is predicted. Without `of_fast_state`, the file was fitted to disturbed timings too.
     """
 
     profile: Profile
@@ -84,6 +86,9 @@ class Parameters:
     device_only: bool = False
     about: dict[str, str] = field(default_factory=dict)
     newest_record: int | None = None
+    fast_level_ms: float | None = None
+    disturbance: Disturbance | None = None
+    of_fast_state: bool = True
 
     @property
     def known_kinds(self) -> set[str]:
@@ -159,6 +164,8 @@ class Pricer:
         problems = gaps.warnings(how_to_cover(fitted.profile, name, shapes))
         if spread > _WIDE_SPREAD and not problems:
             problems = ["The predictor missed held-out rows by far, so the interval is wide. Fit it to more networks."]
+        slow = fitted.disturbance
+        disturbed_ms = total * slow.slowdown if slow else None
         return Prediction(
             model=name,
             device=fitted.profile.name,
@@ -174,6 +181,9 @@ class Pricer:
             unknown_operators=list(gaps.unknown),
             warnings=[*notes, *self._caveats(graph, len(parts)), *problems],
             about=fitted.about,
+            disturbed_ms=disturbed_ms,
+            disturbed_share=slow.share if slow else 0.0,
+            sustained_ms=disturbed_ms if slow and slow.throttles else None,
         )
 
     def covers(self, graph: Graph) -> bool:

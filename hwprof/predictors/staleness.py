@@ -20,6 +20,11 @@ def staleness_warnings(parameters: Parameters, path: Path, workdir: Workdir) -> 
     if path.resolve() == workdir.predictor(profile.name).resolve() and _has_newer_rows(parameters, workdir):
         command = f"hwprof fit --device {shlex.quote(profile.name)}"
         warnings.append(f"The predictor is older than its table, which has gained rows. Run `{command}`.")
+    if not parameters.of_fast_state:
+        warnings.append(
+            "The predictor was fitted by an earlier hwprof, to disturbed timings too, so it may predict too much. "
+            "Run `hwprof fit` again; the table needs no new rows."
+        )
     fitted, installed = _RELEASE.search(profile.runtime), _installed(profile.kind)
     if fitted and installed and fitted[0] != installed:
         warnings.append(

@@ -65,8 +65,8 @@ class Uncertainty:
     """`errors` has each kind's mean held-out error, and `largest` the largest of its sizes in the table.
 
     The scales turn the kernels' combined error, and the call's share of the time, into half a 90% interval.
-    `common` is the like for what is the same in every network, such as the machine's drift. `sum_checked` says whether
-    any whole network was held out.
+    `common` is the like for what is the same in every network, such as the fast state's wandering. `sum_checked`
+    says whether any whole network was held out.
     """
 
     errors: dict[str, float]

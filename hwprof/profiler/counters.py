@@ -1,32 +1,32 @@
-"""Turns a runtime's own kernel counters into timings of our graph's nodes."""
+"""Turns a model's visits, with the runtime's own kernel counters, into timings of our graph's nodes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from hwprof.data.records import KernelRecord, Timing
+from hwprof.data.fast_state import in_visits
+from hwprof.data.records import KernelRecord, Record, Timing
 from hwprof.graph.counter_map import CounterMap
-from hwprof.profiler.visits import Visit
-
-_RESOLUTION_MS = 0.001
+from hwprof.profiler.timing.visits import Visit, device_time_of, latency_of
 
 
-def kernel_records(counters: CounterMap, visits: Sequence[Visit], latency_ms: float) -> list[KernelRecord]:
-    """Scales each visit to the call's median, which takes out the machine's slow phases."""
-    raw = np.array([visit.kernels_ms for visit in visits])
-    launches = np.array([visit.launches_ms for visit in visits])
-    # The host's phases do not reach a device that has a clock of its own.
-    means = np.array([latency_ms if visit.device_ms else np.mean(visit.calls_ms) for visit in visits])
-    calls = np.array([len(visit.calls_ms) for visit in visits])
-    # A counter that keeps an average loses up to one tick for every call so far.
-    rounding = _RESOLUTION_MS * (np.cumsum(calls + 2) / calls)
-    records = []
+def timed_record(record: Record, counters: CounterMap, visits: Sequence[Visit], best: Sequence[int]) -> Record:
+    """The record with a sample for every visit, and with the latencies of the visits at the places `best`."""
+    chosen = [visits[place] for place in best]
+    call = Timing(latency_of(chosen), [visit.median_ms for visit in visits], device_time_of(chosen))
+    # Counters give means, and a latency is a median. A stall of the host is not in a device's own clock.
+    to_median = np.array([1 if visit.device_ms else visit.median_ms / visit.mean_ms for visit in visits])
+    counted_ms = np.array([visit.kernels_ms for visit in visits]) * to_median[:, None]
+    launches_ms = np.array([visit.launches_ms for visit in chosen])
+    sampled = []
     for names, indices in counters.groups:
-        samples = raw[:, indices].sum(axis=1)
-        scaled = samples * latency_ms / means
-        undisturbed = scaled <= 1.2 * np.median(scaled) + rounding
-        typical = float(np.average(scaled[undisturbed], weights=calls[undisturbed]))
-        launch_ms = float(np.median(launches[:, indices].sum(axis=1))) if launches.size else None
-        timing = Timing(typical, samples.tolist(), launch_ms=launch_ms)
-        records.append(KernelRecord(names, timing if typical > 0 else None))
-    return records
+        launch_ms = float(np.median(launches_ms[:, indices].sum(axis=1))) if launches_ms.size else None
+        sampled.append(KernelRecord(names, Timing(0, counted_ms[:, indices].sum(axis=1).tolist(), None, launch_ms)))
+    record = replace(record, call=call, kernels=sampled, visited_at=[visit.at for visit in visits])
+    kernels = []
+    for kernel, in_best in zip(sampled, in_visits(record, best).kernels, strict=True):
+        assert kernel.timing and in_best.timing
+        timing = replace(kernel.timing, latency_ms=in_best.timing.latency_ms)
+        kernels.append(KernelRecord(kernel.nodes, timing if timing.latency_ms > 0 else None))
+    return replace(record, kernels=kernels)

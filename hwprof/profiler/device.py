@@ -18,11 +18,13 @@ from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.profile import Profile
 from hwprof.profiler.device_kind import DeviceKind
 from hwprof.profiler.launch import Place
-from hwprof.profiler.visits import LoadedModel, Visit
+from hwprof.profiler.timing.visits import LoadedModel, Visit
 from hwprof.profiler.worker import RefusalError, Worker
 
-# Caches keep warming for several calls, so collecting and measuring must make visits of one length.
 VISIT_MS = 20.0
+# A model is warm once its calls have not become faster for this share of a visit's length.
+_SETTLE_SHARE = 0.4
+_SLOWEST_VISIT_RATIO = 30
 LONG_TIMEOUT_S = 1800.0
 _START_TIMEOUT_S, _SHORTEST_TIMEOUT_S = 120.0, 10.0
 _RETURN_S, _COOLING_S, _POLL_S = 120.0, 600.0, 1.0
@@ -48,6 +50,7 @@ class Device:
 
     def __init__(self, kind: DeviceKind, settings: Settings, place: Place) -> None:
         self.kind, self._settings, self._place = kind, settings, place
+        self.host = place.host
         self._start_arguments = kind.start_arguments()
         self._keys = itertools.count()
         self._worker: Worker | None = None
@@ -99,18 +102,27 @@ class Device:
         with self._delivered_graph(graph) as model:
             return self._ask("rehearse", timeout_s, wanted=wanted, **model)
 
-    def visit(self, model: LoadedModel, span_ms: float = VISIT_MS) -> None:
-        """A visit that ends too hot is dropped, and made again once the device has cooled."""
-        warm_ups = 0 if model.latency_ms > _SELF_WARMING_MS else 1 if model.latency_ms > span_ms / 4 else 2
-        timeout_s = _SHORTEST_TIMEOUT_S + 20 * (model.first_call_ms + span_ms) / 1000
-        request = {"key": model.key, "warm_ups": warm_ups, "span_ms": span_ms, "counters": bool(model.kernels)}
+    def visit(self, model: LoadedModel, span_ms: float = VISIT_MS, core: int | None = None) -> Visit:
+        """One burst of warm calls, on one of `cores` if given. `Timer.visit` adds whether it was disturbed.
+
+        A visit that ends too hot is dropped, and made again once the device has cooled.
+        """
+        settle_ms = 0 if model.call_ms > _SELF_WARMING_MS else _SETTLE_SHARE * span_ms
+        timeout_s = _SHORTEST_TIMEOUT_S + _SLOWEST_VISIT_RATIO * (model.call_ms + span_ms) / 1000
+        request = {"key": model.key, "settle_ms": settle_ms, "span_ms": span_ms, "counters": bool(model.kernels)}
         cooling = self._patience(_COOLING_S)
-        while (reply := self._ask("visit", timeout_s, **request))["conditions"].get("too_hot"):
+        while (reply := self._ask("visit", timeout_s, core=core, **request))["conditions"].get("too_hot"):
             self._cool_down(model, cooling)
         reply["conditions"].pop("too_hot", None)
         if reply["conditions"].get("other_processes"):
-            self._warn("Other processes were using the device. Stop them, and take these timings again.")
-        model.visits.append(Visit(**reply, at=round(time.time(), 2)))
+            self.warn("Other processes were using the device. Stop them, and take these timings again.")
+        visit = Visit(**reply, at=round(time.time(), 2))
+        model.call_ms = min(model.call_ms, visit.median_ms)
+        return visit
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
 
     def unload(self, model: LoadedModel) -> None:
         if self._worker:
@@ -147,7 +159,7 @@ class Device:
         return {"path": there, "inputs": [(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs]}
 
     def _cool_down(self, model: LoadedModel, patience: Budget) -> None:
-        self._warn("The device grew too hot, and timing waited for it to cool. A fan would save that time.")
+        self.warn("The device grew too hot, and timing waited for it to cool. A fan would save that time.")
         while patience.left > 0:
             time.sleep(_POLL_S)
             if not self._ask("conditions", _SHORTEST_TIMEOUT_S, key=model.key).get("too_hot"):
@@ -186,6 +198,8 @@ class Device:
             cure = "" if isinstance(error, RefusalError) else f" {self._place.cure}"
             raise DeviceError(f"{problem}: {str(error).rstrip('. ')}.{cure}") from error
         self.memory_bytes: int | None = found["memory_bytes"]
+        # The cores among which timing may move. Empty if the system places the work.
+        self.cores: list[int] = found["cores"]
         self.units: list[str] = found.get("units", [])
         return Profile(
             settings.name, settings.kind, found["hardware"], found["runtime"], settings.precision, settings.threads,
@@ -194,10 +208,6 @@ class Device:
 
     def _patience(self, seconds: float) -> Budget:
         return Budget(min(seconds, self.deadline.left) if self.deadline else seconds)
-
-    def _warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
 
     def _ask(self, command: str, timeout_s: float, **arguments: Any) -> dict[str, Any]:
         with self._watched() as worker:

@@ -33,6 +33,8 @@ class DeviceKind:
     # How many graphs `collect` and `measure` may keep loaded.
     most_collected: ClassVar[int] = 1000
     most_measured: ClassVar[int] = 1000
+    # The batch at which the probe keeps the device itself busy.
+    probe_batch: ClassVar[int] = 1
     # A cautious guess, which the device's own times soon replace.
     ms_per_work: ClassVar[float] = 1e-7
 

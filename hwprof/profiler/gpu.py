@@ -28,6 +28,7 @@ class _Torch(DeviceKind):
 
 class _Gpu(_Torch):
     modes = ("eager", "graph")
+    probe_batch = 16
 
     def for_unit(self, unit: str) -> tuple[DeviceKind, str, bool]:
         if unit.upper() == "CPU":

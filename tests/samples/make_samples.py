@@ -20,7 +20,7 @@ from support import conv_model, parse, save
 
 import hwprof
 from hwprof.data.export import export_csv
-from hwprof.data.records import ReferenceVisit
+from hwprof.data.records import ProbeReading
 from hwprof.data.table import open_table
 from hwprof.predictors import kernel_fitting
 from hwprof.profile import Profile
@@ -42,7 +42,7 @@ def main():
             table.save(
                 run, simulated(seed, make=lambda rng: own_spaces.build(dict(enumerate(rng.sample(range(99), 4)))))
             )
-        table.save_reference_visits(run, [ReferenceVisit("compute", 10.0 * at, 1.0) for at in range(8)])
+        table.save_probe_readings(run, [ProbeReading(10.0 * at, 1.0) for at in range(8)])
     rows = "".join(f"{save(conv_model(channels=size), f'tmp-{size}.onnx')},{size / 10}\n" for size in (8, 16, 32, 64))
     Path("tmp-times.csv").write_text(f"model,latency_ms\n{rows}")
     hwprof.import_files("tmp-times.csv", "sums")

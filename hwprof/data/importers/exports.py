@@ -60,7 +60,7 @@ class _Export:
                 raise self._sheet.error(line, error) from error
 
     def _entry(self, row: Row, line: int) -> Entry | None:
-        profile, record, references = unpack(row["packed"])
+        profile, record, readings = unpack(row["packed"])
         if profile != self.profile:
             raise InputError("It is of another profile than the first row. Import each export as a file of its own.")
         if (source := row["source"].casefold()) not in SOURCES:
@@ -68,7 +68,7 @@ class _Export:
         if (call := self._timing(row, line)) is None:
             return None
         kernels = self._timed(record, row["graph"])
-        return Entry(replace(record, call=call, kernels=kernels, source=source), references)
+        return Entry(replace(record, call=call, kernels=kernels, source=source), readings)
 
     def _timed(self, record: Record, graph: str) -> list[KernelRecord]:
         times = self._kernels.pop(graph, {})

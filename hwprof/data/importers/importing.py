@@ -100,7 +100,7 @@ class _Store:
                 continue
             self._run = self._run or self._table.add_run(profile, self._settings)
             self._table.save(self._run, entry.record)
-            self._table.save_reference_visits(self._run, entry.references)
+            self._table.save_probe_readings(self._run, entry.probe_readings)
             result.rows += entry.record.distinct_rows
         self._stored |= seen
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hwprof.data.records import Record, ReferenceVisit, Timing
+from hwprof.data.records import ProbeReading, Record, Timing
 from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.graph.onnx_io.reader import Imported, from_onnx
 from hwprof.graph.ops import Shape
@@ -14,7 +14,7 @@ from hwprof.graph.ops import Shape
 
 class Entry(NamedTuple):
     record: Record
-    references: Iterable[ReferenceVisit] = ()
+    probe_readings: Iterable[ProbeReading] = ()
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class _OldOpenVino(DeviceKind):
 
 
 class Stick(_OldOpenVino):
-    # The firmware holds ten graphs at most, and the three references are among them.
+    # The firmware holds ten graphs at most, and the probe is among them.
     most_collected = 4
     most_measured = 1
     # Inception v1 takes 17 ms.

@@ -9,7 +9,7 @@ from hwprof.profiler.device import Device, Settings
 from hwprof.profiler.launch import Place
 from hwprof.profiler.ncs2 import environment
 from hwprof.profiler.ncs2.kind import NCS2
-from hwprof.profiler.reference import reference_graphs
+from hwprof.profiler.timing.probe import probe_graph
 
 UDEV_FILE = "/etc/udev/rules.d/97-myriad-usbboot.rules"
 # A stick has one product number before it boots, and another after.
@@ -56,7 +56,7 @@ def _set_up_managed(progress: Progress) -> SetUp:
 def _try(place: Place) -> str:
     with Device(NCS2, _OFFLINE, place) as device:
         try:
-            device.rehearse_graph(reference_graphs()["compute"], (), 120)
+            device.rehearse_graph(probe_graph(), (), 120)
         except DeviceError as error:
             raise DeviceError(f"{place.env} cannot compile for the stick ({error}). {NCS2.install}") from error
         return device.profile.runtime

@@ -13,13 +13,18 @@ import signal
 import statistics
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 MOST_CALLS_A_VISIT = 200
+# A model is still warming up while a call takes less than this share of the fastest before it.
+WARMING_RATIO = 0.99
+MOST_STEADY_CALLS = 10
+LONGEST_WARM_UP_MS = 60.0
 UPLOADS = Path("uploads")
 Feed = Dict[str, np.ndarray]
 
@@ -120,6 +125,33 @@ def timed_ms(model: Model) -> float:
     return (time.perf_counter() - start) * 1000
 
 
+def warm_up(model: Model, settle_ms: float) -> None:
+    """Calls the model until its calls have not become faster for `settle_ms`."""
+    fastest_ms = spent_ms = timed_ms(model)
+    steady: List[float] = []
+    while sum(steady) < settle_ms and len(steady) < MOST_STEADY_CALLS and spent_ms < LONGEST_WARM_UP_MS:
+        call_ms = timed_ms(model)
+        spent_ms += call_ms
+        if call_ms < WARMING_RATIO * fastest_ms:
+            fastest_ms, steady = call_ms, []
+        else:
+            steady.append(call_ms)
+
+
+@contextmanager
+def on_core(core: Optional[int]) -> Iterator[None]:
+    """Keeps this thread on one core, for no longer than needed, since a runtime's new threads would inherit that."""
+    if core is None:
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 class Session:
     def __init__(self, make_runtime: Callable[[Any], Runtime]) -> None:
         self.make_runtime = make_runtime
@@ -131,7 +163,10 @@ class Session:
         if settings["threads"] > cores:
             raise BadSetting("--threads must be from 1 to {}, the number of cores.".format(cores))
         self.runtime = self.make_runtime(SimpleNamespace(**settings))
-        return dict(this_machine(), **self.runtime.describe())
+        # Several threads are left to the runtime and the system, which know which cores share their hardware.
+        movable = settings["threads"] == 1 and hasattr(os, "sched_setaffinity")
+        found = dict(this_machine(), cores=sorted(os.sched_getaffinity(0)) if movable else [])
+        return dict(found, **self.runtime.describe())
 
     def upload(self, name: str, data: str, first: bool) -> Dict[str, Any]:
         """Adds to a file of a model. The `first` piece of a model removes the model before."""
@@ -144,24 +179,25 @@ class Session:
 
     def load(self, key: int, path: str, inputs: List[List[Any]], counters: bool) -> Dict[str, Any]:
         model = self.runtime.compile(path, feed_of(inputs), counters)
-        reply = {"first_call_ms": timed_ms(model), "kernels": model.kernels() if counters else []}
+        reply = {"call_ms": timed_ms(model), "kernels": model.kernels() if counters else []}
         self.models[key] = model
         return reply
 
     def rehearse(self, path: str, inputs: List[List[Any]], wanted: List[str]) -> Dict[str, Any]:
         return self.runtime.rehearse(path, feed_of(inputs), wanted)
 
-    def visit(self, key: int, warm_ups: int, span_ms: float, counters: bool) -> Dict[str, Any]:
-        """Times calls until `span_ms` has passed."""
+    def visit(self, key: int, settle_ms: float, span_ms: float, counters: bool, core: Optional[int]) -> Dict[str, Any]:
+        """Warms the model up, unless `settle_ms` is 0, and then times calls until `span_ms` has passed."""
         model = self.models[key]
-        for _ in range(warm_ups):
-            model.call()
-        if counters:
-            model.start_counting()
-        calls, on_device = [timed_ms(model)], [model.after_call()]
-        while sum(calls) + statistics.median(calls) / 2 < span_ms and len(calls) < MOST_CALLS_A_VISIT:
-            calls.append(timed_ms(model))
-            on_device.append(model.after_call())
+        with on_core(core):
+            if settle_ms:
+                warm_up(model, settle_ms)
+            if counters:
+                model.start_counting()
+            calls, on_device = [timed_ms(model)], [model.after_call()]
+            while sum(calls) + statistics.median(calls) / 2 < span_ms and len(calls) < MOST_CALLS_A_VISIT:
+                calls.append(timed_ms(model))
+                on_device.append(model.after_call())
         return {
             "calls_ms": calls,
             "device_ms": [spent for spent in on_device if spent is not None],

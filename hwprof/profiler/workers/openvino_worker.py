@@ -87,6 +87,9 @@ class OpenVino(Runtime):
                 "NUM_STREAMS": 1,
                 "INFERENCE_PRECISION_HINT": hint,
             }
+            if settings.threads == 1:
+                # Otherwise every call runs on the first core, however busy that is.
+                self.config["ENABLE_CPU_PINNING"] = False
         else:
             self.config = {"PERFORMANCE_HINT": "LATENCY"}
             if settings.precision != "int8":

@@ -1,0 +1,148 @@
+"""Which timings were taken while nothing disturbed the device. `collect`, `measure` and `fit` all decide it here.
+
+The probe is a small fixed network that runs on the device before and after every visit. Its time in the device's
+fastest state is the fast level. A reading of the probe is calm if it is close to that level, and a visit is calm if
+the readings on both sides of it are.
+"""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from hwprof.data.records import KernelRecord, ProbeReading, Record, Timing
+
+# A time counts as fast up to this multiple of the fast level. The clock of an undisturbed core wanders by less.
+CALM_RATIO = 1.10
+# The key under which a visit's conditions hold the slower of the readings on its two sides.
+PROBE_MS = "probe_ms"
+# The key that a visit's conditions have once the device was found to throttle.
+THROTTLES = "throttles"
+# How far the fast state wanders on any machine with a turbo clock: a deviation of the logarithm.
+LEAST_WANDER = 0.02
+# Nine in ten values of a normal distribution lie within this many deviations.
+NORMAL_90 = 1.645
+
+_FASTEST_SHARE = 0.05
+# The fast level never rests on more readings than this, so that hours in a slow state cannot raise it.
+_MOST_FASTEST = 40
+_LONG_SPELL_S = 1.0
+_NOTABLE_SHARE = 0.02
+# Readings that lie further apart are of different runs.
+_LONGEST_GAP_S = 30.0
+# A kernel's time in one visit is an outlier beyond this multiple of its usual time, plus the counters' rounding.
+_OUTLIER_RATIO = 1.2
+_COUNTER_ROUNDING_MS = 0.005
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """A device's slow state, in which calls take `slowdown` times as long, for `share` of the time.
+
+    With `throttles`, the load itself brings that state on.
+    """
+
+    slowdown: float
+    share: float
+    throttles: bool = False
+
+
+def _fastest_ms(times_ms: Sequence[float]) -> float:
+    """The time that the fastest twentieth stay under, so that one lucky time does not set it."""
+    return sorted(times_ms)[min(int(_FASTEST_SHARE * len(times_ms)), _MOST_FASTEST)]
+
+
+def level_of(readings: Sequence[ProbeReading]) -> float | None:
+    """The fast level, in milliseconds, that these readings show. None if there are none."""
+    return _fastest_ms([reading.latency_ms for reading in readings]) if readings else None
+
+
+def lowest_level(*levels_ms: float | None) -> float | None:
+    """The fastest of the levels that are known."""
+    return min((level_ms for level_ms in levels_ms if level_ms is not None), default=None)
+
+
+def is_calm(probe_ms: float | None, level_ms: float | None) -> bool:
+    """Whether a reading shows the fast state. Without a reading or a level, nothing speaks against it."""
+    return probe_ms is None or level_ms is None or probe_ms <= CALM_RATIO * level_ms
+
+
+def fast_visits(visits_ms: Sequence[float], calm: Sequence[bool]) -> list[int]:
+    """The places of the visits that give a graph's latency: its calm ones or, if it has none, its fastest.
+
+    A calm visit that took much longer than the others met a disturbance between its two readings, and is left out.
+    """
+    places = [place for place, flag in enumerate(calm) if flag] or list(range(len(visits_ms)))
+    fastest_ms = _fastest_ms([visits_ms[place] for place in places])
+    return [place for place in places if is_calm(visits_ms[place], fastest_ms)]
+
+
+def in_visits(record: Record, places: Sequence[int]) -> Record:
+    """The record as if only these visits had been made. Every timing in it must have a sample for each visit."""
+    call = record.call
+    assert call
+    visits_ms = np.array(call.samples_ms)[list(places)]
+    latency_ms = statistics.median(visits_ms.tolist())
+    # The table has only one value for these parts of a call, so they keep their share of it.
+    ratio = latency_ms / call.latency_ms
+
+    def kernel_timing(timing: Timing) -> Timing:
+        samples_ms = np.array(timing.samples_ms)[list(places)]
+        # A device's own clock does not follow the host's part of a call.
+        scaled_ms = samples_ms if call.device_ms else samples_ms * latency_ms / visits_ms
+        usual_ms = max(statistics.median_low(scaled_ms.tolist()), 0)
+        kept_ms = scaled_ms[scaled_ms <= _OUTLIER_RATIO * usual_ms + _COUNTER_ROUNDING_MS]
+        launch_ms = timing.launch_ms and timing.launch_ms * ratio
+        return Timing(float(kept_ms.mean()), samples_ms.tolist(), launch_ms=launch_ms)
+
+    device_ms = latency_ms if call.device_only else call.device_ms and call.device_ms * ratio
+    return replace(
+        record,
+        call=Timing(latency_ms, visits_ms.tolist(), device_ms),
+        kernels=[KernelRecord(k.nodes, k.timing and kernel_timing(k.timing)) for k in record.kernels],
+    )
+
+
+def probes_of(record: Record, readings: np.ndarray) -> list[float | None]:
+    """Each visit's reading. For a visit that has none stored, it is the slower of the nearest before and after it.
+
+    `readings` has a row for each of the profile's `ProbeReading`s, in order of time.
+    """
+    conditions = record.conditions if len(record.conditions) == len(record.visited_at) else []
+    probes: list[float | None] = []
+    for place, visited_at in enumerate(record.visited_at):
+        if conditions and PROBE_MS in conditions[place]:
+            probes.append(conditions[place][PROBE_MS])
+            continue
+        after = int(np.searchsorted(readings[:, 0], visited_at))
+        neighbours = readings[max(after - 1, 0) : after + 1].tolist()
+        probes.append(max((ms for at, ms in neighbours if abs(at - visited_at) <= _LONGEST_GAP_S), default=None))
+    return probes
+
+
+def disturbed_share(readings: Sequence[ProbeReading], level_ms: float | None) -> float:
+    """The part of the time in which the probe was slow. It is 0 unless that was for long spells."""
+    total_s = slow_s = spell_s = longest_spell_s = 0.0
+    for reading, following in pairwise(readings):
+        if (seconds := following.taken_at - reading.taken_at) > _LONGEST_GAP_S:
+            continue
+        total_s += seconds
+        if is_calm(reading.latency_ms, level_ms):
+            spell_s = 0.0
+            continue
+        slow_s += seconds
+        spell_s += seconds
+        longest_spell_s = max(longest_spell_s, spell_s)
+    if longest_spell_s < _LONG_SPELL_S or slow_s < _NOTABLE_SHARE * total_s:
+        return 0.0
+    return slow_s / total_s
+
+
+def slow_state_of(disturbed: Sequence[float]) -> float:
+    """The value that stands for the slow state, among those of disturbed visits.
+
+    It is the upper quartile, since many visits are disturbed only in part.
+    """
+    return float(np.percentile(disturbed, 75))

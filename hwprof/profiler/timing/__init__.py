@@ -1,0 +1,1 @@
+"""Times models while nothing else disturbs the device. `timer` explains how."""
