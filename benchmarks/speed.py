@@ -16,7 +16,7 @@ from suites import LIGHT_MODELS
 
 import hwprof
 from hwprof.graph.onnx_io.soundness import MOST_NODES
-from hwprof.nas.stereo.genotype import OPERATIONS, Genotype
+from hwprof.graph.stereo.genotype import OPERATIONS, Genotype
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer

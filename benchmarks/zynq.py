@@ -12,6 +12,9 @@ from families import write_networks
 import hwprof
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.stereo.reading import read_pairs
+from hwprof.graph.stereo.genotype import CONTENT_CNN
+from hwprof.graph.stereo.network import deployed_graph
+from hwprof.graph.stereo.resizing import at_shapes
 from hwprof.hls.building import build
 from hwprof.hls.cycles import Schedule, cycles_by_layer, turns
 from hwprof.hls.design import choose_design
@@ -21,10 +24,8 @@ from hwprof.hls.samples import read_samples
 from hwprof.hls.source_model import SourceModel
 from hwprof.hls.verification import compile_testbench, simulate
 from hwprof.hls.work import count_work
-from hwprof.nas.stereo.genotype import CONTENT_CNN
 from hwprof.nas.stereo.matching import open_matcher
-from hwprof.nas.stereo.model import at_frame, standardise
-from hwprof.nas.stereo.network import deployed_graph
+from hwprof.nas.stereo.model import standardise
 from hwprof.nas.stereo.scoring import Tally
 from hwprof.predictors.scores import score
 from hwprof.profiler.workers.zynq_host import unpack
@@ -55,7 +56,7 @@ def stereo(path, data, frames, scratch):
         StereoPair(p.name, p.left[ROWS, COLUMNS], p.right[ROWS, COLUMNS], {"occ": p.truth[ROWS, COLUMNS]})
         for p in read_pairs(data, frames)
     ]
-    source = SourceModel(at_frame(onnx.load(path), path, pairs[0].frame))
+    source = SourceModel(at_shapes(onnx.load(path), path, {"left": (1, 3, *pairs[0].frame)}))
     plan, samples = make_plan(source.graph, DESIGN), read_samples(data, source.graph.inputs)
 
     def in_c(pair):

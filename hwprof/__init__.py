@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hwprof.data.importers.importing import import_files
+    from hwprof.data.runs import runs
     from hwprof.errors import HwprofError, InputError
     from hwprof.hls.generation import generate_hls
     from hwprof.nas.evaluating import evaluate
@@ -41,6 +42,7 @@ __all__ = [
     "import_files",
     "load_predictor",
     "measure",
+    "runs",
     "search",
     "suggest",
     "train",
@@ -62,6 +64,7 @@ _HOMES = {
     "import_files": "data.importers.importing",
     "load_predictor": "predictors.predictor",
     "measure": "profiler.measurement",
+    "runs": "data.runs",
     "search": "nas.searching",
     "suggest": "profiler.suggestion",
     "train": "nas.training",

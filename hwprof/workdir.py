@@ -29,12 +29,24 @@ class Workdir:
         self.predictors = self.root / "predictors"
         self.plots = self.root / "plots"
         self.searches = self.root / "searches"
+        self.fits = self.root / "fits"
+        self.bases = self.root / "adapted-from"
+
+    @property
+    def stores(self) -> list[Path]:
+        """The files and folders that only hwprof's own bookkeeping writes."""
+        beside_table = [Path(f"{self.table}-{ending}") for ending in ("journal", "wal", "shm")]
+        return [self.table, *beside_table, self.predictors, self.searches, self.fits, self.bases]
 
     def predictor(self, profile: str) -> Path:
         return self.predictors / f"{profile}.json"
 
     def comparison(self, profile: str) -> Path:
-        return self.root / "fits" / f"{profile}.json"
+        return self.fits / f"{profile}.json"
+
+    def base(self, profile: str) -> Path:
+        """The copy of the predictor that the profile is adapted from."""
+        return self.bases / f"{profile}.json"
 
     def fitted(self) -> list[str]:
         """The profiles that have a predictor. Names that begin with a dot are drafts."""

@@ -14,6 +14,7 @@ from simulated_device import fitted_to, simulated
 from typer.testing import CliRunner
 
 import hwprof
+from hwprof import outputs
 from hwprof.cli import app
 from hwprof.data import fast_state
 from hwprof.predictors import fitting, kernel_fitting
@@ -27,11 +28,13 @@ from hwprof.report.fit_plots import plot_predicted_against_measured
 
 
 @pytest.fixture(autouse=True)
-def _away_from_the_checkout(tmp_path, monkeypatch):
+def _away_from_the_checkout(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HWPROF_WORKDIR", raising=False)
     monkeypatch.setattr(environment, "_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr(known_levels, "_folder", lambda: tmp_path / "probe-readings")
+    checksums = tmp_path_factory.mktemp("outputs")
+    monkeypatch.setattr(outputs, "_checksums_folder", lambda: checksums)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,4 +1,4 @@
-"""The real GPU worker over a made-up card, which computes on the CPU. The second and fifth models lack memory."""
+"""The real GPU worker over a made-up card, which computes on the CPU. The third and sixth models lack memory."""
 
 import os
 import time
@@ -28,7 +28,7 @@ class Runner(torch_runner.Runner):
         assert (device, torch.backends.cudnn.benchmark) == ("cuda", True)
         assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == ("TF32" in os.environ)
         Runner.made += 1
-        if Runner.made in (2, 5):
+        if Runner.made in (3, 6):
             raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 9.00 GiB")
         super().__init__(path, "cpu", floats)
 

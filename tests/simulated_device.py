@@ -13,17 +13,17 @@ from hwprof.profile import Profile
 from hwprof.profiler.sampling.networks import random_cnn
 
 
-def simulated(seed, make=random_cnn, launch_ms=None):
+def simulated(seed, make=random_cnn, launch_ms=None, slowdown=1.0):
     """With `launch_ms`, the host queues each kernel in that time, while the device runs the earlier ones."""
     graph, kernels, queued, ended = make(Random(seed)), [], 0, 0
     for kernel in FusionRules().kernels(graph):
         speed = 4 if kernel.kind.endswith("int8") else 1
-        time = 0.01 + 2e-8 * kernel.macs / speed + 1e-7 * kernel.output.bytes
+        time = slowdown * (0.01 + 2e-8 * kernel.macs / speed + 1e-7 * kernel.output.bytes)
         names = tuple(node.name for node in kernel.nodes) or (kernel.name,)
         kernels.append(KernelRecord(names, Timing(time, [time], launch_ms=launch_ms)))
         queued += launch_ms or 0
         ended = max(queued, ended) + time
-    total = 0.1 + ended
+    total = slowdown * 0.1 + ended
     return Record(graph, "cnn", False, Timing(total, [total]), kernels, visited_at=[10.0 * seed])
 
 

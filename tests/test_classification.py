@@ -36,8 +36,8 @@ def test_training_learns_and_evaluate_confirms_it(digits, cli):
     model = onnx.load("a.onnx")
     del model.metadata_props[:]
     onnx.save(model, "foreign.onnx")
-    foreign = hwprof.evaluate("foreign.onnx", digits)
-    assert (foreign.accuracy, "did not train" in foreign.warnings[0]) == (scored["accuracy"], True)
+    foreign = hwprof.evaluate("foreign.onnx", digits, scaling="0.5/0.25")
+    assert (foreign.accuracy, "classes in order" in foreign.warnings[0]) == (scored["accuracy"], True)
     assert "does not apply to a classifier" in cli("evaluate", "a.onnx", "--refine", "sgm", status=2).stderr
 
 
@@ -48,8 +48,10 @@ def test_rcas_grows_a_network_within_all_limits_and_never_reads_the_test_images(
     run = cli("search", *options, "--data", digits, "--json")
     result, best = run.value, run.value["best"]
     assert (result["strategy"], result["evaluations"]) == ("rcas", 2)
-    assert result["start"]["parameters"] < best["parameters"] <= 700_000
-    assert best["latency_ms"] == result["runs"][0]["additions"][-1]["latency_ms"]
+    start, (grown,) = result["start"], result["finalists"]
+    assert start["parameters"] < grown["parameters"] <= 700_000
+    assert best == (grown if grown["accuracy"] > start["accuracy"] else start)
+    assert grown["latency_ms"] == result["runs"][0]["additions"][-1]["latency_ms"]
     assert best["spread"] is not None
     assert any("too short" in warning for warning in result["warnings"])
     assert [Path(path).read_bytes()[:4] for path in result["plots"].values()] == [b"\x89PNG"] * 4

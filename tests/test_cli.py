@@ -147,7 +147,6 @@ def test_the_work_folder_comes_from_the_environment(workdir, cli, monkeypatch):
         ("train bn --out a.onnx", "needs a convolution"),
         ("train content-cnn --recipe slow --out a.onnx", "fast, paper"),
         ("disparity m.onnx l.png r.png --out d.jpg", "ending in .png"),
-        ("disparity m.onnx l.png r.png --out l.png", "overwrite"),
         ("report --out a.pdf", "ending in .html"),
         ("report --out a.html", "hwprof collect"),
         ("report --out a.html --device gone.json", "hwprof fit"),

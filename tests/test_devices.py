@@ -178,7 +178,7 @@ def test_workers_keep_to_python_3_6_and_need_nothing_of_hwprof():
 def test_the_bookkeeping_of_onnx_runtimes_profiler_is_taken_off_each_kernel(durations, gap, expected, monkeypatch):
     monkeypatch.syspath_prepend(WORKERS)
     call = [{"ts": sum(durations[:index]) + gap * index, "dur": dur} for index, dur in enumerate(durations)]
-    assert import_module("ort_worker").own_microseconds([call] * 3) == expected
+    assert import_module("ort_events").own_microseconds([call] * 3)[0] == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux lets a thread choose its core")

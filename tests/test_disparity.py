@@ -10,11 +10,11 @@ from support import conv_model, parse, save
 
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.stereo.reading import read_pairs
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import tower_graph
 from hwprof.graph.weights import random_weights
 from hwprof.nas.stereo import matching
-from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.model import TrainedNetwork
-from hwprof.nas.stereo.network import tower_graph
 from hwprof.nas.stereo.scoring import Errors, Tally, wrong_pixels
 from hwprof.nas.stereo.sgbm import sgbm
 

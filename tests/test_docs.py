@@ -82,7 +82,10 @@ def test_commands_run(names):
     pages = [page for name in names.split() for page in PAGES if page.stem == name]
     for words in (words for page in pages for words in commands(page) if "ncs2" not in words):
         words = [str(path) for word in words for path in (sorted(Path().glob(word)) if "*" in word else [word])]
-        words += BRIEFLY.get(words[0], "").split() + ["--updates", "1"] * (words[0] == "search" and "--data" in words)
+        brief = BRIEFLY.get(words[0], "").split()
+        if brief and brief[0] in words:
+            del words[words.index(brief[0]) : words.index(brief[0]) + 2]
+        words += brief + ["--updates", "1"] * (words[0] == "search" and "--data" in words)
         words += ["--frame", "48x96"] * (words[0] == "search" and "kitti2015" in words)
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         assert result.exit_code == 0, (words, result.output)

@@ -65,11 +65,11 @@ def test_qdq_pairs_fold_into_int8_kernels():
 
 
 def test_a_branch_on_a_shape_is_followed():
-    text = """(float[1,4] x) => (y) {
+    text = """(float[1,W] x) => (y) {
         s = Size(x) four = Constant<value = int64 {4}>() same = Equal(s, four)
         y = If(same) <then_branch = t () => (a) { a = Relu(x) }, else_branch = e () => (b) { b = Tanh(x) }>
     }"""
-    assert (labels(read(text)), labels(read(text, shapes={"x": (1, 5)}))) == (["Relu"], ["Tanh"])
+    assert [labels(read(text, shapes={"x": (1, size)})) for size in (4, 5)] == [["Relu"], ["Tanh"]]
 
 
 def test_a_shape_in_external_data_is_read():

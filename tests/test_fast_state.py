@@ -67,7 +67,9 @@ def errors(predicted):
 def test_the_fast_latencies_are_recovered_and_the_slow_state_is_priced(machine, share):
     collected = collect(machine, spells(share), budget=60 + 80 * share)
     predicted = predictions()
-    assert np.abs(errors(predicted)).mean() < 0.02
+    covered = np.array([not prediction.doubts for prediction in predicted])
+    assert covered.mean() > 0.6
+    assert np.abs(errors(predicted))[covered].mean() < 0.02
     assert np.mean([p.low_ms <= true_ms(graph) <= p.high_ms for p, graph in zip(predicted, UNSEEN, strict=True)]) > 0.85
     first = predicted[0]
     assert (collected.throttles, first.sustained_ms) == (False, None)

@@ -136,7 +136,7 @@ def test_every_regressor_survives_the_predictor_file(name, data, workdir):
     assert Pricer(read_predictor(Path("p.json"))).latency_ms(graph) == pytest.approx(
         Pricer(parameters).latency_ms(graph)
     )
-    assert json.loads(Path("p.json").read_text())["version"] == 1
+    assert json.loads(Path("p.json").read_text())["version"] == 2
 
 
 def test_a_kernel_that_was_never_launched_does_not_make_its_graph_a_bare_total():
@@ -178,7 +178,7 @@ def test_fit_selects_by_the_rule_and_its_file_works_without_the_table(rule, pick
         (lambda text: text[: len(text) // 2], "damaged"),
         (lambda text: "[]", "damaged"),
         (lambda text: text.replace('"log_macs"', '"log_luck"'), "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer hwprof"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "newer hwprof"),
     ],
 )
 def test_a_bad_predictor_file_is_refused(change, message, workdir):

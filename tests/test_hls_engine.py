@@ -12,6 +12,8 @@ from engine_graphs import random_graph
 from support import EXPORTS, parse
 
 from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import deployed_graph
 from hwprof.graph.weights import random_weights
 from hwprof.hls.building import build
 from hwprof.hls.cycles import Schedule, layer_cycles, turns
@@ -24,8 +26,6 @@ from hwprof.hls.samples import noise
 from hwprof.hls.source_model import SourceModel
 from hwprof.hls.verification import output_error, verify_layers
 from hwprof.hls.work import count_work
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.network import deployed_graph
 
 DESIGNS = [
     choose_design("zcu104", 4, 24),
@@ -177,7 +177,7 @@ def test_other_spellings_of_layers(name, testbench):
     built = built_from(model, DESIGNS[0])
     checks = verify_layers(built, Path(), testbench=testbench(built, SANITIZED))
     assert all(check.bit_exact for check in checks)
-    assert output_error(built.plan, checks) < 0.001
+    assert output_error(built) < 0.001
 
 
 @pytest.mark.parametrize("name", ["plain-torchscript-9", "plain-torchscript-13", "keras"])
@@ -189,7 +189,7 @@ def test_real_exports(name, testbench):
     built = built_from(model, DESIGNS[2])
     checks = verify_layers(built, Path(), testbench=testbench(built, ("-O3",)))
     assert all(check.bit_exact for check in checks)
-    assert output_error(built.plan, checks) < 0.01
+    assert output_error(built) < 0.01
 
 
 @pytest.mark.parametrize("board", BOARDS)

@@ -12,11 +12,11 @@ import onnx
 import pytest
 from support import STAND_INS, conv_model, parse, run_onnx, save, stand_in_bitstream
 
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import deployed_graph
 from hwprof.graph.weights import random_weights
 from hwprof.hls import emulation
-from hwprof.nas.stereo.genotype import Genotype
 from hwprof.nas.stereo.model import TrainedNetwork
-from hwprof.nas.stereo.network import deployed_graph
 
 needs_tcl = pytest.mark.skipif(not shutil.which("tclsh"), reason="tclsh is not installed")
 SMALL = "--out", "project", "--lanes", 4, "--tile", 40
@@ -27,13 +27,18 @@ def small_model():
     return save(conv_model("1,16,9,11", 6))
 
 
+def calibration(*shape):
+    np.save("typical.npy", np.random.default_rng(0).standard_normal((4, *(shape or (16, 9, 11))), np.float32))
+    return "--calibration", "typical.npy"
+
+
 def test_a_verified_project_has_the_keys_of_the_contract(cli):
-    result = cli("hls", small_model(), "--out", "project", "--verify", "--json").value
+    result = cli("hls", small_model(), "--out", "project", *calibration(), "--verify", "--json").value
     assert (result["source"], result["bit_exact"], result["board"]) == ("estimate", True, "zcu104")
     assert 0 < result["relative_error"] < 0.001
     assert result["latency_ms"] == pytest.approx(result["cycles"] / 200e3)
     assert result["resources"]["dsp"] <= 1728
-    assert "on noise" in result["warnings"][0]
+    assert (result["calibrated"], result["warnings"], result["failures"]) == (True, [], [])
     assert "(estimate)" in cli("hls", "model.onnx", "--out", "project").stdout
 
 
@@ -133,7 +138,8 @@ def test_the_scripts_run_in_order_and_names_stay_text(cli, flavour, board):
     model.graph.node[1].name = model.graph.input[0].name = model.graph.node[0].input[0] = NASTY
     model.graph.node[1].output[0] = model.graph.output[0].name = NASTY + "!"
     folder = Path("my [project] $HOME")
-    assert cli("hls", save(model), *SMALL, "--out", folder, "--board", board, "--verify", "--json").value["bit_exact"]
+    options = "--out", folder, *SMALL[2:], "--board", board, *calibration(), "--verify", "--json"
+    assert cli("hls", save(model), *options).value["bit_exact"]
     assert "Run hls.tcl first" in run_tcl("vivado.tcl", folder / "bitstream.tcl", "0.1").stderr
     assert run_tcl("hls.tcl", flavour, folder / "hls.tcl").stderr == ""
     calls = (folder / "calls.log").read_text().split()
@@ -160,7 +166,7 @@ def test_the_host_program_runs_the_network(cli):
         t = Transpose<perm=[0,3,1,2]>(x) c = Conv(t, w) s = Sub(c, v) y = Transpose<perm=[0,2,3,1]>(s)
         best = ArgMax<axis=1>(t)
     }"""
-    cli("hls", save(parse(text, w=(6, 5, 3, 3), v=(6, 1, 1))), *SMALL)
+    cli("hls", save(parse(text, w=(6, 5, 3, 3), v=(6, 1, 1))), *SMALL, *calibration(7, 9, 5))
     stand_in_bitstream(Path("project"))
     feed = {"x": np.random.default_rng(1).standard_normal((2, 7, 9, 5), np.float32)}
     np.savez("inputs.npz", **feed)
@@ -168,9 +174,14 @@ def test_the_host_program_runs_the_network(cli):
     expected, outputs = run_onnx(onnx.load("model.onnx"), feed), np.load("outputs.npz")
     np.testing.assert_allclose(outputs["y"], expected[0], atol=0.01, strict=True)
     np.testing.assert_array_equal(outputs["best"], expected[1], strict=True)
+    np.savez("bytes.npz", x=100 * feed["x"])
+    assert "would be clipped" in run_host("--input", "bytes.npz").stderr
     assert "Raise `cma=`" in run_host(STAND_IN_CMA="100").stderr
     assert "did not finish" in run_host(STAND_IN_HANGS="1").stderr
     Path("project/data/weights.bin").write_bytes(b"\1" * Path("project/data/weights.bin").stat().st_size)
     assert "results differ" in run_host().stderr
-    cli("hls", "model.onnx", *SMALL, "--lanes", 8)
+    cli("hls", "model.onnx", *SMALL, "--overwrite")
+    assert run_host().stdout.startswith("Bit-exact.")
+    assert "only for timing" in run_host("--input", "inputs.npz").stderr
+    cli("hls", "model.onnx", "--out", "project", "--lanes", 8)
     assert "holds no engine" in run_host().stderr

@@ -8,18 +8,23 @@ from random import Random
 
 import pytest
 
-from hwprof.errors import InputError
+from hwprof.budget import Budget
+from hwprof.errors import InputError, WorkerLostError
 from hwprof.nas import runners
 from hwprof.nas.classification.space import RcnetSpace
 from hwprof.nas.course import Course
 from hwprof.nas.journal import Refusal, Trial, open_journal, read_journal
 from hwprof.nas.limits import Costs, Limits
+from hwprof.nas.objectives import ENERGIES
 from hwprof.nas.space import structure
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.nas.strategies import SCENARIOS, STRATEGIES
 from hwprof.nas.task import Score, Task
 from hwprof.nas.trainings import Trainings
+from hwprof.nas.winner import contenders
 from hwprof.predictors.gate import Gate
+from hwprof.profiler import screening
+from hwprof.profiler.worker import RefusalError
 
 LIMIT = 30
 
@@ -177,6 +182,40 @@ def test_refused_networks_are_recorded_and_not_trained(search):
     refusals = read_journal(Path("run")).of(Refusal)
     assert {refusal.problem for refusal in refusals} == {"Too large."}
     assert max(task.space.to_graph(candidate).macs for candidate, _ in task.trained) <= 2e7
+
+
+def test_a_compiler_that_times_out_leaves_no_lasting_refusal(search):
+    asked = []
+
+    def slow_once(graph):
+        asked.append(structure(graph))
+        if len(asked) == 2:
+            raise WorkerLostError("the worker gave no answer")
+
+    search("run", steps=3, problem_of=slow_once)
+    assert read_journal(Path("run")).of(Refusal) == []
+    assert screening._compiler_problem(Compiler(RefusalError("Error", "too large")), None, Budget(1))
+    with pytest.raises(WorkerLostError):
+        screening._compiler_problem(Compiler(WorkerLostError("no answer")), None, Budget(1))
+
+
+class Compiler:
+    def __init__(self, error):
+        self._error = error
+
+    def rehearse_graph(self, *arguments):
+        raise self._error
+
+
+def test_the_start_of_rcas_wins_if_growing_does_harm(search, monkeypatch):
+    train = PretendTask.train
+    monkeypatch.setattr(
+        PretendTask, "train", lambda task, job: Score(1 - train(task, job).accuracy) if job.final else train(task, job)
+    )
+    ending, journal = search("run", "rcas").ending, read_journal(Path("run"))
+    journal.settings["--max-latency"] = LIMIT
+    assert ending.finalists
+    assert contenders(ending.retrained, journal, ENERGIES["error"])[0] == ending.start
 
 
 def test_changed_settings_and_a_second_writer_are_refused(search):

@@ -15,9 +15,9 @@ from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.counter_map import CounterMap
 from hwprof.graph.fusion import learn_fusion
 from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import deployed_graph
 from hwprof.graph.weights import random_weights
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.network import deployed_graph
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor, write_predictor
 from hwprof.profiler.kinds import DeviceOptions, open_kind

@@ -102,7 +102,7 @@ def test_a_dynamic_batch_becomes_one_with_a_note():
 def test_other_dynamic_sizes_need_a_shape():
     with pytest.raises(InputError, match="--shape x=1x16x<H>x<W>"):
         from_onnx(conv_model("1,16,H,W"))
-    assert from_onnx(conv_model("1,16,H,W"), {"x": (2, 16, 5, 7)}).graph.outputs[0].shape == (2, 32, 5, 7)
+    assert from_onnx(conv_model("N,16,H,W"), {"x": (2, 16, 5, 7)}).graph.outputs[0].shape == (2, 32, 5, 7)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_other_dynamic_sizes_need_a_shape():
 )
 def test_what_cannot_be_priced_is_refused_with_the_cause(body, shapes, message):
     with pytest.raises(InputError, match=message):
-        read(f"{IMAGE} {{ {body} }}", shapes=shapes)
+        read(f"{'(float[N,4,H,W] x) => (y)' if shapes else IMAGE} {{ {body} }}", shapes=shapes)
 
 
 def test_damaged_files_give_a_graph_or_our_own_error():

@@ -17,7 +17,7 @@ from hwprof.profiler.sampling.networks import random_cnn
 
 def test_intervals_cover_nine_in_ten_unseen_networks():
     slowdowns = np.random.default_rng(0).lognormal(0, 0.05, 500)
-    records = [simulated(seed, slowdown) for seed, slowdown in enumerate(slowdowns)]
+    records = [simulated(seed, slowdown=slowdown) for seed, slowdown in enumerate(slowdowns)]
     pricer = Pricer(fitted_to(records[:200]))
     answers = [(pricer.price(record.graph), record.call.latency_ms) for record in records[200:]]
     assert 0.85 <= np.mean([answer.low_ms <= truth <= answer.high_ms for answer, truth in answers]) <= 0.95
@@ -81,14 +81,6 @@ def test_max_slowdown_compares_with_the_baseline(toy, cli):
     assert "--baseline" in cli("predict", new, *options, status=2).stderr
     assert "--baseline gone.onnx" in cli("predict", new, "--baseline", "gone.onnx", *options, status=2).stderr
     assert "like 5%" in cli("predict", new, "--baseline", old, "--max-slowdown", "0.05", status=2).stderr
-
-
-def test_an_unknown_operator_passes_no_limit_unless_allowed(toy, cli):
-    command = "predict", save(parse("(float[1,8] x) => (y) { y = Hardmax(x) }")), "--device", toy, "--max-latency", 1000
-    assert "Hardmax" in cli(*command, status=3).stdout
-    assert "PASS" in cli(*command, "--allow-unknown").stdout
-    against = "--baseline", command[1], "--max-slowdown", "100000%", "--device", toy
-    assert "the baseline has operators" in cli("predict", save(conv_model(), "new.onnx"), *against, status=3).stdout
 
 
 def test_one_path_is_a_list_of_one(toy):

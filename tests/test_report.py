@@ -74,10 +74,10 @@ def test_the_surface_has_output_channels_in_its_rows(toy):
 
 
 def test_a_start_that_beats_the_finalists_is_marked_beside_their_front():
-    start = SimpleNamespace(latency_ms=1, accuracy=0.75)
+    start = SimpleNamespace(latency_ms=1, accuracy=0.75, measured_ms=None)
     best = SimpleNamespace(latency_ms=2, accuracy=0.5, measured_ms=None)
     about = {"device": "cpu", "source": "measured", "energy": "latency", "frame": None}
-    result = SimpleNamespace(start=start, best=best, finalists=[best], front=[best], **about)
+    result = SimpleNamespace(start=start, best=best, finalists=[best], front=[best], shown=[best, start], **about)
     (axes,) = front_figure([start, best], result, None, "error (%)").axes
     marks = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
     assert marks["the start network"] == [[1, 25]]

@@ -12,7 +12,7 @@ from hwprof.graph.weights import random_weights
 from hwprof.profiler.sampling.guide import Guide
 from hwprof.profiler.sampling.likes import Like
 from hwprof.profiler.sampling.networks import random_cnn
-from hwprof.profiler.sampling.sampler import Sampler
+from hwprof.profiler.sampling.sampler import Sampler, Target
 from hwprof.profiler.sampling.transformers import random_transformer
 
 
@@ -79,3 +79,12 @@ def test_a_like_that_cannot_be_timed_as_asked_is_refused_at_the_start(cli):
 def test_a_table_of_one_graph_cannot_be_fitted(cli):
     cli("collect", "--device", "cpu", "--like", save(parse("(float[1,80] x) => (y) { y = Relu(x) }")), "--budget", 3)
     assert "without --like" in cli("fit", status=2).stderr
+
+
+def test_a_device_with_little_memory_gets_small_graphs_or_an_error():
+    sampler, rng = Sampler("cnn", 60), Random(0)
+    sampler.prepare(Target(memory_bytes=3 << 20), [])
+    assert all(4 * sampler.draw(rng).record.graph.parameters < 3 << 20 for _ in range(5))
+    sampler.prepare(Target(memory_bytes=10), [])
+    with pytest.raises(hwprof.InputError, match="of its memory"):
+        sampler.draw(rng)

@@ -7,9 +7,9 @@ from support import labels, own_shapes, random_feed, run_onnx, runtime_shapes
 from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.stereo.genotype import CONTENT_CNN, OPERATIONS, Genotype
+from hwprof.graph.stereo.network import deployed_graph, tower_graph
 from hwprof.graph.weights import random_weights
-from hwprof.nas.stereo.genotype import CONTENT_CNN, OPERATIONS, Genotype
-from hwprof.nas.stereo.network import deployed_graph, tower_graph
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer

@@ -34,6 +34,20 @@ def test_tables_exports_predictors_and_searches(expected):
     assert (resumed.resumed, resumed.best.architecture) == (3, expected["best"])
 
 
+def test_only_a_measured_predictor_of_version_1_asks_for_a_new_fit(expected):
+    version = json.loads(Path("work/predictors/kernels.json").read_text())["version"]
+    for name, asks in (("kernels", version == 1), ("sums", False)):
+        warnings = hwprof.load_predictor(name).predict(save(conv_model(channels=16))).warnings
+        assert any("earlier hwprof" in warning for warning in warnings) == asks
+
+
+def test_a_run_can_be_dropped_and_restored(expected):
+    assert [(run.device, run.dropped) for run in hwprof.runs(drop=2)] == [("kernels", False), ("sums", True)]
+    assert stored("sums") == []
+    hwprof.runs(restore=2)
+    assert len(stored("sums")) == 4
+
+
 def test_networks_and_checkpoints(expected):
     assert hwprof.evaluate("stereo.onnx").d1_raw == pytest.approx(expected["d1_raw"], abs=0.5)
     classifier = hwprof.evaluate("classifier.onnx", "images.npz")
@@ -52,7 +66,7 @@ def test_an_hls_project_is_read_and_can_be_written_over(expected, monkeypatch):
     with monkeypatch.context() as older, pytest.raises(zynq_host.BoardError, match="newer"):
         older.setattr(zynq_host, "PROJECT_VERSION", 0)
         zynq_host.read_project(Path("project"))
-    assert hwprof.generate_hls(save(conv_model()), "project").supported
+    assert hwprof.generate_hls(save(conv_model()), "project", overwrite=True).supported
 
 
 @pytest.mark.parametrize("name", ["fits/sums.json", "searches/first/result.json", "searches/first/journal.jsonl"])

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from support import TableJudge
 
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import tower_graph
 from hwprof.graph.weights import random_weights
 from hwprof.nas.inheritance import inherit
 from hwprof.nas.limits import Cost
 from hwprof.nas.objectives import ENERGIES, pareto_front
 from hwprof.nas.problem import Problem
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.network import tower_graph
 from hwprof.nas.stereo.space import StereoSpace
 from hwprof.nas.strategies import SCENARIOS, STRATEGIES
 from hwprof.nas.strategies.temperatures import schedule

@@ -10,11 +10,11 @@ import pytest
 
 import hwprof
 from hwprof.data.stereo.reading import read_pairs
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import tower_graph
 from hwprof.graph.weights import random_weights
 from hwprof.nas.inheritance import Inheritance
 from hwprof.nas.stereo.crops import CropSampler
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.network import tower_graph
 from hwprof.nas.stereo.recipes import FAST, PAPER
 
 TOWER = "valid3x32 bn valid3x32"

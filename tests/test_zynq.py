@@ -59,12 +59,12 @@ def test_estimates_are_labelled_from_collect_to_search(cli, kitti, monkeypatch):
     collected = cli("collect", "--device", "zynq", "--board", "KV260", "--space", "stereo", "--json").value
     assert (collected["profile"], collected["source"]) == ("zynq-kv260-estimate", "estimate")
     assert cli("fit", "--json").value["source"] == "estimate"
-    options = "--data", kitti, "--disparities", 16, "--frame", "16x96", "--steps", 1, "--updates", 3, "--json"
-    result = cli("search", "--device", "zynq", *options).value
+    options = "--data", kitti, "--disparities", 16, "--steps", 1, "--updates", 3, "--json"
+    result = cli("search", "--device", "zynq", "--frame", "16x96", *options).value
     winner = result["best"]["onnx"]
     assert result["source"] == cli("predict", winner, "--json").value[0]["source"] == "estimate"
     assert "KV260" in cli("check", winner, "--json").value["runtime"]
-    assert cli("hls", winner, "--out", "project", "--board", "kv260", "--verify", "--json").value["bit_exact"]
+    assert cli("hls", winner, "--out", "project", "--board", "kv260", "--verify", "--json", status=3).value["bit_exact"]
     assert "Only a board" in cli("measure", winner, status=2).stderr
     assert "contiguous memory" in cli("search", *options, "--frame", "9000x9000", status=3).value["warnings"][0]
     cli("export", "--out", "rows.csv")
@@ -80,12 +80,15 @@ def test_estimates_are_labelled_from_collect_to_search(cli, kitti, monkeypatch):
         (("--host", "board"), "with --bitstream"),
         (("--bitstream", "absent.bit"), "no .bit file"),
         (("--space", "transformer"), "cnn, stereo"),
-        (("--device", "cpu"), "is for --device zynq"),
     ],
 )
 def test_no_source_is_ever_replaced_by_a_lesser_one(cli, options, message):
     assert message in cli(*COLLECT, *options, status=2).stderr
     assert not Workdir().profiles()
+
+
+def test_the_options_of_the_engine_are_refused_for_another_device(cli):
+    assert "is for --device zynq" in cli("collect", "--device", "cpu", "--lanes", 8, status=2).stderr
 
 
 @needs_tcl

@@ -64,7 +64,7 @@ class Machine:
         monkeypatch.setattr(time, "sleep", self.rest)
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: self.cores, raising=False)
         monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: setattr(self, "core", min(cores)), raising=False)
-        monkeypatch.setattr(device, "Worker", lambda place, script: _Worker(self))
+        monkeypatch.setattr(device, "Worker", lambda place, script, scratch: _Worker(self))
         monkeypatch.setattr(_Kind, "graphs", self.graphs)
         monkeypatch.setattr(sampler, "_RIVALS", 1)
         monkeypatch.setitem(KINDS, "lab", _Kind("Made up.", Path(__file__)))

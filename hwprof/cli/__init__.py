@@ -2,9 +2,10 @@
 
 import logging
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from hwprof.cli import (
     check,
@@ -20,6 +21,7 @@ from hwprof.cli import (
     measure,
     predict,
     report,
+    runs,
     search,
     suggest,
     train,
@@ -27,13 +29,25 @@ from hwprof.cli import (
 from hwprof.cli.output import PrintableFormatter, reporting_errors
 from hwprof.cli.stopping import stopping_on_signals
 
+
+class _Command(TyperCommand):
+    """Refuses an option that takes one value and is given twice. The parser would keep the last without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            if isinstance(option, TyperOption) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+                raise typer.BadParameter("it is given more than once, and takes one value.", ctx, option)
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     demo.demo, devices.devices, collect.collect, import_.import_, fit.fit, suggest.suggest, predict.predict,
     measure.measure, check.check, search.search, train.train, disparity.disparity, evaluate.evaluate, hls.hls,
-    export.export, report.report,
+    runs.runs, export.export, report.report,
 ):  # fmt: skip
-    app.command(_command.__name__.rstrip("_"))(reporting_errors(_command))
+    app.command(_command.__name__.rstrip("_"), cls=_Command)(reporting_errors(_command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,6 +12,7 @@ from hwprof.cli.options import (
     HostOption,
     JsonOption,
     LanesOption,
+    OverwriteOption,
     PrecisionOption,
     ShapeOption,
     TileOption,
@@ -25,7 +26,7 @@ def check(
     model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")],
     device: DeviceOption = None,
     shape: ShapeOption = None,
-    blob: Annotated[Path | None, Option(metavar="FILE", help="On ncs2: save the compiled model.")] = None,
+    blob: Annotated[str | None, Option(metavar="FILE", help="On ncs2: save the compiled model.")] = None,
     precision: PrecisionOption = None,
     host: HostOption = None,
     env: EnvOption = None,
@@ -33,6 +34,7 @@ def check(
     clock: ClockOption = None,
     lanes: LanesOption = None,
     tile: TileOption = None,
+    overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -52,6 +54,7 @@ def check(
         clock_mhz=clock,
         lanes=lanes,
         tile=tile,
+        overwrite=overwrite,
         workdir=workdir,
     )
     if as_json:

@@ -5,7 +5,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hwprof
-from hwprof.cli.options import DisparitiesOption, JsonOption, RefineOption, StereoModelArgument, WorkdirOption
+from hwprof.cli.options import (
+    DisparitiesOption,
+    JsonOption,
+    OverwriteOption,
+    RefineOption,
+    StereoModelArgument,
+    WorkdirOption,
+)
 from hwprof.cli.output import print_json, print_table, print_warnings, say
 from hwprof.units import milliseconds
 
@@ -14,10 +21,11 @@ def disparity(
     model: StereoModelArgument,
     left: Annotated[Path, Argument(help="The left camera's rectified image.")],
     right: Annotated[Path, Argument(help="The right camera's.")],
-    out: Annotated[Path, Option(metavar="FILE.png", help="The map to write: 16 bits, 256 for each pixel.")],
+    out: Annotated[str, Option(metavar="FILE.png", help="The map to write: 16 bits, 256 for each pixel.")],
     refine: RefineOption = None,
     disparities: DisparitiesOption = None,
     force: Annotated[bool, Option("--force", help="Go on although the views seem swapped.")] = False,
+    overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -25,7 +33,17 @@ def disparity(
 
     Example: hwprof disparity stereo.onnx left.png right.png --out disparity.png
     """
-    result = hwprof.disparity(model, left, right, out=out, refine=refine, disparities=disparities, force=force)
+    result = hwprof.disparity(
+        model,
+        left,
+        right,
+        out=out,
+        refine=refine,
+        disparities=disparities,
+        force=force,
+        overwrite=overwrite,
+        workdir=workdir,
+    )
     if as_json:
         print_json(result)
         return

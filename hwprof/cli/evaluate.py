@@ -22,7 +22,15 @@ def evaluate(
     refine: shared.RefineOption = None,
     disparities: shared.DisparitiesOption = None,
     disparity_scale: shared.DisparityScaleOption = None,
+    scaling: Annotated[
+        str | None,
+        Option(
+            help="The input of a classifier that hwprof did not train: imagenet, 0..1, -1..1, 0..255, caffe, or "
+            "MEAN/STD for values from 0 to 1, like 0.5/0.25 or 0.49,0.48,0.45/0.25,0.24,0.26."
+        ),
+    ] = None,
     pictures: Annotated[Path | None, Option(metavar="DIR", help="Draw each frame's disparity and error there.")] = None,
+    overwrite: shared.OverwriteOption = False,
     workdir: shared.WorkdirOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -43,6 +51,9 @@ def evaluate(
             disparities=disparities,
             disparity_scale=disparity_scale,
             pictures=pictures,
+            scaling=scaling,
+            overwrite=overwrite,
+            workdir=workdir,
             progress=progress,
         )
     if as_json:

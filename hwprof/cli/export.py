@@ -1,18 +1,19 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from hwprof.cli.options import JsonOption, ProfileOption, WorkdirOption
+from hwprof.cli.options import JsonOption, OverwriteOption, ProfileOption, WorkdirOption
 from hwprof.cli.output import print_json, say
 from hwprof.errors import InputError
+from hwprof.outputs import Outputs
 from hwprof.workdir import Workdir
 
 
 def export(
-    out: Annotated[Path, Option(metavar="FILE.csv", help="The file to write.")],
+    out: Annotated[str, Option(metavar="FILE.csv", help="The file to write.")],
     device: ProfileOption = None,
     run: Annotated[str | None, Option(metavar="NAME", help="Write this search's journal instead.")] = None,
+    overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -25,7 +26,11 @@ def export(
 
     if device is not None and run is not None:
         raise InputError("A file holds either a profile or a search. Give --device or --run, not both.")
-    rows = export_csv(Workdir(workdir), device, out) if run is None else export_run(Workdir(workdir), run, out)
+    if not out.lower().endswith(".csv"):
+        raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
+    folder = Workdir(workdir)
+    with Outputs("export" if run is None else "export of a search", (), folder, overwrite).writing(out) as draft:
+        rows = export_csv(folder, device, draft) if run is None else export_run(folder, run, draft)
     if as_json:
         print_json({"rows": rows, "out": str(out)})
     else:

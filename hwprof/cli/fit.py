@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import hwprof
-from hwprof.cli.options import JsonOption, ProfileOption, WorkdirOption
+from hwprof.cli.options import JsonOption, OverwriteOption, ProfileOption, WorkdirOption
 from hwprof.cli.output import print_json, print_table, print_warnings, progress_display, say
 
 if TYPE_CHECKING:
@@ -17,8 +16,12 @@ def fit(
     adapt_from: Annotated[
         str | None, Option("--from", metavar="PREDICTOR", help="Adapt this predictor to the profile's networks.")
     ] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the predictor to this file.")] = None,
+    from_scratch: Annotated[
+        bool, Option("--from-scratch", help="Forget the predictor that an earlier --from gave the profile.")
+    ] = False,
+    out: Annotated[str | None, Option(metavar="FILE", help="Also write the predictor to this file.")] = None,
     select: Annotated[str, Option(help="Choose the regressor by mape, r2 or mse on held-out networks.")] = "mape",
+    overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -27,7 +30,16 @@ def fit(
     Example: hwprof fit --device cpu --out cpu.json
     """
     with progress_display("fit") as progress:
-        result = hwprof.fit(device, adapt_from=adapt_from, out=out, select=select, workdir=workdir, progress=progress)
+        result = hwprof.fit(
+            device,
+            adapt_from=adapt_from,
+            out=out,
+            select=select,
+            from_scratch=from_scratch,
+            overwrite=overwrite,
+            workdir=workdir,
+            progress=progress,
+        )
     if as_json:
         print_json(result)
         return
@@ -68,6 +80,8 @@ def show(result: "Fitted") -> None:
         say("Totals hold for networks like these, but that part of a breakdown is a guess. More varied ones settle it.")
     if result.disturbed_graphs:
         say(f"{result.disturbed_graphs} graphs were left out: the device was disturbed in all of their visits.")
+    if result.adapted_from:
+        say(f"Adapted from {result.adapted_from}. Later fits of this profile are too, until one has --from-scratch.")
     say(f"Best: {result.best}. Predictor: {result.predictor}")
     say(f"Plots: {', '.join(result.plots)}")
     if min(entry.mape for entry in result.regressors) > result.mac_line.mape:

@@ -9,6 +9,7 @@ from hwprof.cli.options import (
     ClockOption,
     JsonOption,
     LanesOption,
+    OverwriteOption,
     ShapeOption,
     TileOption,
     WorkdirOption,
@@ -38,10 +39,15 @@ def hls(
     lanes: LanesOption = None,
     tile: TileOption = None,
     calibration: Annotated[
-        Path | None, Option(metavar="PATH", help="Typical inputs: .npy, .npz, or a KITTI folder. Default: noise.")
+        Path | None,
+        Option(
+            metavar="PATH",
+            help="Typical inputs: .npy, .npz, or a KITTI folder. Without them, the project is for timing.",
+        ),
     ] = None,
     verify: Annotated[bool, Option("--verify", help="Compile the C, and compare every layer's result.")] = False,
     shape: ShapeOption = None,
+    overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -60,6 +66,7 @@ def hls(
             calibration=calibration,
             verify=verify,
             shapes=parse_shapes(shape),
+            overwrite=overwrite,
             workdir=workdir,
             progress=progress,
         )
@@ -70,6 +77,8 @@ def hls(
         first = next(layer for layer in result.layers if not layer.bit_exact)
         print_error(f"The C differs from the NumPy model, from {first.nodes[0]!r} on. Do not use it; report this bug.")
         raise Exit(HwprofError.exit_status)
+    if result.failures:
+        raise Exit(NO)
 
 
 def _show(result: "HlsProject") -> None:
@@ -96,8 +105,11 @@ def _show(result: "HlsProject") -> None:
     )
     if verified:
         exact = "bit-exact" if result.bit_exact else "NOT bit-exact"
-        say(f"C simulation: {exact}, and {result.relative_error:.3%} from floating point.")
+        on = "the first calibration input" if result.calibrated else "noise, which says nothing of real inputs"
+        say(f"C simulation: {exact}, and {result.relative_error:.3%} from floating point on {on}.")
     say(f"Project: {result.folder}. Its README.md has the next steps.")
+    for failure in result.failures:
+        say(f"FAIL: {failure}")
     print_warnings(result.warnings)
 
 

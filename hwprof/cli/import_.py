@@ -33,11 +33,12 @@ def import_(
 
     \b
     It reads:
-    - a table with the columns model (an ONNX path, relative to the table) and latency_ms;
+    - a table, as CSV or .xlsx, with the columns model (an ONNX path, relative to the table) and latency_ms;
     - a table of single operators: op, batch, in_channels, height, width, out_channels, kernel, stride, latency_ms;
     - the file of `hwprof export`;
     - benchmark_app's counter reports and run summaries, with their model;
-    - the JSON of trtexec's --exportProfile and --exportTimes and of ONNX Runtime's profiler, with their model;
+    - the JSON of trtexec's --exportProfile, --exportTimes and --exportLayerInfo, with their model;
+    - the JSON of ONNX Runtime's profiler, with its model;
     - the csynth and cosim reports of Vitis HLS and Vivado HLS, with their model.
 
     Example: hwprof import times.csv --device my-board
@@ -61,7 +62,10 @@ def import_(
     if as_json:
         print_json(result)
         return
-    say(f"Added {result.rows} row{'s' * (result.rows != 1)} to profile {result.profile!r}.")
+    for description in result.read:
+        say(f"Read {description}.")
+    as_run = f", as run {result.run}" if result.run else ""
+    say(f"Added {result.rows} row{'s' * (result.rows != 1)} to profile {result.profile!r}{as_run}.")
     if result.duplicates:
         say(f"{result.duplicates} were there already.")
     if result.skipped:

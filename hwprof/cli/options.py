@@ -88,6 +88,9 @@ SafeOption = Annotated[
         help="Compare --max-latency with the top of the 90% interval, or the disturbed time if that is higher.",
     ),
 ]
+OverwriteOption = Annotated[
+    bool, Option("--overwrite", help="Replace a file that is not an unedited earlier output of this command.")
+]
 ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX files.")]
 
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -29,11 +30,15 @@ def predict(
     max_latency: Annotated[float | None, Option(metavar="MS", help="Exit with 3 if a model is slower.")] = None,
     safe: SafeOption = False,
     baseline: Annotated[str | None, Option(metavar="MODEL", help="An ONNX file to compare with.")] = None,
+    baseline_device: Annotated[
+        str | None, Option(metavar="DEVICE", help="The profile or predictor for --baseline. Default: --device.")
+    ] = None,
     max_slowdown: Annotated[
         str | None, Option(metavar="5%", help="Exit with 3 if a model is slower than --baseline by more.")
     ] = None,
     allow_unknown: Annotated[
-        bool, Option("--allow-unknown", help="Let a model pass a limit though the table lacks one of its operators.")
+        bool,
+        Option("--allow-unknown", help="Judge a limit by the prediction, though the table does not cover the model."),
     ] = False,
     top: Annotated[int, Option(min=0, help="How many of the costliest kernels to show.")] = 10,
     workdir: WorkdirOption = None,
@@ -45,16 +50,20 @@ def predict(
     """
     from hwprof.predictors.gate import Gate, parse_percentage
 
-    if max_slowdown is not None and baseline is None:
-        raise InputError("--max-slowdown needs a model to compare with. Name it with --baseline.")
+    if baseline is None and (max_slowdown is not None or baseline_device is not None):
+        option = "--baseline-device" if max_slowdown is None else "--max-slowdown"
+        raise InputError(f"{option} needs a model to compare with. Name it with --baseline.")
     slowdown = None if max_slowdown is None else parse_percentage(max_slowdown)
     shapes, predictor = parse_shapes(shape), hwprof.load_predictor(device, workdir=workdir)
-    before = None if baseline is None else predictor.predict_many([baseline], shapes)[0]
+    of_baseline = hwprof.load_predictor(baseline_device, workdir=workdir) if baseline_device else predictor
+    before = None if baseline is None else of_baseline.predict_many([baseline], shapes)[0]
     if isinstance(before, InputError):
         raise InputError(f"--baseline {baseline}: {before}")
     gate = Gate(max_latency, safe, before, slowdown, allow_unknown)
     entries: list[dict[str, Any]] = []
     for model, result in zip(models, predictor.predict_many(models, shapes), strict=True):
+        if before and not isinstance(result, InputError):
+            result = _beside_baseline(result, before)
         if isinstance(result, InputError):
             entries.append(error_entry(model, result))
             continue
@@ -77,6 +86,17 @@ def predict(
         raise Exit(InputError.exit_status)
     if any(entry.get("problems") for entry in entries):
         raise Exit(NO)
+
+
+def _beside_baseline(prediction: "Prediction", baseline: "Prediction") -> "Prediction | InputError":
+    """The prediction with the baseline's warnings too, or the reason why the two do not compare."""
+    from hwprof.predictors.gate import require_comparable
+
+    try:
+        require_comparable(prediction, baseline)
+    except InputError as error:
+        return error
+    return replace(prediction, warnings=[*prediction.warnings, *(f"The baseline: {w}" for w in baseline.warnings)])
 
 
 def _show(prediction: "Prediction", top: int) -> None:

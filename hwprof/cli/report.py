@@ -1,23 +1,23 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 import hwprof
-from hwprof.cli.options import JsonOption, ShapeOption, WorkdirOption
+from hwprof.cli.options import JsonOption, OverwriteOption, ShapeOption, WorkdirOption
 from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say
 from hwprof.errors import InputError
 from hwprof.graph.sizes import parse_shapes
 
 
 def report(
-    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
+    out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
     models: Annotated[list[str] | None, Argument(metavar="[MODEL]...", help="ONNX files to compare.")] = None,
     device: Annotated[
         list[str] | None,
         Option(help="A profile, a starter or a predictor file. Repeat it for others. Default: every profile."),
     ] = None,
     shape: ShapeOption = None,
+    overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -27,7 +27,13 @@ def report(
     """
     with progress_display("report") as progress:
         result = hwprof.write_report(
-            out, models or (), devices=device or (), shapes=parse_shapes(shape), workdir=workdir, progress=progress
+            out,
+            models or (),
+            devices=device or (),
+            shapes=parse_shapes(shape),
+            overwrite=overwrite,
+            workdir=workdir,
+            progress=progress,
         )
     for model, error in result.errors.items():
         error_entry(model, InputError(error))

@@ -16,7 +16,8 @@ def show(result: SearchResult) -> None:
     }
     counts = [f"{count} {remark}" for remark, count in remarks.items() if count]
     say("; ".join([f"Candidates trained: {result.evaluations}", *counts]) + ".")
-    if best := result.best:
+    best = result.best
+    if result.shown:
         _show_runs(result)
         if result.held_out:
             part = "parts of " * bool(result.refine and not result.finalists)
@@ -25,15 +26,14 @@ def show(result: SearchResult) -> None:
         frame = f" at {format_sizes(result.frame)}" if result.frame else ""
         say(f"Latencies are predicted from {result.source} rows, for {result.device}{frame}.")
         title = "Finalists, retrained on equal terms" if result.finalists else "Pareto front"
-        say(f"{title} (*: lowest {LABELS[result.energy]}):")
-        marked = [("*" * (network == best), network) for network in result.finalists or result.front]
-        marked += [("start", result.start)] if result.start and result.finalists else []
+        say(f"{title} (*: lowest {LABELS[result.energy]} within the limits):")
+        marked = [("*" * (n == best) + "start" * (n == result.start), n) for n in result.shown]
         cells = [(mark, _figures(network), network) for mark, network in marked]
         rows = [(mark, *figures.values(), network.onnx, network.architecture) for mark, figures, network in cells]
         print_table(("", *cells[0][1], "file", "architecture"), rows, f"<{'>' * len(cells[0][1])}<<")
-        if best.spread is not None:
+        if best and best.spread is not None:
             say("±: the standard deviation, in points, of trainings with other seeds.")
-        if refining_ms := best.details.get("refinement_ms"):
+        if best and (refining_ms := best.details.get("refinement_ms")):
             say(f"Refinement is not in these latencies. It took {milliseconds(refining_ms)} ms on this machine's CPU.")
         finishing = " `hwprof train` finishes a network." * (result.space != "own")
         say(f"The journal and the plots are in {result.folder}.{finishing}")

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hwprof
-from hwprof.cli.options import DeviceOption, JsonOption, ShapeOption, WorkdirOption
+from hwprof.cli.options import DeviceOption, JsonOption, OverwriteOption, ShapeOption, WorkdirOption
 from hwprof.cli.output import print_json, say
 from hwprof.graph.sizes import parse_shapes
 
@@ -18,6 +18,7 @@ def suggest(
     device: DeviceOption = None,
     count: Annotated[int, Option(help="How many networks to choose.")] = 10,
     shape: ShapeOption = None,
+    overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -25,7 +26,9 @@ def suggest(
 
     Example: hwprof suggest models/*.onnx --device old.json --out to-measure
     """
-    result = hwprof.suggest(device, out, models=models or (), count=count, shapes=parse_shapes(shape), workdir=workdir)
+    result = hwprof.suggest(
+        device, out, models=models or (), count=count, shapes=parse_shapes(shape), overwrite=overwrite, workdir=workdir
+    )
     if as_json:
         print_json(result)
         return

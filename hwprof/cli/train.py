@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -14,7 +13,7 @@ def train(
     architecture: Annotated[
         str, Argument(help="A file of `search` or `train`, a name like content-cnn or rcnet-cifar, or text.")
     ],
-    out: Annotated[Path, Option(metavar="FILE.onnx", help="The network to write.")],
+    out: Annotated[str, Option(metavar="FILE.onnx", help="The network to write.")],
     data: shared.DataOption = None,
     budget: Annotated[
         str | None, Option(metavar="TIME", help="Like 90s or 2h. Default: 5m, or none with --updates.")
@@ -29,6 +28,7 @@ def train(
     held_out: shared.HeldOutOption = None,
     disparity_scale: shared.DisparityScaleOption = None,
     seed: Annotated[int, Option(help="Seeds the first weights and the batches.")] = 0,
+    overwrite: shared.OverwriteOption = False,
     workdir: shared.WorkdirOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -54,6 +54,8 @@ def train(
             held_out=split_names(held_out),
             disparity_scale=disparity_scale,
             seed=seed,
+            overwrite=overwrite,
+            workdir=workdir,
             progress=progress,
         )
     if as_json:

@@ -11,12 +11,10 @@ from typing import Any
 from hwprof.data.packing import Packed, pack
 from hwprof.data.records import ProbeReading, Record, Timing
 from hwprof.data.table import open_table
-from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
 from hwprof.graph.kernel import kernels_of
 from hwprof.graph.sizes import format_sizes
 from hwprof.workdir import Workdir
-from hwprof.writing import replacing
 
 _COLUMNS = (
     "profile", "run", "graph", "family", "scope", "source", "op", "kind", "nodes", "attributes", "inputs", "output",
@@ -28,14 +26,9 @@ _SLACK_S = 30
 
 def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
     """Returns the number of rows written."""
-    check_csv_name(out)
     profile = workdir.choose_collected(device)
     count = 0
-    with (
-        open_table(workdir.table) as table,
-        replacing(out) as draft,
-        draft.open("w", newline="", encoding="utf-8") as file,
-    ):
+    with open_table(workdir.table) as table, out.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
         readings = cache(lambda run: deque(table.probe_readings(profile.name, run)))
@@ -47,11 +40,6 @@ def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
                 writer.writerow({column: as_text(value) for column, value in (shared | row).items()})
                 count += 1
     return count
-
-
-def check_csv_name(out: Path) -> None:
-    if out.suffix.lower() != ".csv":
-        raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
 
 
 def _take_readings(waiting: deque[ProbeReading], record: Record) -> list[ProbeReading]:

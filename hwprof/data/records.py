@@ -27,8 +27,20 @@ class ProbeReading(NamedTuple):
     latency_ms: float
 
 
+class StoredRun(NamedTuple):
+    """One `collect` or `import`, by its number in the table."""
+
+    number: int
+    started: str
+    settings: dict[str, Any]
+
+    @property
+    def dropped(self) -> bool:
+        return bool(self.settings.get("dropped"))
+
+
 class RunSummary(NamedTuple):
-    """One `collect` or `import`. `kernels` counts those in networks and those alone."""
+    """The counts of one run. `kernels` counts those in networks and those alone."""
 
     started: str
     settings: dict[str, Any]

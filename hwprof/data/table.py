@@ -7,7 +7,7 @@ import math
 import sqlite3
 import time
 import zlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, RunSummary, Timing
+from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, RunSummary, StoredRun, Timing
 from hwprof.errors import HwprofError, InputError, ShapeError, require_known_version
 from hwprof.graph.serialize import graph_from_json, graph_to_json
 from hwprof.pointers import refuse_pointer
@@ -65,6 +65,15 @@ CREATE TABLE IF NOT EXISTS timings (
 CREATE INDEX IF NOT EXISTS timings_by_graph ON timings (graph);
 PRAGMA user_version = {FORMAT_VERSION};
 """
+_RUN_IN_USE = "NOT coalesce(json_extract(runs.settings, '$.dropped'), FALSE)"
+# A graph of a dropped run stays in use if a later import held the same measurement, which was not stored again.
+_GRAPH_IN_USE = (
+    f"(graphs.run IN (SELECT id FROM runs WHERE {_RUN_IN_USE}) OR graphs.id IN "
+    f"(SELECT value FROM runs, json_each(runs.settings, '$.repeats') WHERE {_RUN_IN_USE}))"
+)
+_GRAPHS_OF_PROFILE = f"graphs.run IN (SELECT id FROM runs WHERE profile = ?) AND {_GRAPH_IN_USE}"
+# Two imported times for one graph contradict each other if one is over this multiple of the other.
+_CONTRADICTING_RATIO = 2
 
 
 class _Connection(sqlite3.Connection):
@@ -167,17 +176,47 @@ class Table:
         query = "SELECT id FROM graphs WHERE run IN (SELECT id FROM runs WHERE profile = ?) ORDER BY id DESC LIMIT 1"
         return next((key for (key,) in self._db.execute(query, (profile,)).fetchall()), 0)
 
-    def runs(self, profile: str) -> list[RunSummary]:
-        """Oldest first. A run whose rows have several sources is listed once for each."""
-        query = (
-            "SELECT started, settings, source, "
-            "count(DISTINCT CASE WHEN error IS NULL AND NOT lone THEN graphs.id END), "
-            "sum(scope != 'whole'), count(error) FROM runs JOIN graphs ON runs.id = run "
-            "JOIN timings ON timings.graph = graphs.id WHERE profile = ? GROUP BY run, source ORDER BY run"
-        )
+    def stored_runs(self, profile: str) -> list[StoredRun]:
+        """Oldest first, dropped ones too."""
+        query = "SELECT id, started, json_remove(settings, '$.repeats') FROM runs WHERE profile = ? ORDER BY id"
         with _decoding():
             rows = self._db.execute(query, (profile,))
-            return [RunSummary(started, dict(json.loads(settings)), *rest) for started, settings, *rest in rows]
+            return [StoredRun(number, started, dict(json.loads(settings))) for number, started, settings in rows]
+
+    def dropped_runs(self, profile: str) -> list[int]:
+        return [run.number for run in self.stored_runs(profile) if run.dropped]
+
+    def set_setting(self, run: int, name: str, value: Any) -> None:
+        statement = "UPDATE runs SET settings = json_set(settings, ?, json(?)) WHERE id = ?"
+        self._db.execute(statement, (f"$.{name}", json.dumps(value), run))
+
+    def row_counts(self) -> dict[int, int]:
+        """The timings of each run, as `Record.distinct_rows` counts them."""
+        query = (
+            "SELECT run, count(*) FROM graphs JOIN timings ON timings.graph = graphs.id "
+            "WHERE error IS NULL AND NOT (lone AND scope = 'whole' AND device_ms IS latency_ms) GROUP BY run"
+        )
+        return dict(self._db.execute(query).fetchall())
+
+    def run_summaries(self, profile: str) -> list[RunSummary]:
+        """Of the rows in use, oldest first. A run whose rows have several sources is listed once for each."""
+        query = (
+            "SELECT run, source, count(DISTINCT CASE WHEN error IS NULL AND NOT lone THEN graphs.id END), "
+            "sum(scope != 'whole'), count(error) FROM graphs JOIN timings ON timings.graph = graphs.id "
+            f"WHERE {_GRAPHS_OF_PROFILE} GROUP BY run, source ORDER BY run"
+        )
+        runs = {run.number: run for run in self.stored_runs(profile)}
+        rows = self._db.execute(query, (profile,))
+        return [RunSummary(runs[run].started, runs[run].settings, *counts) for run, *counts in rows]
+
+    def contradictions(self, profile: str) -> list[list[int]]:
+        """The keys of the imported records of each graph whose times are too far apart to be all true."""
+        query = (
+            "SELECT json_group_array(graphs.id) FROM graphs JOIN timings ON timings.graph = graphs.id "
+            f"WHERE {_GRAPHS_OF_PROFILE} AND source = 'imported' AND scope = 'whole' AND error IS NULL "
+            "GROUP BY graphs.graph, device_ms IS latency_ms HAVING max(latency_ms) > ? * min(latency_ms)"
+        )
+        return sorted(sorted(json.loads(keys)) for (keys,) in self._db.execute(query, (profile, _CONTRADICTING_RATIO)))
 
     def save(self, run: int, record: Record, key: int | None = None) -> int:
         """Stores a record and returns its key. Saving under that key again replaces the timings with better ones."""
@@ -199,7 +238,7 @@ class Table:
 
     def records(self, profile: str, newest: int = -1) -> Iterator[tuple[int, Record]]:
         """The records of a profile, or only its `newest`, each with its run."""
-        return self._read(self._keys(profile, "TRUE", newest))
+        return self.with_runs(self._keys(profile, "TRUE", newest))
 
     def timed_keys(self, profile: str, with_kernels: bool) -> list[int]:
         """The keys of the records that have a latency, and either a report of their kernels or none."""
@@ -210,31 +249,34 @@ class Table:
 
     def keys_with_condition(self, name: str, value: str, newest: int) -> list[int]:
         """The newest records, of any profile, whose first visit had this condition."""
-        query = "SELECT id FROM graphs WHERE json_extract(conditions, ?) = ? ORDER BY id DESC LIMIT ?"
+        query = (
+            f"SELECT id FROM graphs WHERE json_extract(conditions, ?) = ? AND {_GRAPH_IN_USE} ORDER BY id DESC LIMIT ?"
+        )
         return [key for (key,) in self._db.execute(query, (f"$[0].{name}", value, newest))][::-1]
 
     def records_at(self, keys: Iterable[int]) -> Iterator[Record]:
-        return (record for _, record in self._read(keys))
+        return (record for _, record in self.with_runs(keys))
 
-    def fingerprints(self, profile: str) -> Counter[bytes]:
+    def with_runs(self, keys: Iterable[int]) -> Iterator[tuple[int, Record]]:
+        return map(self._record, keys)
+
+    def fingerprints(self, profile: str) -> defaultdict[bytes, list[int]]:
+        """The keys of the records that have each fingerprint."""
         query = (
-            "SELECT graphs.graph, latency_ms, device_ms, "
+            "SELECT graphs.id, graphs.graph, latency_ms, device_ms, "
             "(SELECT count(*) > 1 FROM timings AS every WHERE every.graph = graphs.id) "
-            "FROM graphs JOIN runs ON runs.id = run JOIN timings ON timings.graph = graphs.id "
-            "WHERE profile = ? AND scope = 'whole' AND error IS NULL"
+            "FROM graphs JOIN timings ON timings.graph = graphs.id "
+            f"WHERE {_GRAPHS_OF_PROFILE} AND scope = 'whole' AND error IS NULL"
         )
-        rows = self._db.execute(query, (profile,))
-        return Counter(key for graph, *times in rows for key in _fingerprints(zlib.decompress(graph), *times))
+        keys = defaultdict(list)
+        for key, graph, *times in self._db.execute(query, (profile,)):
+            for fingerprint in _fingerprints(zlib.decompress(graph), *times):
+                keys[fingerprint].append(key)
+        return keys
 
     def _keys(self, profile: str, condition: str, newest: int = -1) -> list[int]:
-        query = (
-            f"SELECT graphs.id FROM graphs JOIN runs ON runs.id = run WHERE profile = ? AND {condition} "
-            "ORDER BY graphs.id DESC LIMIT ?"
-        )
+        query = f"SELECT id FROM graphs WHERE {_GRAPHS_OF_PROFILE} AND {condition} ORDER BY id DESC LIMIT ?"
         return [key for (key,) in self._db.execute(query, (profile, newest))][::-1]
-
-    def _read(self, keys: Iterable[int]) -> Iterator[tuple[int, Record]]:
-        return map(self._record, keys)
 
     @_decoding()
     def _record(self, key: int) -> tuple[int, Record]:
@@ -260,7 +302,7 @@ class Table:
         """Those of a profile, or of one of its runs, oldest first."""
         query = (
             "SELECT visited_at, latency_ms FROM reference_visits JOIN runs ON runs.id = run "
-            "WHERE profile = ? AND name = ? AND run = coalesce(?, run) ORDER BY visited_at"
+            f"WHERE profile = ? AND {_RUN_IN_USE} AND name = ? AND run = coalesce(?, run) ORDER BY visited_at"
         )
         with _decoding():
             rows = self._db.execute(query, (profile, PROBE_NAME, run))

@@ -23,5 +23,7 @@ def parse_shapes(entries: list[str] | None) -> dict[str, tuple[int, ...]]:
         name, _, sizes = entry.rpartition("=")
         if not name:
             raise InputError(f"--shape {entry} does not name an input. Write it like {example}.")
+        if name in shapes:
+            raise InputError(f"--shape is given twice for {name!r}. Give each input one shape.")
         shapes[name] = parse_sizes(sizes, example)
     return shapes

@@ -15,6 +15,7 @@ from hwprof.hls.design import Design
 from hwprof.hls.emulation import emulate
 from hwprof.hls.fixed_point import FixedNetwork, calibrated_tensors, quantised, to_fixed_point
 from hwprof.hls.folding import nodes_with_weights
+from hwprof.hls.layers import Template
 from hwprof.hls.plan import Plan, make_plan
 from hwprof.hls.samples import noise
 from hwprof.hls.source_model import Feed, SourceModel
@@ -24,7 +25,10 @@ from hwprof.profiler.workers.zynq_host import pack
 
 @dataclass(frozen=True)
 class Build:
-    """`data` has the testbench's files, made from `sample`. `digests` has one for each layer's expected result."""
+    """`data` has the testbench's files, made from `sample`. `digests` has one for each layer's expected result.
+
+    `judged` has the fixed-point results, by tensor, that stand for the outputs' error.
+    """
 
     source: SourceModel
     plan: Plan
@@ -32,6 +36,7 @@ class Build:
     sample: Feed
     data: dict[str, bytes]
     digests: list[bytes]
+    judged: dict[str, np.ndarray]
 
 
 def digest(packed: np.ndarray) -> bytes:
@@ -57,18 +62,26 @@ def build(
     }
     packed, digests = {known: pack(values, lanes) for known, values in maps.items()}, []
     outputs = [network.outputs[tensor.name].map for tensor in source.graph.outputs]
+    # An argmax is judged by its scores, since a near tie may fall either way.
+    scores = {layer.result.map: layer.sources[0].map for layer in network.layers if layer.template == Template.ARGMAX}
+    judged_maps, judged = {scores.get(output, output) for output in outputs}, {}
     for index, (layer, values) in enumerate(zip(network.layers, emulate(fixed, maps), strict=True)):
         progress(index / len(network.layers), f"computing the test vector, layer {index + 1}")
         digests.append(digest(result := pack(values, lanes)))
         if layer.result.map in outputs:
             packed[layer.result.map] = result
+        if layer.result.map in judged_maps:
+            scale = np.float32(2.0 ** -fixed.fraction_bits[layer.result.map])
+            judged[layer.tensor] = layer.result.tensor(values).astype(np.float32) * scale
     arrays = {
         "program.bin": encode_program(plan.layers, [f.rounding for f in fixed.layers], plan.addresses, plan.design),
         "weights.bin": weight_image(plan, fixed),
         "input.bin": np.concatenate([packed[view.map] for view in network.inputs.values()]),
         "expected.bin": np.concatenate([packed[output] for output in outputs]),
     }
-    return Build(source, plan, fixed, sample, {name: array.tobytes() for name, array in arrays.items()}, digests)
+    return Build(
+        source, plan, fixed, sample, {name: array.tobytes() for name, array in arrays.items()}, digests, judged
+    )
 
 
 def build_untrained(graph: Graph, design: Design) -> Build:

@@ -8,25 +8,26 @@ import onnx
 
 from hwprof.budget import Progress, no_progress
 from hwprof.errors import InputError
-from hwprof.graph.onnx_io.model_file import data_files, open_model
+from hwprof.graph.onnx_io.model_file import data_files, model_files, open_model
 from hwprof.graph.onnx_io.named import named_architecture, open_named
 from hwprof.graph.ops import Shape
+from hwprof.graph.stereo.resizing import at_shapes
 from hwprof.hls.building import build
 from hwprof.hls.cycles import Schedule, cycles_by_layer
 from hwprof.hls.design import Design, choose_design
 from hwprof.hls.layers import UnfitError
 from hwprof.hls.plan import Plan
-from hwprof.hls.project import MANIFEST, project_files, write_files
+from hwprof.hls.project import FILE_NAMES, project_files
 from hwprof.hls.recalibration import calibrated_schedule
 from hwprof.hls.samples import MOST_SAMPLES, noise, read_samples
 from hwprof.hls.source_model import Feed, SourceModel
 from hwprof.hls.verification import LayerCheck, find_compiler, output_error, verify_layers
-from hwprof.nas.stereo.model import at_frame
+from hwprof.outputs import Outputs
 from hwprof.workdir import PathLike, Workdir
 
 _MOST_FILE_BYTES = 1 << 31
 _WORRYING_ERROR = 0.01
-_UNTRAINED = "A named network has random weights. To deploy it, give the file that `hwprof train` writes."
+_FAILING_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class LayerReport:
 class HlsProject:
     """With `problems`, nothing was written. `busy` is the share of cycles in which a multiplier does a useful MAC.
 
-    `bit_exact` and `relative_error` are None unless the project was verified.
+    `bit_exact` and `relative_error` are None unless the project was verified. Without `calibrated`, its scales come
+    from noise or from blank inputs: it serves for timing, and its host program refuses real inputs.
+    `failures` says why a project that was written must not be deployed, or could not be verified.
     """
 
     model: str
@@ -76,6 +79,8 @@ class HlsProject:
     relative_error: float | None = None
     layers: list[LayerReport] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    calibrated: bool = False
+    failures: list[str] = field(default_factory=list)
 
 
 def generate_hls(
@@ -89,6 +94,7 @@ def generate_hls(
     calibration: PathLike | None = None,
     verify: bool = False,
     shapes: Mapping[str, Shape] | None = None,
+    overwrite: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> HlsProject:
@@ -97,54 +103,81 @@ def generate_hls(
     Reports and board times in the work folder recalibrate the estimate.
     """
     design, folder = choose_design(board, lanes, tile, clock_mhz), Path(out)
-    _require_free(folder)
+    outputs = Outputs("file of an HLS project", [*model_files(Path(model)), calibration], Workdir(workdir), overwrite)
+    _require_free(folder, outputs)
     if verify:
         find_compiler()
     source = _read(Path(model), shapes or {})
     result = HlsProject(str(model), design.board.name, design.clock_mhz, design.lanes, design.tile, _resources(design))
     try:
         plan = source.plan(design)
-    except UnfitError as error:
-        return replace(result, supported=False, problems=error.problems)
+    except UnfitError as unfit:
+        return replace(result, supported=False, problems=unfit.problems)
     schedule = calibrated_schedule(Workdir(workdir), design)
     samples = noise(source.graph) if calibration is None else read_samples(Path(calibration), source.graph.inputs)
     built = build(source, plan, samples, samples[0], progress)
-    write_files(project_files(built), folder)
+    calibrated = calibration is not None and all(any(sample[name].any() for sample in samples) for name in samples[0])
+    for name, content in project_files(built, calibrated=calibrated).items():
+        with outputs.writing(folder / name) as draft:
+            draft.write_bytes(content)
     bits = [built.fixed.fraction_bits[layer.result.map] for layer in plan.network.layers]
-    warnings = source.notes + _caveats(calibration is None, samples, schedule)
-    warnings += [_UNTRAINED] * bool(named_architecture(Path(model)))
+    untrained = bool(named_architecture(Path(model)))
+    warnings = source.notes + _caveats(calibrated, untrained, samples, schedule)
     result = _estimated(replace(result, folder=str(folder), warnings=warnings), plan, schedule, bits)
-    return _verified(result, plan, verify_layers(built, folder, progress)) if verify else result
+    result, error = replace(result, calibrated=calibrated), output_error(built)
+    if verify:
+        result = _verified(result, error, verify_layers(built, folder, progress))
+    failures = []
+    if error > _FAILING_ERROR and (calibrated or verify):
+        failures.append(_too_coarse(error, result))
+    elif error > _WORRYING_ERROR and (calibrated or verify):
+        result.warnings.append(_too_coarse(error, result))
+    if verify and not (calibrated or untrained):
+        failures.append(
+            "Its error on real inputs is unknown, and they may saturate. Give --calibration typical inputs."
+        )
+    return replace(result, failures=failures)
 
 
-def _require_free(folder: Path) -> None:
-    is_ours = all((folder / name).is_file() for name in (MANIFEST, "hls.tcl", "data/program.bin"))
-    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists, and is no project of hwprof. Give --out a new or empty folder.")
+def _require_free(folder: Path, outputs: Outputs) -> None:
+    """The folder is new, or holds an earlier project or part of one. Files that AMD's tools added there stay."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a new or empty folder.")
+    paths = [folder / name for name in FILE_NAMES]
+    has_files = any(path.is_file() and not path.name.startswith(".") for path in folder.rglob("*"))
+    if has_files and not (outputs.overwrite or any(map(outputs.is_earlier_output, paths))):
+        raise InputError(
+            f"{folder} holds files, and none is of a project that hwprof wrote on this machine. "
+            "Give --out a new or empty folder, or pass --overwrite."
+        )
+    for path in paths:
+        outputs.check(path)
 
 
 def _read(path: Path, shapes: Mapping[str, Shape]) -> SourceModel:
     if named_architecture(path):
-        return SourceModel(open_named(path), shapes)
+        return SourceModel(open_named(path, shapes), shapes)
     model = open_model(path)
     if sum((path.parent / name).stat().st_size for name in data_files(model, path)) >= _MOST_FILE_BYTES:
         raise InputError(f"{path} has over 2 GB of weights, which is the limit, and more than any board can hold.")
     onnx.load_external_data_for_model(model, str(path.parent))
-    sizes = [shape for name, shape in shapes.items() if name in ("left", "right") and len(shape) == 4]
-    return SourceModel(at_frame(model, path, (sizes[0][2], sizes[0][3])) if sizes else model, shapes)
+    return SourceModel(at_shapes(model, path, shapes), shapes)
 
 
 def _resources(design: Design) -> Resources:
     return Resources(design.multipliers, design.dsp, design.board.dsp, design.bram_18k, design.board.bram_18k)
 
 
-def _caveats(on_noise: bool, samples: Sequence[Feed], schedule: Schedule) -> list[str]:
-    blank = not all(any(sample[name].any() for sample in samples) for name in samples[0])
+def _caveats(calibrated: bool, untrained: bool, samples: Sequence[Feed], schedule: Schedule) -> list[str]:
+    for_timing = (
+        "The scales come from noise, or from an input that is always zero. So this project serves only for timing, "
+        "and its host program refuses real inputs. To deploy it, give --calibration typical inputs."
+    )
     caveats = {
-        "The scales were calibrated on noise, so real inputs may saturate. Give --calibration some.": on_noise,
+        for_timing: not calibrated,
         f"Only the first {MOST_SAMPLES} calibration inputs were used.": len(samples) == MOST_SAMPLES,
-        "An input is zero in every calibration sample, so its scale is a guess. Give typical samples.": blank,
         f"The cycle model was recalibrated on {schedule.basis}.": bool(schedule.basis),
+        "A named network has random weights. To deploy it, give the file that `hwprof train` writes.": untrained,
     }
     return [caveat for caveat, applies in caveats.items() if applies]
 
@@ -165,14 +198,15 @@ def _estimated(result: HlsProject, plan: Plan, schedule: Schedule, bits: Sequenc
     )
 
 
-def _verified(result: HlsProject, plan: Plan, checks: Sequence[LayerCheck]) -> HlsProject:
+def _verified(result: HlsProject, error: float, checks: Sequence[LayerCheck]) -> HlsProject:
     layers = [replace(layer, **asdict(check)) for layer, check in zip(result.layers, checks, strict=True)]
-    error, warnings = output_error(plan, checks), list(result.warnings)
-    if error > _WORRYING_ERROR:
-        first = next(layer for layer in layers if (layer.relative_error or 0) > _WORRYING_ERROR)
-        warnings.append(
-            f"Fixed point moves the outputs by {error:.1%}, from {first.nodes[0]!r} on. Look there for a few channels "
-            "whose weights or values dwarf the rest, and rescale them."
-        )
-    exact = all(check.bit_exact for check in checks)
-    return replace(result, bit_exact=exact, relative_error=error, layers=layers, warnings=warnings)
+    return replace(result, bit_exact=all(check.bit_exact for check in checks), relative_error=error, layers=layers)
+
+
+def _too_coarse(error: float, result: HlsProject) -> str:
+    first = next((layer for layer in result.layers if (layer.relative_error or 0) > _WORRYING_ERROR), None)
+    place = f", from {first.nodes[0]!r} on. Look there" if first else ". Find the layer with --verify, and look there"
+    return (
+        f"Fixed point moves the outputs by {error:.1%}{place} for a few channels whose weights or values dwarf the "
+        "rest, and rescale them."
+    )

@@ -23,6 +23,8 @@ MANIFEST = "project.json"
 SOURCES = ("engine.c", "transfers.c", "compute.c")
 _TEMPLATES = Path(__file__).parent / "templates"
 _RENDERED = ("engine.h", *SOURCES, "network.h", "hls.tcl", "hls.cfg", "bitstream.tcl", "README.md")
+_DATA = ("program.bin", "weights.bin", "input.bin", "expected.bin")
+FILE_NAMES = (*_RENDERED, *(f"data/{name}" for name in _DATA), "testbench.c", "host.py", MANIFEST)
 _PORTS = ("program", "weights", "maps_in", "maps_out")
 # The loop in whose body each runs. The rest run once in every step.
 _OUTER_LOOPS = {
@@ -31,11 +33,15 @@ _OUTER_LOOPS = {
 }  # fmt: skip
 
 
-def project_files(build: Build, capacity: int | None = None) -> dict[str, bytes]:
-    """With `capacity`, in words and in beats, the engine's sources are the same for every network that fits it."""
+def project_files(build: Build, capacity: int | None = None, calibrated: bool = False) -> dict[str, bytes]:
+    """With `capacity`, in words and in beats, the engine's sources are the same for every network that fits it.
+
+    `calibrated` says that the scales come from typical inputs.
+    """
     plan, design, names = build.plan, build.plan.design, build.source.output_names
     used_words = len(build.data["program.bin"]) // 4
     manifest = describe_plan(plan)
+    manifest["calibrated"] = calibrated
     for port, view in zip(manifest["inputs"], plan.network.inputs.values(), strict=True):
         port["fraction_bits"] = build.fixed.fraction_bits[view.map]
     ports = {port["name"]: port for port in manifest["outputs"]}

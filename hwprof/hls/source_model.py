@@ -14,8 +14,8 @@ from hwprof.graph.onnx_io.model_file import settle_inputs
 from hwprof.graph.onnx_io.reader import from_onnx, inlined
 from hwprof.graph.onnx_io.runtime import open_session
 from hwprof.graph.ops import Shape
+from hwprof.graph.ops.layout import COMPUTED_OPERANDS
 from hwprof.hls.design import Design
-from hwprof.hls.folding import nodes_with_weights
 from hwprof.hls.layers import Layer, UnfitError
 from hwprof.hls.plan import Plan, make_plan
 
@@ -37,14 +37,15 @@ class SourceModel:
 
     def plan(self, design: Design) -> Plan:
         """As `make_plan`, but it also refuses what the graph does not show of the file."""
-        plan, computed = make_plan(self.graph, design), {tensor.name for tensor in self._inputs}
-        for maker in self._model.graph.node:
-            if maker.op_type not in ("Shape", "Size") and not computed.isdisjoint(maker.input):
-                computed.update(filter(None, maker.output))
+        computed = [node.file_names[0] for node in self.graph.nodes if node.op.label == COMPUTED_OPERANDS]
+        if computed:
+            problem = "its weights depend on the model's inputs. Export it with stored weights"
+            raise UnfitError([f"Node {name!r} is not supported: {problem}." for name in computed])
+        plan = make_plan(self.graph, design)
         problems = [
             f"{layer.head.op.label} {layer.file_names[0]!r} is not supported: {reason}."
             for layer in plan.network.layers
-            if (reason := self._hidden_problem(layer, computed))
+            if (reason := self._hidden_problem(layer))
         ]
         if len(self.output_names) != len(self.graph.outputs):
             problems.append("One of the model's outputs is a constant. Export it without that one.")
@@ -52,11 +53,9 @@ class SourceModel:
             raise UnfitError(problems)
         return plan
 
-    def _hidden_problem(self, layer: Layer, computed: set[str]) -> str | None:
+    def _hidden_problem(self, layer: Layer) -> str | None:
         if any(node.name not in self._file_names for node in layer.nodes):
             return "it does several operators' work. Export it as separate nodes"
-        if any(name in computed for node in nodes_with_weights(layer) for name in self._operands(node)):
-            return "its weights depend on the model's inputs. Export it with stored weights"
         if any(setting.name == "select_last_index" and setting.i for setting in self._maker(layer.head).attribute):
             return "it selects the last of equal values. Export it without select_last_index"
         return None

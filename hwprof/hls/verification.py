@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from hwprof.hls.layers import Template
 from hwprof.hls.plan import Plan
 from hwprof.hls.project import SOURCES
 from hwprof.profiler.workers.zynq_host import unpack
+from hwprof.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def verify_layers(
     layers, checks = build.plan.network.layers, []
     progress(0, "compiling the testbench")
     references = build.source.results([layer.tensor for layer in layers], build.sample)
-    with tempfile.TemporaryDirectory(prefix="hwprof-") as scratch:
+    with scratch_folder() as scratch:
         results = simulate(build.plan, project, testbench or compile_testbench(project, Path(scratch, "testbench")))
         for layer, packed, expected in zip(layers, results, build.digests, strict=True):
             view, reference = layer.result, references.pop(layer.tensor)
@@ -82,12 +82,12 @@ def verify_layers(
     return checks
 
 
-def output_error(plan: Plan, checks: Sequence[LayerCheck]) -> float:
-    """That of the worst output. For an argmax it is that of the scores, since a near tie may fall either way."""
-    made = {layer.result.map: (layer, check) for layer, check in zip(plan.network.layers, checks, strict=True)}
-    outputs = [view.map for view in plan.network.outputs.values() if view.map in made]
-    judged = [made[m][0].sources[0].map if made[m][1].relative_error is None else m for m in outputs]
-    return max((made[stored][1].relative_error or 0 for stored in judged if stored in made), default=0.0)
+def output_error(build: Build) -> float:
+    """That of the worst output, on the test vector. It needs no compiler, since it is of the NumPy model."""
+    references = build.source.results(list(build.judged), build.sample) if build.judged else {}
+    return max(
+        (_relative_error(ours, references[name].astype(float)) for name, ours in build.judged.items()), default=0
+    )
 
 
 def _relative_error(ours: np.ndarray, reference: np.ndarray) -> float:

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Protocol
 from zipfile import BadZipFile
 
 import numpy as np
+import onnx
 
 from hwprof.budget import Budget, Progress
 from hwprof.errors import HwprofError, InputError, require_known_version
 from hwprof.graph.weights import Weights
 from hwprof.nas.journal import changed_settings
+from hwprof.outputs import Outputs
 from hwprof.writing import replacing
 
 FORMAT_VERSION = 1
@@ -29,6 +31,7 @@ class Plan:
     """A training ends after `updates`, or by the clock."""
 
     out: Path
+    outputs: Outputs
     clock: Budget
     updates: int | None
     recipe: str
@@ -40,6 +43,10 @@ class Plan:
             raise InputError(f"{self.out} is not the name of an ONNX file. Give --out a name ending in .onnx.")
         if self.updates is not None and self.updates < 1:
             raise InputError("--updates must be at least 1.")
+
+    def save(self, model: onnx.ModelProto) -> None:
+        with self.outputs.writing(self.out) as draft:
+            draft.write_bytes(model.SerializeToString())
 
     def haste_warnings(self, updates: int) -> list[str]:
         hasty = updates < min(self.updates or math.inf, FEW_UPDATES)

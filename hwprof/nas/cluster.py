@@ -1,7 +1,6 @@
 """Runs trainings on Dask's workers. Files travel with the jobs, so only the search's own process writes its folder."""
 
 import logging
-import tempfile
 import threading
 import time
 import uuid
@@ -22,6 +21,7 @@ from hwprof.cores import limit_threads, usable_cores
 from hwprof.errors import HwprofError, InputError
 from hwprof.nas.runners import Done, Failed, perform
 from hwprof.nas.task import Job, Task
+from hwprof.scratch import scratch_folder
 from hwprof.writing import replacing
 
 _CONNECTING_S, _POLL_S, _PATIENCE_S = 10, 0.01, 600.0
@@ -49,7 +49,7 @@ class _Holder(WorkerPlugin):
 def _work(holder: str, job: Job[Any], parent: bytes | None) -> tuple[Done | Failed, bytes]:
     worker = get_worker()
     limit_threads(threads := min(worker.state.nthreads, usable_cores()))
-    with _ONE_JOB, tempfile.TemporaryDirectory(prefix="hwprof-") as scratch, threadpool_limits(threads):
+    with _ONE_JOB, scratch_folder() as scratch, threadpool_limits(threads):
         job = replace(job, parent=Path(scratch, "parent.onnx") if parent else None, out=Path(scratch, job.out.name))
         if job.parent and parent:
             job.parent.write_bytes(parent)

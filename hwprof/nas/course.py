@@ -38,6 +38,11 @@ class Ending:
     start: Trial | None = None
     runs: list[GreedyRun] = field(default_factory=list)
 
+    @property
+    def retrained(self) -> list[Trial]:
+        """The networks that were trained again on equal terms, the start among them."""
+        return [*self.finalists, self.start] if self.start and self.start.final else self.finalists
+
 
 @dataclass(frozen=True)
 class Course:
@@ -127,9 +132,10 @@ class Course:
         ends = [evaluator.trial(growth.steps[-1][1]) for growth in [g for g in grown if g.complete] or grown]
         if not (origin and ends):
             return Ending(final.contest(shortlist(trainings.trials, energy, trainings.transfers)[: int(most)], energy))
-        # As in the paper, the runs' ends compete. A short training would flatter the smaller networks on the way.
-        leader, *others = dict.fromkeys(ranked(list(filter(None, ends)), energy))
-        trained = final.contest([leader, origin, *others][: int(most)], energy, origin)
+        # The runs' ends compete with their start. A short training would flatter the smaller networks on the way.
+        leader, *others = ranked(list(filter(None, ends)), energy)
+        contestants = list(dict.fromkeys([*ranked([leader, origin], energy), *others]))
+        trained = final.contest(contestants[: int(most)], energy)
         start = next((trial for trial in trained if trial.architecture == origin.architecture), None)
         return Ending([trial for trial in trained if trial != start], start, runs)
 

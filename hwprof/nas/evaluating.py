@@ -9,7 +9,7 @@ from hwprof.graph.onnx_io.model_file import open_model
 from hwprof.nas.classification.evaluating import ClassifierEvaluation, evaluate_classifier, is_classifier
 from hwprof.nas.stereo.evaluating import Evaluation, evaluate_stereo
 from hwprof.nas.tasks import refuse_options
-from hwprof.workdir import PathLike
+from hwprof.workdir import PathLike, Workdir
 
 
 def evaluate(
@@ -21,11 +21,14 @@ def evaluate(
     disparities: int | None = None,
     disparity_scale: float | None = None,
     pictures: PathLike | None = None,
+    scaling: str | None = None,
+    overwrite: bool = False,
+    workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Evaluation | ClassifierEvaluation:
     """Scores a classifier on the data's test images, or a stereo network on the named frames of a folder, or on all.
 
-    `pictures` is a folder for a picture of each frame.
+    `pictures` is a folder for a picture of each frame. `scaling` names the input of a classifier from elsewhere.
     """
     stereo: dict[str, Any] = {
         "frames": frames, "refine": refine, "disparities": disparities, "disparity_scale": disparity_scale,
@@ -33,5 +36,6 @@ def evaluate(
     }  # fmt: skip
     if is_classifier(opened := open_model(Path(model))):
         refuse_options(stereo, (), "a classifier")
-        return evaluate_classifier(opened, Path(model), data, progress)
-    return evaluate_stereo(model, data, progress, **stereo)
+        return evaluate_classifier(opened, Path(model), data, scaling, progress)
+    refuse_options({"scaling": scaling}, (), "a stereo network")
+    return evaluate_stereo(model, data, progress, **stereo, overwrite=overwrite, workdir=Workdir(workdir))

@@ -4,12 +4,11 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from hwprof.data.export import as_text, check_csv_name
+from hwprof.data.export import as_text
 from hwprof.errors import InputError
 from hwprof.nas.journal import FILE_NAME, Refusal, Trial, read_journal
 from hwprof.nas.objectives import ENERGIES
 from hwprof.workdir import Workdir
-from hwprof.writing import replacing
 
 _COLUMNS = (
     "step", "stage", "architecture", "accuracy", "energy", "latency_ms", "source", "measured_ms", "macs", "parameters",
@@ -19,7 +18,6 @@ _COLUMNS = (
 
 def export_run(workdir: Workdir, run: str, out: Path) -> int:
     """Returns the number of rows: one for each training, and for each network that was refused or failed."""
-    check_csv_name(out)
     runs = sorted(path.parent.name for path in workdir.searches.glob(f"*/{FILE_NAME}"))
     if run not in runs:
         cure = f"Choose --run from: {', '.join(runs)}." if runs else "Run `hwprof search`, or give its --workdir."
@@ -39,7 +37,7 @@ def export_run(workdir: Workdir, run: str, out: Path) -> int:
         elif isinstance(entry, Refusal):
             stage = "failed" if entry.failed else "refused"
             rows.append({"stage": stage, "architecture": entry.architecture, "error": entry.problem})
-    with replacing(out) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+    with out.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])))
         writer.writeheader()
         for step, row in enumerate(rows, 1):

@@ -25,13 +25,12 @@ class Final:
         self._trainings, self._seconds = trainings, seconds
         self._entries = trainings.replay_finalists()
 
-    def contest(self, trials: Sequence[Trial], energy: Energy, reference: Trial | None = None) -> list[Trial]:
+    def contest(self, trials: Sequence[Trial], energy: Energy) -> list[Trial]:
         """All get one seed, and are returned with those of earlier runs. The winner then gets the task's others."""
         self._train([(trial, 0) for trial in trials])
         finalists = [entry for entry in self._entries if isinstance(entry, Trial) and not entry.repeat]
-        rivals = [trial for trial in finalists if not (reference and trial.architecture == reference.architecture)]
         seeds = range(1, self._trainings.task.seeds)
-        self._train([(winner, repeat) for winner in ranked(rivals, energy)[:1] for repeat in seeds])
+        self._train([(winner, repeat) for winner in ranked(finalists, energy)[:1] for repeat in seeds])
         return finalists
 
     def _train(self, wanted: Sequence[tuple[Trial, int]]) -> None:
@@ -66,8 +65,6 @@ def measure(
 
     Only a time from the device's fast state counts, since that is what `fitted` predicts.
     """
-    if trials[0].onnx in journal.measured_ms:
-        return ""
     chosen: list[Trial] = []
     for trial in trials:
         if trial.onnx not in journal.measured_ms and _seconds([*chosen, trial], _FEWEST_CALLS) <= left_s:

@@ -77,7 +77,7 @@ class Costs(Generic[Candidate]):
         latency_ms: Callable[[Graph], float],
         passes_gate: Callable[[Graph], bool] = lambda graph: True,
     ) -> None:
-        """`passes_gate` adds what the latency alone cannot show: the interval, and unknown operators."""
+        """`passes_gate` adds what the latency alone cannot show: the interval, and the doubtful parts."""
         self._space, self._limits, self._latency_ms, self._passes_gate = space, limits.given, latency_ms, passes_gate
         self._by_candidate: dict[Candidate, Cost] = {}
         self._by_identity: dict[Hashable, Cost] = {}

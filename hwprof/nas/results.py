@@ -44,9 +44,10 @@ class GreedyRun:
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`best` has the lowest `energy`, and is None if nothing met the limits. `front` is fastest first.
+    """`best` has the lowest `energy` within the limits, as measured where it could be. It is None if nothing is.
 
-    Both are from among the `finalists`, or from all candidates if none was trained again.
+    It and `front`, which is fastest first, are from among the `finalists` and a retrained `start`, or from all
+    candidates if none was trained again. If all of the former are over the limit, `best` is a candidate.
     `evaluations` counts the candidates, and `resumed` the trainings that were in the journal already.
     `unsupported` counts what the device's compiler refused, and `failed` what could not be scored.
     `source` is that of the rows behind the predictor. Greedy strategies give their `start` and their `runs`.
@@ -74,3 +75,9 @@ class SearchResult:
     folder: str | None = None
     plots: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def shown(self) -> list[Network]:
+        """The networks that a table of the result lists."""
+        retrained = [*self.finalists, *filter(None, [self.start])] if self.finalists else self.front
+        return [*retrained, self.best] if self.best and self.best not in retrained else retrained

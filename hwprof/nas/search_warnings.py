@@ -1,6 +1,7 @@
 """What a search says when its budget, its limits or its result leave a doubt."""
 
 import math
+import shlex
 from collections.abc import Sequence
 
 from hwprof.cores import usable_cores
@@ -18,6 +19,8 @@ def nothing_fits(limits: Limits, least: Cost, space: str) -> str:
         return "The space's `build` gave None for every candidate tried. Make it return a model."
     found = f"predicted at {least.latency_ms:.4g} ms, with {least.parameters:,} parameters and {least.macs:,} MACs"
     cure = f"Raise the limit, or {_SMALLER.get(space, 'add smaller choices')}."
+    if least.load <= 1:
+        found += ", but its interval or its parts beyond the table leave the limit in doubt"
     nearest = "fastest" if list(limits.given) == ["--max-latency"] else "nearest"
     return f"No network met {' and '.join(limits.given)}; the {nearest} found is {found}. {cure}"
 
@@ -63,10 +66,13 @@ def about_final(best: Trial, ending: Ending, candidates: int, lacks_seeds: bool)
     return []
 
 
-def over_limit(measured_ms: float | None, limit_ms: float | None) -> list[str]:
-    if not (measured_ms and limit_ms and measured_ms > limit_ms):
-        return []
-    return [
-        f"The best network was measured at {measured_ms:.4g} ms, over the limit that its prediction meets. "
-        "Confirm that with `hwprof measure`; then take a faster finalist, or search with --safe."
-    ]
+def passed_over(leader: Trial, best: Trial) -> str:
+    return f"{leader.onnx} ranks first, but measurements put it over the limit. The winner is {best.onnx}."
+
+
+def all_over_limit(fastest_ms: float, profile: str, sampling: str) -> str:
+    device = f"--device {shlex.quote(profile)}"
+    return (
+        f"Measurements put every network over the limit that its prediction meets; the fastest that was measured took "
+        f"{fastest_ms:.4g} ms. Run `hwprof collect {device} {sampling}` and `hwprof fit {device}`, and search again."
+    )

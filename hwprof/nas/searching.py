@@ -21,7 +21,7 @@ from hwprof.nas.backend import training_hardware
 from hwprof.nas.course import Course, Ending
 from hwprof.nas.journal import PREDICTOR_NAME, Refusal, Trial, open_journal
 from hwprof.nas.limits import Limits, costs_for, parse_count
-from hwprof.nas.objectives import ENERGIES, ERROR, LATENCY, ranked
+from hwprof.nas.objectives import ENERGIES, ERROR, LATENCY, Energy, ranked
 from hwprof.nas.own.space import SearchSpace
 from hwprof.nas.results import SearchResult
 from hwprof.nas.runners import Runner
@@ -29,6 +29,7 @@ from hwprof.nas.strategies import SCENARIOS, STRATEGIES
 from hwprof.nas.task import Task
 from hwprof.nas.tasks import TaskOptions, choose_task
 from hwprof.nas.trainings import Trainings
+from hwprof.nas.winner import contenders
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.gate import Gate
 from hwprof.predictors.pricing import Pricer
@@ -154,18 +155,32 @@ def search(
             raise
         result = replace(result, over_limit=costs.over_limit, resumed=trainings.resumed)
         if not trainings.trials:
-            return _without_trials(result, journal.of(Refusal))
+            return _without_trials(result, [*journal.of(Refusal), *trainings.without_verdict])
+        energy_of = ENERGIES[course.energy]
         if source == "measured":
             announce("measuring the finalists")
-            leaders = ranked(ending.finalists or trainings.trials, ENERGIES[course.energy])[: task.most_finalists]
-            left_s = 1.05 * clock.seconds - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
             place = DeviceOptions(host=host, env=env)
-            if reason := final_round.measure(leaders, journal, pricer.parameters, place, left_s):
-                warnings.append(f"The best network was not measured: {reason}")
-        warnings += _last_doubts(course, trainings, ending, pricer, needed)
+            warnings += _measure_winner(trainings, ending, energy_of, pricer, place, clock)
+        best = next(iter(contenders(ending.retrained, journal, energy_of)), None)
+        warnings += _last_doubts(course, trainings, ending, best, pricer, needed)
+        warnings += [f"{last.architecture} was left out. {last.problem}" for last in trainings.without_verdict[-1:]]
         from hwprof.nas.summary import summarise
 
-        return summarise(replace(result, warnings=warnings), journal, ending, task)
+        return summarise(replace(result, warnings=warnings), journal, ending, best, task)
+
+
+def _measure_winner(
+    trainings: Trainings[Any], ending: Ending, energy: Energy, pricer: Pricer, place: DeviceOptions, clock: Budget
+) -> list[str]:
+    """Measures the leaders, and goes on while that leaves a winner that was not measured. Returns warnings."""
+    journal = trainings.journal
+    while leaders := contenders(ending.retrained, journal, energy)[: trainings.task.most_finalists]:
+        if leaders[0].onnx in journal.measured_ms:
+            break
+        left_s = 1.05 * clock.seconds - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
+        if reason := final_round.measure(leaders, journal, pricer.parameters, place, left_s):
+            return [f"The best network was not measured: {reason}"]
+    return []
 
 
 def _without_trials(result: SearchResult, refusals: Sequence[Refusal]) -> SearchResult:
@@ -174,9 +189,12 @@ def _without_trials(result: SearchResult, refusals: Sequence[Refusal]) -> Search
     return replace(result, unsupported=len(refusals), warnings=[doubts.nothing_trained(refusals, result.space)])
 
 
-def _last_doubts(course: Course, trainings: Trainings[Any], ending: Ending, pricer: Pricer, needed: int) -> list[str]:
+def _last_doubts(
+    course: Course, trainings: Trainings[Any], ending: Ending, best: Trial | None, pricer: Pricer, needed: int
+) -> list[str]:
     task, journal, count = trainings.task, trainings.journal, len(trainings.trials)
-    best = ranked(ending.finalists or trainings.trials, ENERGIES[course.energy])[0]
+    if best is None:
+        return [doubts.all_over_limit(min(journal.measured_ms.values()), pricer.parameters.profile.name, task.sampling)]
     graph = task.space.to_graph(task.space.parse(best.architecture))
     warnings = task.warnings(pricer.parameters.profile.kind)
     warnings += pricer.price(graph, str(journal.folder / best.onnx)).warnings
@@ -185,7 +203,8 @@ def _last_doubts(course: Course, trainings: Trainings[Any], ending: Ending, pric
     if task.trains:
         lacks_seeds = task.seeds > 1 and not any(trial.repeat for trial in journal.of(Trial))
         warnings += doubts.about_final(best, ending, count, lacks_seeds)
-    return warnings + doubts.over_limit(journal.measured_ms.get(best.onnx), journal.settings["--max-latency"])
+    leader = ranked(ending.retrained or trainings.trials, ENERGIES[course.energy])[0]
+    return warnings + ([] if leader == best else [doubts.passed_over(leader, best)])
 
 
 def _count_workers(workers: int | None, scheduler: str | None) -> int | None:

@@ -16,10 +16,13 @@ from hwprof.report import search_plots
 from hwprof.report.figures import save
 
 
-def summarise(result: SearchResult, journal: Journal, ending: Ending, task: Task[Any]) -> SearchResult:
+def summarise(
+    result: SearchResult, journal: Journal, ending: Ending, winner: Trial | None, task: Task[Any]
+) -> SearchResult:
     candidates, folder = candidates_of(journal), journal.folder
-    energy, contest = ENERGIES[result.energy], describe(ending.finalists or candidates, journal)
-    best, failures = ranked(contest, energy)[0], [entry for entry in journal.of(Refusal) if entry.failed]
+    energy, contest = ENERGIES[result.energy], describe(ending.retrained or candidates, journal)
+    best = describe([winner], journal)[0] if winner else None
+    failures = [entry for entry in journal.of(Refusal) if entry.failed]
     result = replace(
         result,
         unsupported=len(journal.of(Refusal)) - len(failures),
@@ -27,15 +30,15 @@ def summarise(result: SearchResult, journal: Journal, ending: Ending, task: Task
         evaluations=len(candidates),
         best=best,
         front=pareto_front(contest),
-        finalists=ranked(contest, energy) if ending.finalists else [],
+        finalists=ranked(describe(ending.finalists, journal), energy),
         start=describe([ending.start], journal)[0] if ending.start else None,
         runs=ending.runs,
         run=folder.name,
         folder=str(folder),
     )
-    plots = _plot(result, journal, task) + task.plot(
-        [t.architecture for t in candidates], best.architecture, Path(best.onnx)
-    )
+    plots = _plot(result, journal, task)
+    if best:
+        plots += task.plot([trial.architecture for trial in candidates], best.architecture, Path(best.onnx))
     warnings = [f"{len(failures)} failed. The last was {last.architecture}: {last.problem}" for last in failures[-1:]]
     warnings += _small_gains(result)
     result = replace(result, plots={path.stem: str(path) for path in plots}, warnings=result.warnings + warnings)
@@ -46,12 +49,17 @@ def summarise(result: SearchResult, journal: Journal, ending: Ending, task: Task
 def _small_gains(result: SearchResult) -> list[str]:
     if result.best is None or result.best.spread is None:
         return []
-    rivals = {"the start network": result.start, "the next finalist": next(iter(result.finalists[1:]), None)}
+    behind = [network for network in result.finalists if network.accuracy <= result.best.accuracy]
+    rivals = {
+        "the start network": result.start,
+        "the next finalist": next((n for n in behind if n != result.best), None),
+    }
     return [
         f"The best network is {100 * gain:+.1f} points from {name}, while seeds alone spread it by "
         f"±{100 * result.best.spread:.1f}. Only longer trainings can show it to be better."
         for name, rival in rivals.items()
         if rival
+        and rival != result.best
         and result.energy == "error"
         and (gain := result.best.accuracy - rival.accuracy) < 2 * result.best.spread
     ]

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from hwprof.budget import Budget, Progress, no_progress, seconds_allowed
+from hwprof.graph.onnx_io.model_file import model_files
 from hwprof.nas.checkpoints import Plan
 from hwprof.nas.classification.training import TrainedClassifier, find_classifier, train_classifier
 from hwprof.nas.stereo.training import Trained, train_stereo
 from hwprof.nas.tasks import refuse_options
-from hwprof.workdir import PathLike
+from hwprof.outputs import Outputs
+from hwprof.workdir import PathLike, Workdir
 
 
 def train(
@@ -28,6 +30,8 @@ def train(
     held_out: Sequence[str] = (),
     disparity_scale: float | None = None,
     seed: int = 0,
+    overwrite: bool = False,
+    workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Trained | TrainedClassifier:
     """Trains for `updates` or for `budget`, which is five minutes if neither is given.
@@ -35,7 +39,9 @@ def train(
     `architecture` is a name, a network written as text, or one of our ONNX files, which brings its weights and its
     settings. A training that was stopped goes on from its checkpoint beside `out`.
     """
-    plan = Plan(Path(out), Budget(seconds_allowed(budget, updates)), updates, recipe.lower(), seed, progress)
+    outputs = Outputs("trained network", [*model_files(Path(architecture)), data], Workdir(workdir), overwrite)
+    plan = Plan(Path(out), outputs, Budget(seconds_allowed(budget, updates)), updates, recipe.lower(), seed, progress)
+    outputs.check(out)
     stereo: dict[str, Any] = {
         "refine": refine, "with_scores": with_scores, "disparities": disparities, "frames": frames,
         "held_out": held_out, "disparity_scale": disparity_scale,

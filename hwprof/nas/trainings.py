@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple
 
 from hwprof.budget import Budget
+from hwprof.errors import WorkerLostError
 from hwprof.graph.graph import Graph
 from hwprof.nas.journal import Journal, Refusal, Trial
 from hwprof.nas.limits import Cost
@@ -50,6 +51,7 @@ class Trainings(Generic[Candidate]):
         self._last_entry_s, self._failed_rounds = 0.0, 0
         self.resumed = len(journal.of(Trial))
         self.trials: list[Trial] = []
+        self.without_verdict: list[Refusal] = []
         self.spent_s = 0.0
 
     @property
@@ -83,10 +85,11 @@ class Trainings(Generic[Candidate]):
 
     def run(self, requests: Sequence[Request[Candidate]]) -> list[Trial | Refusal]:
         """At once. Each is written down as it ends, and they are returned in the order asked for."""
-        entries, jobs = {}, dict[Job[Candidate], Request[Candidate]]()
+        entries: dict[Request[Candidate], Trial | Refusal] = {}
+        jobs = dict[Job[Candidate], Request[Candidate]]()
         for request in requests:
-            if problem := self._problem(request):
-                entries[request] = self._record(Refusal(str(request.candidate), problem, self.unrecorded_s))
+            if refusal := self._screen(request):
+                entries[request] = refusal
             else:
                 jobs[self._job(request, {job.out.name for job in jobs})] = request
         if jobs:
@@ -101,10 +104,21 @@ class Trainings(Generic[Candidate]):
         self._failed_rounds = 0 if any(isinstance(entry, Trial) for entry in ordered) else self._failed_rounds + failed
         return ordered
 
-    def _problem(self, request: Request[Candidate]) -> str | None:
+    def _screen(self, request: Request[Candidate]) -> Refusal | None:
         if request.final or self._problem_of is None:
             return None
-        return self._problem_of(self.task.space.to_graph(request.candidate))
+        try:
+            problem = self._problem_of(self.task.space.to_graph(request.candidate))
+        except WorkerLostError as error:
+            # A time-out is no verdict. It stays out of the journal, so that a resumed search asks again.
+            refusal = Refusal(str(request.candidate), f"No verdict: {error}.", self.unrecorded_s, failed=True)
+            self._last_entry_s += refusal.seconds
+            self.without_verdict.append(refusal)
+            return refusal
+        if not problem:
+            return None
+        self._record(refusal := Refusal(str(request.candidate), problem, self.unrecorded_s))
+        return refusal
 
     def _job(self, request: Request[Candidate], reserved: set[str]) -> Job[Candidate]:
         task, folder, stage = self.task, self.journal.folder, "finalist" if request.final else "candidate"

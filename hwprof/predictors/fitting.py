@@ -15,6 +15,8 @@ from hwprof.budget import Progress, no_progress
 from hwprof.data.records import Record
 from hwprof.data.table import Table, open_table
 from hwprof.errors import InputError
+from hwprof.outputs import Outputs
+from hwprof.predictors.adaptation import find_base, remember_base, remembered_base
 from hwprof.predictors.comparison_file import save_comparison
 from hwprof.predictors.fast_rows import FastRows, find_fast_rows
 from hwprof.predictors.file import read_predictor, write_predictor
@@ -24,7 +26,6 @@ from hwprof.predictors.pricing import Parameters
 from hwprof.predictors.sum_fitting import FEWEST_NETWORKS, MOST_NETWORKS, fit_sums
 from hwprof.profile import IMPORTED, Profile
 from hwprof.report.fit_plots import plot_predicted_against_measured
-from hwprof.starters import starter_names
 from hwprof.workdir import PathLike, Workdir
 
 _MOST_ANCHORS = 200
@@ -36,17 +37,25 @@ def fit(
     adapt_from: PathLike | None = None,
     out: PathLike | None = None,
     select: str = "mape",
+    from_scratch: bool = False,
+    overwrite: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Fitted:
     """Fits a predictor to a profile. It goes into the work folder, and to `out` if that is given.
 
     `adapt_from` is a predictor of another device or runtime, which the profile's whole networks then correct.
+    The profile remembers it for later fits, until one is `from_scratch`.
     """
     if select not in BADNESS:
         raise InputError(f"Unknown rule {select!r}. Choose --select from: {', '.join(BADNESS)}.")
+    if from_scratch and adapt_from is not None:
+        raise InputError("--from-scratch uses no other predictor. Give it or --from, not both.")
     folder = Workdir(workdir)
-    earlier = None if adapt_from is None else _read_earlier(folder, adapt_from)
+    base = None if adapt_from is None else find_base(folder, adapt_from)
+    earlier, outputs = read_predictor(base) if base else None, Outputs("predictor", [base], folder, overwrite)
+    if out:
+        outputs.check(out)
     try:
         profile = folder.choose_collected(device)
     except InputError as error:
@@ -54,36 +63,44 @@ def fit(
             raise
         command = f"hwprof suggest --device {shlex.quote(str(adapt_from))} --out DIR"
         raise InputError(f"{error} To adapt, `{command}` writes the networks to measure and import.") from error
+    if base and base.resolve() == folder.predictor(profile.name).resolve():
+        raise InputError(f"--from is the predictor of {profile.name!r} itself, which has seen its rows. Leave it out.")
     progress(0, "reading the table")
     with (
         open_table(folder.table) as table,
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         threadpool_limits(1),
     ):
-        newest = table.newest_record(profile.name)
-        detailed, whole = (table.timed_keys(profile.name, with_kernels) for with_kernels in (True, False))
+        newest, dropped = table.newest_record(profile.name), table.dropped_runs(profile.name)
+        contradicting = {key for keys in table.contradictions(profile.name) for key in keys}
+        detailed, whole = (
+            [key for key in table.timed_keys(profile.name, with_kernels) if key not in contradicting]
+            for with_kernels in (True, False)
+        )
+        if not (earlier or from_scratch):
+            earlier = remembered_base(folder, profile.name, corrects_itself=bool(detailed and whole))
         fast = find_fast_rows(table, profile.name, detailed + whole)
         rows = _Stored(table, fast, detailed).calm(), _Stored(table, fast, whole).calm()
         outcome = _with_device_state(_fit_profile(profile, *rows, earlier, select, progress), fast)
+    if contradicting:
+        outcome = _warned(
+            outcome,
+            f"{len(contradicting)} times were left out, since others for the same graphs contradict them. "
+            "Take the wrong ones out with `hwprof runs --drop`.",
+        )
     if earlier and earlier.profile == outcome.parameters.profile:
         outcome = _warned(outcome, "--from is of this very profile. If it saw these rows, the errors are too low.")
     if outcome.parameters.profile.precision != profile.precision:
         outcome = _warned(outcome, "The profile states no precision, so it is taken to be int8, like --from.")
-    parameters, path = replace(outcome.parameters, newest_record=newest), folder.predictor(profile.name)
-    write_predictor(parameters, path)
+    outcome = replace(outcome, fitted=replace(outcome.fitted, adapted_from=earlier.profile.name if earlier else None))
+    parameters = replace(outcome.parameters, newest_record=newest, dropped_runs=dropped)
+    remember_base(folder, profile.name, earlier)
+    write_predictor(parameters, path := folder.predictor(profile.name))
     save_comparison(outcome, folder.comparison(profile.name))
     if out:
-        write_predictor(parameters, path := Path(out))
+        with outputs.writing(path := Path(out)) as draft:
+            write_predictor(parameters, draft)
     return replace(outcome.fitted, predictor=str(path), plots=_plot(folder, outcome))
-
-
-def _read_earlier(folder: Workdir, name: PathLike) -> Parameters:
-    try:
-        path = folder.choose_predictor(name)
-    except InputError as error:
-        choices = ", ".join([*folder.fitted(), *starter_names()])
-        raise InputError(f"There is no predictor {str(name)!r}. Give --from a file, or one of: {choices}.") from error
-    return read_predictor(path)
 
 
 @dataclass(frozen=True)
@@ -153,7 +170,10 @@ def _with_device_state(outcome: Outcome, fast: FastRows) -> Outcome:
 def _too_few(profile: Profile) -> InputError:
     problem = f"Profile {profile.name!r} has too few timed networks; fitting needs"
     if profile.kind == IMPORTED:
-        return InputError(f"{problem} {FEWEST_NETWORKS} that differ, and twenty are better. Import more.")
+        return InputError(
+            f"{problem} {FEWEST_NETWORKS} that differ, and twenty are better. Import more. Times that contradict each "
+            "other do not count, nor those of a run that `hwprof runs` lists as dropped."
+        )
     cure = "Run `hwprof collect` again, with a longer --budget and without --like."
     return InputError(f"{problem} {FEWEST_COLLECTED} that differ. {cure}")
 

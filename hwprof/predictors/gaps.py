@@ -22,11 +22,13 @@ _MOST_NAMED = 4
 class Gaps:
     """Shares of the predicted time: by operator without rows, and by operator and size beyond the rows.
 
-    `excess` says for each kernel how far beyond it lies. `strange_share` is the part unlike any fitted network.
+    `lacks_rows` and `excess` say for each kernel whether it has no rows, and by how many doublings it lies beyond them.
+    `strange_share` is the part unlike any fitted network.
     """
 
     unknown: dict[str, float]
     beyond: dict[tuple[str, str], float]
+    lacks_rows: list[bool]
     excess: list[float]
     strange_share: float
 
@@ -34,16 +36,25 @@ class Gaps:
     def unknown_share(self) -> float:
         return sum(self.unknown.values())
 
+    @property
+    def notably_beyond(self) -> bool:
+        return sum(self.beyond.values()) >= _WORTH_A_WARNING
+
+    @property
+    def notably_strange(self) -> bool:
+        return self.strange_share >= _STRANGE_WORTH_A_WARNING
+
     def warnings(self, cure: str) -> list[str]:
         problems = [
             f"{label} has no rows, so it is priced as memory traffic and known MACs: {_percent(share)} of the time."
             for label, share in self.unknown.items()
         ]
-        if (share := sum(self.beyond.values())) >= _WORTH_A_WARNING:
+        if self.notably_beyond:
+            share = sum(self.beyond.values())
             largest = sorted(self.beyond, key=self.beyond.__getitem__, reverse=True)[:_MOST_NAMED]
             sizes = ", ".join(f"the {size} of {label}" for label, size in largest)
             problems.append(f"Some sizes lie beyond the table ({sizes}): {share:.1%} of the time.")
-        if self.strange_share >= _STRANGE_WORTH_A_WARNING:
+        if self.notably_strange:
             problems.append(
                 "The predictor was fitted to whole networks, and this one is unlike them in its kernels' shapes or "
                 f"mix: {self.strange_share:.0%} of the time."
@@ -63,19 +74,20 @@ def find_gaps(
     unknown: dict[str, float] = defaultdict(float)
     beyond: dict[tuple[str, str], float] = defaultdict(float)
     furthest = excess.max(axis=1).tolist()
-    for kernel, share, distance, size in zip(kernels, shares, furthest, excess.argmax(axis=1), strict=True):
-        lacks_rows = bool(kernel.nodes) and kernel.kind not in fitted and kernel.head.kind != "reshape"
+    lacking = [bool(k.nodes) and k.kind not in fitted and k.head.kind != "reshape" for k in kernels]
+    parts = zip(kernels, shares, lacking, furthest, excess.argmax(axis=1), strict=True)
+    for kernel, share, lacks_rows, distance, size in parts:
         if lacks_rows or distance:
-            label = _label(kernel)
+            label = label_of(kernel)
             if lacks_rows:
                 unknown[label] += share
             else:
                 beyond[label, sizes[size]] += share
     strange = known.familiar.strange_share(kinds, rows, np.array(shares)) if known.familiar else 0
-    return Gaps(dict(unknown), dict(beyond), furthest, strange)
+    return Gaps(dict(unknown), dict(beyond), lacking, furthest, strange)
 
 
-def _label(kernel: Kernel) -> str:
+def label_of(kernel: Kernel) -> str:
     sort = kernel.kind.removesuffix(INT8)
     details = [sort] * (sort in ("depthwise", "grouped")) + ["int8"] * kernel.kind.endswith(INT8)
     return (kernel.head.op.label if kernel.nodes else kernel.label) + f" ({', '.join(details)})" * bool(details)

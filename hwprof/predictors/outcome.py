@@ -32,7 +32,8 @@ class Fitted:
     """`networks` and `kernels` count the rows that were used. Without networks, single operators are scored instead.
 
     `disturbed_graphs` were left out, since they were never timed in the device's fast state. `disturbed_share` is the
-    part of the collections' time in which the device was slower.
+    part of the collections' time in which the device was slower. `adapted_from` names the profile of the predictor
+    that this one corrects.
     """
 
     profile: str
@@ -49,6 +50,7 @@ class Fitted:
     plots: list[str] = field(default_factory=list)
     disturbed_graphs: int = 0
     disturbed_share: float = 0.0
+    adapted_from: str | None = None
 
 
 @dataclass(frozen=True)

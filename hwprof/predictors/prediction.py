@@ -21,6 +21,20 @@ class KernelLatency:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """A part of a prediction that the table does not cover, for `reason`. `part` tells it from other parts.
+
+    It could take up to `factor` times `latency_ms`, or as much less. None means that there is no bound.
+    """
+
+    op: str
+    part: str
+    reason: str
+    latency_ms: float
+    factor: float | None
+
+
+@dataclass(frozen=True)
 class Prediction:
     """`kernels`, costliest first, and `overhead_ms` add up to `latency_ms`. `source` is that of the rows behind it.
 
@@ -29,6 +43,7 @@ class Prediction:
     state on, as throttling does, `sustained_ms` has that time too.
     `parameters` leaves out batch norm's running statistics.
     `about` has a starter predictor's origin, credit, error and coverage.
+    `priced_as_int8` is set for a float model on an int8 profile.
     """
 
     model: str
@@ -48,3 +63,5 @@ class Prediction:
     disturbed_ms: float | None = None
     disturbed_share: float = 0.0
     sustained_ms: float | None = None
+    doubts: list[Doubt] = field(default_factory=list)
+    priced_as_int8: bool = False

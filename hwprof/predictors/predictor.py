@@ -22,7 +22,7 @@ class Predictor:
 
     def predict(self, model: PathLike, shapes: Mapping[str, Shape] | None = None) -> Prediction:
         """Predicts the latency of an ONNX file, or of a named network. `shapes` sets the sizes of inputs, by name."""
-        imported = from_onnx(open_named(Path(model)), shapes)
+        imported = from_onnx(open_named(Path(model), shapes), shapes)
         return self._pricer.price(imported.graph, str(model), [*self._warnings, *imported.notes], shapes)
 
     def predict_many(

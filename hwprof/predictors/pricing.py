@@ -15,6 +15,7 @@ from hwprof.graph.kernel import INT8, Kernel, with_wiring
 from hwprof.graph.ops import Shape
 from hwprof.graph.quantise import quantise
 from hwprof.predictors.correction import Correction
+from hwprof.predictors.doubts import find_doubts
 from hwprof.predictors.features import COLUMNS, Context, context_of, describe_all
 from hwprof.predictors.gaps import find_gaps, how_to_cover
 from hwprof.predictors.kind_model import KindModel, physical_ms
@@ -69,8 +70,9 @@ class Launches:
 class Parameters:
     """What a predictor file holds. The `corrections` apply in turn to the prices of `models` and `roofline`.
 
-    `newest_record` is the key of the profile's last record when it was fitted. `fast_level_ms` is the probe's time in
-    the state that is predicted. Without `of_fast_state`, the file was fitted to disturbed timings too.
+    `newest_record` is the key of the profile's last record when it was fitted, and `dropped_runs` were then out of use.
+    `fast_level_ms` is the probe's time in the state that is predicted.
+    Without `of_fast_state`, the file was fitted to disturbed timings too.
     """
 
     profile: Profile
@@ -89,6 +91,7 @@ class Parameters:
     fast_level_ms: float | None = None
     disturbance: Disturbance | None = None
     of_fast_state: bool = True
+    dropped_runs: list[int] = field(default_factory=list)
 
     @property
     def known_kinds(self) -> set[str]:
@@ -162,8 +165,10 @@ class Pricer:
             if kernel.nodes
         ]
         problems = gaps.warnings(how_to_cover(fitted.profile, name, shapes))
-        if spread > _WIDE_SPREAD and not problems:
+        missed_by_far = spread > _WIDE_SPREAD and not problems
+        if missed_by_far:
             problems = ["The predictor missed held-out rows by far, so the interval is wide. Fit it to more networks."]
+        guessed = missed_by_far or (len(parts) > 1 and not fitted.uncertainty.sum_checked)
         slow = fitted.disturbance
         disturbed_ms = total * slow.slowdown if slow else None
         return Prediction(
@@ -184,6 +189,8 @@ class Pricer:
             disturbed_ms=disturbed_ms,
             disturbed_share=slow.share if slow else 0.0,
             sustained_ms=disturbed_ms if slow and slow.throttles else None,
+            doubts=find_doubts(kernels, times, gaps, total, spread, guessed),
+            priced_as_int8=fitted.profile.precision == "int8" and not graph.quantised,
         )
 
     def covers(self, graph: Graph) -> bool:

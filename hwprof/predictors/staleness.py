@@ -17,9 +17,11 @@ _RELEASE = re.compile(r"\d+\.\d+\.\d+")
 
 def staleness_warnings(parameters: Parameters, path: Path, workdir: Workdir) -> list[str]:
     profile, warnings = parameters.profile, []
-    if path.resolve() == workdir.predictor(profile.name).resolve() and _has_newer_rows(parameters, workdir):
+    if path.resolve() == workdir.predictor(profile.name).resolve() and _rows_changed(parameters, workdir):
         command = f"hwprof fit --device {shlex.quote(profile.name)}"
-        warnings.append(f"The predictor is older than its table, which has gained rows. Run `{command}`.")
+        warnings.append(
+            f"The predictor is older than its table, which has gained rows or dropped some. Run `{command}`."
+        )
     if not parameters.of_fast_state:
         warnings.append(
             "The predictor was fitted by an earlier hwprof, to disturbed timings too, so it may predict too much. "
@@ -34,14 +36,16 @@ def staleness_warnings(parameters: Parameters, path: Path, workdir: Workdir) -> 
     return warnings
 
 
-def _has_newer_rows(parameters: Parameters, workdir: Workdir) -> bool:
+def _rows_changed(parameters: Parameters, workdir: Workdir) -> bool:
     if parameters.newest_record is None or not workdir.table.exists():
         return False
     from hwprof.data.table import open_table
 
     # Predicting never depends on the table, even one that is busy or damaged.
     with suppress(HwprofError), open_table(workdir.table, GLANCE_S) as table:
-        return table.newest_record(parameters.profile.name) not in (0, parameters.newest_record)
+        name = parameters.profile.name
+        newest = table.newest_record(name)
+        return newest > 0 and (newest, table.dropped_runs(name)) != (parameters.newest_record, parameters.dropped_runs)
     return False
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import onnx
 
 from hwprof.errors import InputError, ShapeError, WorkerLostError
-from hwprof.graph.onnx_io.model_file import is_quantised
+from hwprof.graph.onnx_io.model_file import is_quantised, model_files
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.hls.design import Design
 from hwprof.hls.layers import UnfitError
 from hwprof.hls.source_model import SourceModel
+from hwprof.outputs import Outputs
 from hwprof.profiler.kinds import DeviceOptions, open_device
 from hwprof.profiler.ncs2.kind import Stick
 from hwprof.profiler.ncs2.verdict import judge
@@ -22,7 +23,6 @@ from hwprof.profiler.worker import RefusalError
 from hwprof.profiler.zynq.kind import KIND, PRECISION, RUNTIME
 from hwprof.profiler.zynq.target import ZynqOptions, find_target
 from hwprof.workdir import PathLike, Workdir
-from hwprof.writing import replacing
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,14 @@ def check(
     clock_mhz: float | None = None,
     lanes: int | None = None,
     tile: int | None = None,
+    overwrite: bool = False,
     workdir: PathLike | None = None,
 ) -> Checked:
     """Hands an ONNX file to the device's compiler. The NCS2's needs no stick, and can save its result as `blob`."""
     file = OwnFile(path := Path(model), shapes or {})  # Damage is bad input, and says nothing of the device.
     source, inputs, notes = file.model, file.inputs, file.notes
-    if blob and (Path(blob).resolve() == path.resolve() or Path(blob).suffix.lower() == ".onnx"):
+    outputs = Outputs("blob", model_files(path), Workdir(workdir), overwrite)
+    if blob and outputs.check(blob).suffix.lower() == ".onnx":
         raise InputError(f"--blob {blob} would take the place of a model. Give a name like model.blob.")
     if zynq := find_target(device, Workdir(workdir), ZynqOptions(board, clock_mhz, lanes, tile)):
         if blob or precision not in (None, PRECISION):
@@ -71,7 +73,7 @@ def check(
         if isinstance(opened.kind, Stick):
             verdict = judge(opened, path, source, inputs, keep_blob=blob is not None)
             if blob and verdict.blob and not verdict.problems:
-                with replacing(Path(blob)) as draft:
+                with outputs.writing(blob) as draft:
                     draft.write_bytes(verdict.blob)
                 result = replace(result, blob=str(blob))
             result = replace(result, memory_bytes=verdict.memory_bytes, relative_error=verdict.relative_error)

@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +20,7 @@ from hwprof.profiler.device_kind import DeviceKind
 from hwprof.profiler.launch import Place
 from hwprof.profiler.timing.visits import LoadedModel, Visit
 from hwprof.profiler.worker import RefusalError, Worker
+from hwprof.scratch import scratch_folder
 
 VISIT_MS = 20.0
 # A model is warm once its calls have not become faster for this share of a visit's length.
@@ -56,7 +57,11 @@ class Device:
         self._worker: Worker | None = None
         self.deadline: Budget | None = None
         self.warnings: list[str] = []
-        self.profile = self._start(_START_TIMEOUT_S)
+        with ExitStack() as stack:
+            # It holds the models that are being loaded, and a local worker's own temporary files.
+            self.scratch = stack.enter_context(scratch_folder())
+            self.profile = self._start(_START_TIMEOUT_S)
+            self._removal = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -65,6 +70,10 @@ class Device:
         self.close()
 
     def close(self) -> None:
+        with self._removal:
+            self._end_worker()
+
+    def _end_worker(self) -> None:
         if self._worker:
             self._worker.close()
             self._worker = None
@@ -147,7 +156,7 @@ class Device:
 
     @contextmanager
     def _delivered_graph(self, graph: Graph) -> Iterator[dict[str, Any]]:
-        with tempfile.TemporaryDirectory(prefix="hwprof-") as scratch:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
             yield self._deliver(self.kind.write(graph, Path(scratch)), (), graph.inputs)
 
     def _deliver(self, path: Path, beside: Sequence[str], inputs: Sequence[Tensor]) -> dict[str, Any]:
@@ -178,16 +187,16 @@ class Device:
                     raise DeviceGoneError(f"The device was lost, and did not come back. {error}") from error
                 time.sleep(_POLL_S)
         if differences := self.profile.differences(profile):
-            self.close()
+            self._end_worker()
             raise DeviceGoneError(f"The device came back changed ({'; '.join(differences)}). Start again.")
 
     def _start(self, timeout_s: float) -> Profile:
         settings, where = self._settings, f" on {self._place.host}" * bool(self._place.host)
-        self._worker = Worker(self._place, self.kind.script)
+        self._worker = Worker(self._place, self.kind.script, self.scratch)
         try:
             found = self._ask("start", timeout_s, **vars(settings), **self._start_arguments)
         except DeviceError as error:
-            self.close()
+            self._end_worker()
             problem = f"Device {settings.kind!r} did not start{where}"
             if "No module named" in str(error):
                 missing = str(error).partition("No module named ")[2].split()[0]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hwprof.budget import Budget
-from hwprof.errors import DeviceError
 from hwprof.graph.graph import Graph
 from hwprof.hls.design import design_of
 from hwprof.hls.plan import problems_of
@@ -12,6 +11,7 @@ from hwprof.profile import Profile
 from hwprof.profiler.device import LONG_TIMEOUT_S, Device
 from hwprof.profiler.kinds import DeviceOptions, open_kind
 from hwprof.profiler.ncs2.memory import memory_problem
+from hwprof.profiler.worker import RefusalError
 from hwprof.profiler.zynq.kind import KIND
 
 
@@ -22,6 +22,7 @@ def open_screen(
     """Yields a function that says why the device cannot run a graph, if it cannot.
 
     Only the stick and the engine refuse networks of our spaces, and neither needs hardware for that. Others get None.
+    The function raises `WorkerLostError` if the compiler gave no verdict.
     """
     if profile.kind == KIND:
         design = design_of(profile.hardware)
@@ -37,5 +38,5 @@ def _compiler_problem(compiler: Device, graph: Graph, clock: Budget) -> str | No
     try:
         timeout_s = min(max(clock.left, 0) + clock.seconds / 20 + 1, LONG_TIMEOUT_S)
         return memory_problem(compiler.rehearse_graph(graph, (), timeout_s))
-    except DeviceError as error:
+    except RefusalError as error:
         return f"{error}."

@@ -18,13 +18,13 @@ from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.ops import Shape
 from hwprof.graph.sizes import format_sizes
 from hwprof.graph.weights import random_weights
+from hwprof.outputs import Outputs
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.pricing import Pricer
 from hwprof.predictors.sum_model import FROM_EARLIER, SumModel
 from hwprof.predictors.sums import build_sums
 from hwprof.profiler.sampling.networks import random_cnn
 from hwprof.workdir import PathLike, Workdir, as_paths
-from hwprof.writing import replacing
 
 MOST_CANDIDATES = 2000
 _DRAWS, _KEPT = 600, 150
@@ -47,13 +47,14 @@ def suggest(
     models: PathLike | Iterable[PathLike] = (),
     count: int = 10,
     shapes: Mapping[str, Shape] | None = None,
+    overwrite: bool = False,
     workdir: PathLike | None = None,
 ) -> Suggested:
     """Chooses among `models`, or else among random CNNs, which it writes into the folder `out`."""
-    pricer = Pricer(read_predictor(Workdir(workdir).choose_predictor(device)))
-    paths, table = list(dict.fromkeys(map(Path, as_paths(models)))), Path(out, "latency.csv")
-    if table.exists():
-        raise InputError(f"{table} exists, and may hold your measurements. Choose another --out.")
+    pricer = Pricer(read_predictor(predictor := Workdir(workdir).choose_predictor(device)))
+    paths = list(dict.fromkeys(map(Path, as_paths(models))))
+    outputs = Outputs("suggestion", [predictor, *paths], Workdir(workdir), overwrite)
+    table = outputs.check(Path(out, "latency.csv"))
     if len(paths) > MOST_CANDIDATES:
         raise InputError(f"There are {len(paths):,} models; the limit is {MOST_CANDIDATES:,}. Give a sample of them.")
     if count < 1:
@@ -63,11 +64,14 @@ def suggest(
         raise InputError(f"--shape names {min(unused)!r}, which is no input of any model. Check the name.")
     data = build_sums(((graph, True) for graph in graphs), Pricer(pricer.parameters, for_fitting=True))
     chosen = _most_telling(SumModel(data, FROM_EARLIER).network_covariance(), min(count, len(graphs)))
-    files = [
-        paths[index] if paths else _write(graphs[index], Path(out, f"network-{rank:02}.onnx"))
-        for rank, index in enumerate(chosen, 1)
-    ]
-    with replacing(table) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+    if paths:
+        files = [paths[index] for index in chosen]
+    else:
+        files = [outputs.check(Path(out, f"network-{rank:02}.onnx")) for rank in range(1, len(chosen) + 1)]
+        for index, path in zip(chosen, files, strict=True):
+            with outputs.writing(path) as draft:
+                draft.write_bytes(to_onnx(graphs[index], random_weights(graphs[index])).SerializeToString())
+    with outputs.writing(table) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["model", "latency_ms", *["shape"] * bool(shapes)])
         for index, path in zip(chosen, files, strict=True):
@@ -108,9 +112,3 @@ def _most_telling(covariance: np.ndarray, count: int) -> list[int]:
         chosen.append(best := int(gain.argmax()))
         covariance = covariance - np.outer(covariance[best], covariance[best]) / variance[best]
     return chosen
-
-
-def _write(graph: Graph, path: Path) -> Path:
-    with replacing(path) as draft:
-        draft.write_bytes(to_onnx(graph, random_weights(graph)).SerializeToString())
-    return path

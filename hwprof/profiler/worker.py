@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import queue
 import re
 import subprocess
@@ -33,7 +34,7 @@ class RefusalError(DeviceError):
 
 
 class Worker:
-    def __init__(self, place: Place, script: Path) -> None:
+    def __init__(self, place: Place, script: Path, scratch: Path) -> None:
         program = place.program(script)
         # A session of its own keeps Ctrl-C from the worker, which ends when its input closes.
         self._process = subprocess.Popen(
@@ -44,6 +45,7 @@ class Worker:
             encoding="utf-8",
             errors="replace",
             start_new_session=True,
+            env=None if place.host else os.environ | {"TMPDIR": str(scratch)},
         )
         self._lines: queue.Queue[str | None] = queue.Queue()
         self._replies: queue.Queue[dict[str, Any] | None] = queue.Queue()

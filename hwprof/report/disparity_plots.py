@@ -11,7 +11,6 @@ from scipy.ndimage import maximum_filter
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.nas.stereo.scoring import wrong_pixels
 from hwprof.report.figures import save
-from hwprof.writing import replacing
 
 _WORST_SHOWN = 6
 
@@ -19,8 +18,7 @@ _WORST_SHOWN = 6
 def write_colours(disparity: np.ndarray, path: Path) -> None:
     """From blue at zero to red at the map's 99th percentile."""
     colours = colormaps["turbo"](disparity / max(float(np.percentile(np.nan_to_num(disparity), 99)), 1), bytes=True)
-    with replacing(path) as draft:
-        Image.fromarray(colours[..., :3]).save(draft, "PNG")
+    Image.fromarray(colours[..., :3]).save(path, "PNG")
 
 
 def plot_disparity(pair: StereoPair, disparity: np.ndarray, path: Path) -> None:

@@ -12,6 +12,7 @@ from hwprof.graph.onnx_io.named import open_named
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.nas.journal import FILE_NAME
+from hwprof.outputs import Outputs
 from hwprof.predictors.comparison_file import read_comparison
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.prediction import Prediction
@@ -21,7 +22,6 @@ from hwprof.report.page import ModelRow, render
 from hwprof.report.profiles import ProfileSection
 from hwprof.report.searches import SearchSection, search_section
 from hwprof.workdir import PathLike, Workdir, as_paths
-from hwprof.writing import replacing
 
 _MOST_SEARCHES = 30
 
@@ -44,6 +44,7 @@ def write_report(
     *,
     devices: Iterable[PathLike] = (),
     shapes: Mapping[str, Shape] | None = None,
+    overwrite: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Reported:
@@ -54,12 +55,15 @@ def write_report(
     path, folder, warnings = Path(out), Workdir(workdir), list[str]()
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path} is not the name of a web page. Give --out a name ending in .html.")
+    models, devices = as_paths(models), as_paths(devices)
+    outputs = Outputs("report", [*models, *devices], folder, overwrite)
+    outputs.check(out)
     progress(0, "reading the work folder")
-    profiles, searches = _profiles(folder, as_paths(devices), warnings), _searches(folder, warnings)
+    profiles, searches = _profiles(folder, devices, warnings), _searches(folder, warnings)
     if not (profiles or searches):
         cure = "Run `hwprof collect` or `hwprof import`, or name a predictor with --device."
         raise InputError(" ".join([*warnings, f"{folder.root} holds nothing to report. {cure}"]))
-    fitted, names = [section for section in profiles if section.pricer], list(map(str, as_paths(models)))
+    fitted, names = [section for section in profiles if section.pricer], list(map(str, models))
     if names and not fitted:
         raise InputError("There is no predictor for the models. Run `hwprof fit`, or name one with --device.")
     rows: list[ModelRow] = []
@@ -68,7 +72,7 @@ def write_report(
         rows.append(_model_row(name, shapes or {}, fitted))
     progress(0.5, "drawing")
     page = render(profiles, rows, searches, warnings)
-    with replacing(path) as draft:
+    with outputs.writing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
     return Reported(
         str(path),
@@ -95,7 +99,7 @@ def _profiles(folder: Workdir, devices: Sequence[PathLike], warnings: list[str])
         with _noting(warnings), open_table(folder.table) as table:
             for profile in table.profiles():
                 if (path := folder.predictor(profile.name)) in paths or not devices:
-                    sections[path] = ProfileSection(profile, table.runs(profile.name))
+                    sections[path] = ProfileSection(profile, table.run_summaries(profile.name))
     for path in paths:
         try:
             parameters = read_predictor(path)
@@ -125,7 +129,7 @@ def _searches(folder: Workdir, warnings: list[str]) -> list[SearchSection]:
 
 def _model_row(name: str, shapes: Mapping[str, Shape], fitted: Sequence[ProfileSection]) -> ModelRow:
     try:
-        imported = from_onnx(open_named(Path(name)), shapes)
+        imported = from_onnx(open_named(Path(name), shapes), shapes)
     except InputError as error:
         return ModelRow(name, error=str(error))
     answers: list[Prediction | str] = []

@@ -18,7 +18,6 @@ def front_figure(candidates: Sequence[Judged], result: SearchResult, limit_ms: f
     def points(chosen: Sequence[Judged]) -> tuple[list[float], list[float]]:
         return [network.latency_ms for network in chosen], [100 * (1 - network.accuracy) for network in chosen]
 
-    assert result.best
     figure = Figure(figsize=(7, 4.6), layout="constrained")
     axes = figure.add_subplot(ylabel=label)
     size = f", {result.frame[0]}×{result.frame[1]}" if result.frame else ""
@@ -27,12 +26,13 @@ def front_figure(candidates: Sequence[Judged], result: SearchResult, limit_ms: f
     axes.plot(*points(candidates), "o", color="0.65", fillstyle="none", label="candidates")
     if result.finalists:
         axes.plot(*points(result.finalists), "s", label="finalists, retrained", **GUESSED_MARK)
-    if result.start:  # It is no finalist, so it may lie beyond their front.
+    if result.start:
         axes.plot(*points([result.start]), "^", markersize=12, label="the start network", **GUESSED_MARK)
     front = "the finalists' Pareto front" if result.finalists else "Pareto front"
     axes.plot(*points(result.front), "s-", drawstyle="steps-post", label=front, **GUESSED_MARK)
-    axes.plot(*points([result.best]), "*", markersize=18, label=f"lowest {LABELS[result.energy]}", **GUESSED_MARK)
-    if timed := [network for network in result.finalists or result.front if network.measured_ms]:
+    if result.best:
+        axes.plot(*points([result.best]), "*", markersize=18, label=f"lowest {LABELS[result.energy]}", **GUESSED_MARK)
+    if timed := [network for network in result.shown if network.measured_ms]:
         (predicted, errors), measured = points(timed), [network.measured_ms or 0 for network in timed]
         axes.hlines(errors, predicted, measured, color="0.5", linestyle=":", linewidth=1)
         axes.plot(measured, errors, "D", markersize=5, label="the same, measured", **TIMED_MARK)

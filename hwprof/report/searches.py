@@ -7,7 +7,7 @@ from hwprof.errors import InputError
 from hwprof.nas.journal import Journal, Refusal, Trial, read_journal
 from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
 from hwprof.nas.result_file import candidates_of, describe, read_result
-from hwprof.nas.results import Network, SearchResult
+from hwprof.nas.results import SearchResult
 from hwprof.report.figures import Picture, embedded
 from hwprof.report.search_plots import energy_figure, front_figure
 
@@ -21,10 +21,6 @@ class SearchSection:
     finished: bool
     candidates: list[Trial]
     limits: dict[str, float]
-
-    @property
-    def networks(self) -> list[Network]:
-        return self.result.finalists or self.result.front
 
     @property
     def aim(self) -> str:

@@ -29,7 +29,7 @@ def read(path: Path) -> Labelled:
         if len(pixels := _pixels(arrays[x], f"{x} of {path}")) != len(part):
             raise InputError(f"{path} has {len(pixels)} images in {x}, but {len(part)} labels in {y}. Save it again.")
         parts.append(Images(pixels, part))
-    return Labelled(classes, *parts)
+    return Labelled(classes, parts[0], parts[1] if test else None)
 
 
 def _load(path: Path) -> Mapping[str, np.ndarray]:

@@ -70,6 +70,7 @@ class Labelled:
     classes: Sequence[str]
     training: Images
     test: Images | None = None
+    warnings: Sequence[str] = ()
 
 
 def fitted(image: Image.Image, frame: Frame) -> np.ndarray:

@@ -1,18 +1,21 @@
 """Joins a model's reports with its graph into one record."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from statistics import median
 from typing import Any
 
 from hwprof.data.importers.layer_names import Owner, with_node_names
-from hwprof.data.importers.reports import Report, ReportedLayer
+from hwprof.data.importers.reports import OPENVINO, TENSORRT, Report, ReportedLayer
 from hwprof.data.importers.source import Entry, Reading, Source
 from hwprof.data.records import KernelRecord, Record, Timing
 from hwprof.errors import InputError
 from hwprof.graph.counter_map import CounterMap
 from hwprof.graph.graph import Graph
+from hwprof.graph.onnx_io.model_file import FixedSizesError, declared_inputs, open_model
 from hwprof.graph.onnx_io.reader import Imported
+from hwprof.graph.sizes import format_sizes
 
 _MOST_OPAQUE_SHARE = 0.1
 _MOST_STRANGE_SHARE = 0.5
@@ -23,17 +26,70 @@ _MOST_SAMPLES = 100
 
 
 def join_reports(reports: Sequence[Report], model: Path, reading: Reading) -> Source:
-    """Takes at most one report of calls and one of layers."""
-    imported, conditions = reading.model(model), {"runtime": reports[0].runtime}
+    """Takes the reports of one run: at most one of calls, one of layers, and one without times."""
+    if not any(report.calls_ms or report.layers for report in reports) and reports[0].runtime == TENSORRT:
+        raise InputError(f"{reports[0].path} has no times. Import it together with that engine's profile or times.")
+    imported, conditions = _model_as_run(reports, model, reading), {"runtime": reports[0].runtime}
     for report in reports:
-        reading.warnings += _check_run(report, model, imported.graph)
+        reading.warnings += report.warnings + _check_run(report, model, imported.graph)
         if report.requests is not None:
             conditions["mode"] = f"{report.requests} requests at once" * (report.requests > 1)
+        # A quantised model says itself what runs in int8, in a profile of any precision.
+        if report.precision and not imported.graph.quantised:
+            conditions["precision"] = report.precision
+    sizes = ", ".join(format_sizes(tensor.shape) for tensor in imported.graph.inputs)
+    target = next((report.target for report in reports if report.target), None)
+    about = filter(None, (reports[0].runtime, target, conditions.get("precision")))
+    description = f"{' and '.join(str(r.path) for r in reports)}, of {model} at {sizes} ({', '.join(about)})"
     if (call := _call(reports)) is None:
-        return Source([None], conditions)
+        return Source(description, [None], conditions, target)
     detailed = next((report for report in reports if report.layers), None)
-    kernels = _kernels(detailed, model, imported, reading) if detailed else []
-    return Source([Entry(Record(imported.graph, "report", False, call, kernels, source="imported"))], conditions)
+    kernels = _kernels(_as_in_call(detailed, reports, call), model, imported, reading) if detailed else []
+    record = Record(imported.graph, "report", False, call, kernels, source="imported")
+    return Source(description, [Entry(record, f"{model} in {reports[0].path}")], conditions, target)
+
+
+def _model_as_run(reports: Sequence[Report], model: Path, reading: Reading) -> Imported:
+    """At the sizes that the reports state. Of their tools, only benchmark_app can change a model's fixed sizes."""
+    shapes, inputs = dict(reading.shapes), list(declared_inputs(open_model(model)))
+    for report in reports:
+        for stated, shape in report.input_shapes.items():
+            for name in [stated] if stated else inputs:
+                if name not in inputs:
+                    raise InputError(
+                        f"{report.path} has an input {name!r}, and {model} has none. Give the --model that was run."
+                    )
+                if shapes.setdefault(name, shape) != shape:
+                    raise InputError(
+                        f"{report.path} ran {name!r} at {format_sizes(shape)}, unlike --shape. Leave that out."
+                    )
+    try:
+        return reading.model(model, shapes, reshaped=reports[0].runtime == OPENVINO)
+    except FixedSizesError as error:
+        if stating := next((report for report in reports if report.input_shapes), None):
+            sizes = ", ".join(map(format_sizes, stating.input_shapes.values()))
+            raise InputError(
+                f"{stating.path} was run at {sizes}, but {model} is fixed at another size or batch. "
+                "Give --model the ONNX file that was run."
+            ) from error
+        raise
+
+
+def _as_in_call(detailed: Report, reports: Sequence[Report], call: Timing) -> Report:
+    """The layers with the nodes that another report gives them, and together no longer than the call.
+
+    Timing each layer slows it, by as much as a fifth on a GPU.
+    """
+    fused = {name: nodes for report in reports for name, nodes in report.fused_nodes.items()}
+    total_ms = sum(max(layer.latency_ms, 0) for layer in detailed.layers)
+    scale = min((call.device_ms or call.latency_ms) / total_ms, 1) if total_ms else 1
+    layers = []
+    for layer in detailed.layers:
+        is_region = layer.name.startswith("{")
+        if layer.name in fused and len(layer.branches) == 1 and layer.role != "conversion" and not is_region:
+            layer = replace(layer, branches=[fused[layer.name]], role="compute")
+        layers.append(replace(layer, latency_ms=layer.latency_ms * scale))
+    return replace(detailed, layers=layers)
 
 
 def _check_run(report: Report, model: Path, graph: Graph) -> list[str]:
@@ -60,6 +116,8 @@ def _call(reports: Sequence[Report]) -> Timing | None:
     if not calls_ms:
         return Timing(layers_ms, [layers_ms], layers_ms) if layers_ms else None
     latency_ms = median(calls_ms)
+    if any(report.device_only for report in reports):
+        return Timing(latency_ms, calls_ms[-_MOST_SAMPLES:], latency_ms)
     device_ms = next((report.device_ms for report in reports if report.device_ms), layers_ms)
     return Timing(latency_ms, calls_ms[-_MOST_SAMPLES:], device_ms if 0 < device_ms < 0.999 * latency_ms else None)
 

@@ -25,7 +25,11 @@ def read_export(sheet: Sheet) -> Source:
         raise sheet.error(sheet.line, f"The export lacks the column {min(missing)}. Export the table again.")
     export = _Export(sheet)
     conditions = asdict(export.profile) if export.profile else {}
-    return Source(export.entries(), {name: value for name, value in conditions.items() if name != "name"})
+    return Source(
+        f"{sheet.path}, an export of hwprof",
+        export.entries(),
+        {name: value for name, value in conditions.items() if name != "name"},
+    )
 
 
 class _Export:
@@ -68,7 +72,11 @@ class _Export:
         if (call := self._timing(row, line)) is None:
             return None
         kernels = self._timed(record, row["graph"])
-        return Entry(replace(record, call=call, kernels=kernels, source=source), readings)
+        return Entry(
+            replace(record, call=call, kernels=kernels, source=source),
+            f"graph {row['graph']} of {self._sheet.path}",
+            readings,
+        )
 
     def _timed(self, record: Record, graph: str) -> list[KernelRecord]:
         times = self._kernels.pop(graph, {})

@@ -1,7 +1,7 @@
 """Tells which format a file has, and reads it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from hwprof.data.importers import benchmark_app, exports, hls_reports, latency_tables
@@ -54,9 +54,24 @@ def read_files(paths: Sequence[Path], model: Path | None, reading: Reading) -> I
     for path, found in reports.items():
         if len(named := {report.model for report in found if report.model}) > 1:
             raise InputError(f"The reports are of {len(named)} models, not all of {path}. Import each with its own.")
-        is_pair = len(found) == 2 and sorted((bool(r.calls_ms), bool(r.layers)) for r in found) == [(0, 1), (1, 0)]
-        for together in [found] if is_pair else [[report] for report in found]:
+        for together in _by_run(found):
             yield join_reports(together, path, reading)
+
+
+def _by_run(reports: list[Report]) -> list[list[Report]]:
+    """Reports are of one run if they do not repeat each other: all of them, those of a folder, or those named alike."""
+    groupings: list[Callable[[Path], object]] = [
+        lambda path: None,
+        lambda path: path.parent,
+        lambda path: (path.parent, path.name.rsplit(".", 2)[0]),
+    ]
+    for key in groupings:
+        groups = defaultdict(list)
+        for report in reports:
+            groups[report.runtime, key(report.path)].append(report)
+        if all(sum(bool(r.calls_ms) for r in g) <= 1 and sum(bool(r.layers) for r in g) <= 1 for g in groups.values()):
+            return list(groups.values())
+    return [[report] for report in reports]
 
 
 def _model_beside(report: Path) -> Path:

@@ -44,7 +44,11 @@ def join_hls_reports(paths: Sequence[Path], model: Path, reading: Reading) -> So
         reading.warnings.append(f"{path} gives {report.latency.least:,} to {cycles:,} cycles. The worst case is kept.")
     call, source = single_timing(cycles / clock_mhz / 1000, device_only=True), "cosim" if simulations else "synthesis"
     record = Record(graph, "report", False, call, source=source, conditions=conditions)
-    return Source([Entry(record)], {"runtime": "AMD HLS", "mode": source} | _hardware(synthesis, clock_mhz))
+    return Source(
+        f"{path}, a {source} report of {model}",
+        [Entry(record, str(model))],
+        {"runtime": "AMD HLS", "mode": source} | _hardware(synthesis, clock_mhz),
+    )
 
 
 def _failure(report: SynthesisReport | CosimReport) -> str:

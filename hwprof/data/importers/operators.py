@@ -13,20 +13,34 @@ from hwprof.graph.onnx_io.activations import ATTRIBUTES
 from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS
 
 OPERATOR = ("op", "operator", "op_type", "conv_type")
+BATCH = ("batch", "batch_size", "batchsize", "bs", "bsz")
+_WINDOW = {
+    "kernel": ("kernel", "kernel_size", "kernel_shape", "ksize", "filter_size", "k"),
+    "stride": ("stride", "strides", "s"),
+    "dilation": ("dilation", "dilations", "dilation_rate", "d"),
+    "padding": ("padding", "pad", "pads", "p"),
+}
 _SPELLINGS = {
     "op": OPERATOR,
-    "batch": ("batch", "batch_size", "n"),
-    "in_channels": ("in_channels", "input_channels", "in_c", "cin", "c_in", "channels", "in_features"),
-    "height": ("height", "in_height", "input_height", "in_h", "h"),
-    "width": ("width", "in_width", "input_width", "in_w", "w"),
-    "out_channels": ("out_channels", "output_channels", "out_c", "cout", "c_out", "out_features"),
-    "kernel": ("kernel", "kernel_size", "k"),
-    "stride": ("stride", "strides"),
-    "dilation": ("dilation", "dilations"),
-    "padding": ("padding", "pad"),
-    "groups": ("groups", "group"),
+    "batch": (*BATCH, "n"),
+    "in_channels": ("in_channels", "input_channels", "in_ch", "in_c", "cin", "c_in", "ic", "channels", "in_features"),
+    "height": ("height", "in_height", "input_height", "input_h", "in_h", "h_in", "ih", "h"),
+    "width": ("width", "in_width", "input_width", "input_w", "in_w", "w_in", "iw", "w"),
+    "out_channels": (
+        "out_channels", "output_channels", "out_ch", "out_c", "cout", "c_out", "oc", "filters", "num_filters",
+        "out_features", "units",
+    ),
+    "groups": ("groups", "group", "num_groups", "n_groups", "ngroups", "g"),
     "residual": ("residual", "elmtfused"),
-}
+    **_WINDOW,
+    **{
+        f"{name}_{axis[0]}": tuple(f"{start}{gap}{end}" for start in starts for gap in ("_", "") for end in axis)
+        for name, starts in _WINDOW.items()
+        for axis in (("h", "height", "y"), ("w", "width", "x"))
+    },
+}  # fmt: skip
+# A column with such a word changes the operator, so it cannot be left unread.
+_OF_THE_OPERATOR = re.compile(r"stride|dilat|group|(?<![a-z])pad|batch_?size|kernel_?size|multiplier")
 _ALIASES = {
     spelling: name
     for name, spellings in {
@@ -58,10 +72,25 @@ class OperatorColumns:
     def __init__(self, sheet: Sheet) -> None:
         self._columns = {name: found for name, spelled in _SPELLINGS.items() if (found := sheet.column(*spelled))}
         self.names = set(self._columns.values())
+        for name in sheet.columns:
+            if name not in self.names and _OF_THE_OPERATOR.search(name):
+                cure = f"Rename it to one of {', '.join(_WINDOW)}, groups or batch, or delete it."
+                raise sheet.error(
+                    sheet.line, f"The column {name} seems to describe the operator, but is not read. {cure}"
+                )
+
+    def label(self, row: Row) -> str:
+        return row[self._columns["op"]]
 
     def graph(self, row: Row) -> Graph:
+        cells = {name: row[column].casefold() for name, column in self._columns.items() if row[column]}
+        for name in _WINDOW:
+            if sides := [cells[key] for key in (f"{name}_h", f"{name}_w") if key in cells]:
+                if len(sides) == 1 or name in cells:
+                    raise InputError(f"Give its {name} either in one column, or as both {name}_h and {name}_w.")
+                cells[name] = sides[0] if sides[0] == sides[1] else "x".join(sides)
         try:
-            return _build({name: row[column].casefold() for name, column in self._columns.items() if row[column]})
+            return _build(cells)
         except ShapeError as error:
             raise InputError(f"Its sizes do not fit: {error}. Correct them.") from error
 

@@ -5,10 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import StringIO
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+from hwprof.data.importers import workbook
 from hwprof.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -21,8 +23,15 @@ Row = Mapping[str, str]
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     csv.field_size_limit(_LONGEST_CELL)
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a spreadsheet in a format that is not read. Save it as .xlsx or as CSV.")
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        is_workbook = path.suffix.lower() in workbook.SUFFIXES
+        with (
+            StringIO(workbook.workbook_text(path))
+            if is_workbook
+            else path.open(encoding="utf-8-sig", newline="") as file
+        ):
             yield file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the name.") from error

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hwprof.data.records import ProbeReading, Record, Timing
-from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.model_file import declared_inputs, open_model, settle_inputs, with_free_sizes
 from hwprof.graph.onnx_io.reader import Imported, from_onnx
 from hwprof.graph.ops import Shape
 
 
 class Entry(NamedTuple):
+    """`origin` names it for the user, such as by its model and its line."""
+
     record: Record
+    origin: str
     probe_readings: Iterable[ProbeReading] = ()
 
 
@@ -21,26 +24,44 @@ class Entry(NamedTuple):
 class Source:
     """`entries` may be read as they are stored, and has None for each failed time.
 
-    `conditions` holds the fields of a profile that the file itself states.
+    `description` says what the files were read as. `conditions` holds the fields of a profile that they state, and
+    `target` is the runtime's own name for the device, if they have one.
     """
 
+    description: str
     entries: Iterable[Entry | None]
     conditions: Mapping[str, Any] = field(default_factory=dict)
+    target: str | None = None
 
 
 class Reading:
     """The options of one import, and the warnings that it gathers."""
 
-    def __init__(self, shapes: Mapping[str, Shape], device_times: bool, clock_mhz: float | None = None) -> None:
-        self.shapes, self.device_times, self.clock_mhz = shapes, device_times, clock_mhz
+    def __init__(
+        self, shapes: Mapping[str, Shape], device_times: bool, clock_mhz: float | None = None, device: str = ""
+    ) -> None:
+        self.shapes, self.device_times, self.clock_mhz, self.device = shapes, device_times, clock_mhz, device
         self.warnings: list[str] = []
         self._model = lru_cache(maxsize=64)(self._read_model)
 
-    def model(self, path: Path, shapes: Mapping[str, Shape] | None = None) -> Imported:
-        return self._model(path, tuple((shapes or self.shapes).items()))
+    def model(
+        self, path: Path, shapes: Mapping[str, Shape] | None = None, reshaped: bool = False, batch: int | None = None
+    ) -> Imported:
+        """If the runtime `reshaped` the model, `shapes` replace fixed sizes too. `batch` sets a dynamic one."""
+        return self._model(path, tuple((shapes or self.shapes).items()), reshaped, batch)
 
-    def _read_model(self, path: Path, shapes: tuple[tuple[str, Shape], ...]) -> Imported:
-        imported = from_onnx(open_model(path), dict(shapes))
+    def _read_model(
+        self, path: Path, given: tuple[tuple[str, Shape], ...], reshaped: bool, batch: int | None
+    ) -> Imported:
+        model, shapes = open_model(path), dict(given)
+        if reshaped:
+            with_free_sizes(model, shapes)
+        if batch:
+            declared = declared_inputs(model)
+            for tensor in settle_inputs(model, shapes)[0]:
+                if tensor.shape and tensor.name not in shapes and declared[tensor.name].shape.dim[0].dim_value <= 0:
+                    shapes[tensor.name] = (batch, *tensor.shape[1:])
+        imported = from_onnx(model, shapes)
         self.warnings += imported.notes
         return imported
 

@@ -6,33 +6,28 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from hwprof.data.image_file import as_rgb_bytes, read_image, reading_image
 from hwprof.errors import InputError
-from hwprof.pointers import refuse_pointer
-from hwprof.writing import replacing
 
 _KITTI_DIVISOR = 256
 LARGEST_ENCODED = 65535 / _KITTI_DIVISOR
 
 
 def read_views(left: Path, right: Path) -> tuple[np.ndarray, np.ndarray]:
-    """RGB bytes. Grey of more than eight bits is scaled to the brighter view, since few cameras fill all sixteen."""
-    views = [read_pixels(path, colour=True) for path in (left, right)]
+    """RGB bytes. Pixels of more than eight bits are scaled to the brighter view, since few cameras fill all sixteen."""
+    views = [read_image(path) for path in (left, right)]
     if views[0].shape[:2] != views[1].shape[:2]:
         raise InputError(
             f"The views differ in size: {left} is {size_of(views[0])}, and {right} is {size_of(views[1])}. "
             "Give the two rectified views of one pair."
         )
-    gain = 255 / max(*(float(view.max()) for view in views), 1e-6)
-    first, second = (
-        view if view.ndim == 3 else np.rint(view.clip(0) * gain).astype(np.uint8)[..., None].repeat(3, 2)
-        for view in views
-    )
-    return first, second
+    white = max(*(float(view.max()) for view in views), 1e-6)
+    return as_rgb_bytes(views[0], white), as_rgb_bytes(views[1], white)
 
 
 def read_disparity(path: Path, divisor: Callable[[int], float] | None) -> np.ndarray:
     """Pixels, and NaN where the file has zero or no finite number. `divisor` takes the width."""
-    stored = read_pixels(path)
+    stored = _read_array(path) if path.suffix.lower() == ".npy" else read_image(path)
     if stored.ndim == 3 and (stored[..., :3] == stored[..., :1]).all():
         stored = stored[..., 0]
     if stored.ndim != 2:
@@ -45,24 +40,15 @@ def read_disparity(path: Path, divisor: Callable[[int], float] | None) -> np.nda
 
 
 def write_disparity(disparity: np.ndarray, path: Path) -> None:
-    """Zero would mean unknown, so the least value is 1/256."""
-    encoded = np.rint(disparity * _KITTI_DIVISOR).clip(1, 65535).astype(np.uint16)
-    with replacing(path) as draft:
-        Image.fromarray(encoded).save(draft, "PNG")
+    """Zero means unknown. So the least value is 1/256, and one too large for the encoding is written as zero."""
+    encoded = np.where(disparity > LARGEST_ENCODED, 0, np.rint(disparity * _KITTI_DIVISOR).clip(1)).astype(np.uint16)
+    Image.fromarray(encoded).save(path, "PNG")
 
 
 def size_of(image: np.ndarray) -> str:
     return f"{image.shape[0]}x{image.shape[1]}"
 
 
-def read_pixels(path: Path, colour: bool = False) -> np.ndarray:
-    try:
-        if path.suffix.lower() == ".npy" and not colour:
-            return np.array(np.load(path, mmap_mode="r").squeeze(), np.float32)
-        with Image.open(path) as image:
-            deep = image.mode[0] in "IF"
-            return np.asarray(image.convert("RGB") if not deep and (colour or image.mode != "L") else image)
-    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
-        refuse_pointer(path)
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read the image {path} ({reason}). Copy it again, or give another.") from error
+def _read_array(path: Path) -> np.ndarray:
+    with reading_image(path):
+        return np.array(np.load(path, mmap_mode="r").squeeze(), np.float32)

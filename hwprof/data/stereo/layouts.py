@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from hwprof.data import image_file
 from hwprof.data.stereo.pairs import NOC, OCC
 from hwprof.errors import InputError
 
 _LEFT, _RIGHT, _MASK = "left", "right", "mask"
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp", ".tif", ".tiff", ".pfm", ".npy"}
+_SUFFIXES = {*image_file.SUFFIXES, ".pfm", ".npy"}
 _DEEPEST, _MOST_FOLDERS = 4, 20_000
 _PLAIN = {"left": _LEFT, "right": _RIGHT, "disparity": OCC, "disparities": OCC, "disp": OCC}
 _PLAIN_WORD = re.compile(rf"(?<![a-z])({'|'.join(_PLAIN)})(?![a-z])")

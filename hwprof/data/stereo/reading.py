@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from hwprof.data.image_file import read_image
 from hwprof.data.stereo.agreement import check_agreement
-from hwprof.data.stereo.images import read_disparity, read_pixels, read_views, size_of
+from hwprof.data.stereo.images import read_disparity, read_views, size_of
 from hwprof.data.stereo.layouts import PairFiles, find_pairs
 from hwprof.data.stereo.pairs import NOC, OCC, StereoPair, choose_names
 from hwprof.errors import InputError
@@ -27,6 +28,14 @@ class PairFolder:
         self._files = {} if folder is None else {files.name: files for files in find_pairs(Path(folder))}
         self.names = choose_names(list(self._files) or ["motorcycle"], [names] if isinstance(names, str) else names)
 
+    @property
+    def paths(self) -> list[Path]:
+        """The files of all the folder's pairs, named or not."""
+        pairs = self._files.values()
+        return [
+            path for files in pairs for path in (files.left, files.right, files.mask, *files.truths.values()) if path
+        ]
+
     def __iter__(self) -> Iterator[StereoPair]:
         return (self._read(self._files[name]) if self._files else _motorcycle() for name in self.names)
 
@@ -35,7 +44,7 @@ class PairFolder:
         divisor = (lambda width, scale=self._scale: scale) if self._scale else files.divisor
         truths = {region: _sized(read_disparity(path, divisor), path, left) for region, path in files.truths.items()}
         if files.mask:
-            visible = _sized(read_pixels(files.mask, colour=True), files.mask, left)[..., 0] == 255
+            visible = _sized(read_image(files.mask), files.mask, left)[..., 0] == 255
             truths[NOC] = np.where(visible, truths[OCC], np.nan)
         pair = StereoPair(files.name, left, right, truths)
         check_agreement(pair)

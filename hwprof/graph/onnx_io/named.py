@@ -1,15 +1,18 @@
 """Opens a model that may be given by name instead of as a file."""
 
 import os
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
 import onnx
 
 from hwprof.errors import InputError
-from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.model_file import open_model, with_free_sizes
 from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.ops import Shape
 from hwprof.graph.rcnet import NAMED, Architecture, find_architecture, rcnet_graph
+from hwprof.graph.stereo.resizing import at_shapes
 from hwprof.graph.weights import random_weights
 
 
@@ -18,12 +21,13 @@ def named_architecture(path: Path) -> Architecture | None:
     return None if path.suffix.lower() == ".onnx" or os.path.isfile(path) else find_architecture(str(path))  # noqa: PTH113
 
 
-def open_named(path: Path) -> onnx.ModelProto:
-    """A named network gets random weights."""
+def open_named(path: Path, shapes: Mapping[str, Shape] | None = None) -> onnx.ModelProto:
+    """A named network gets random weights. One of hwprof's own stereo files is rebuilt for `shapes`."""
     if (architecture := named_architecture(path)) is None:
         if not os.path.lexists(path) and get_close_matches(str(path).lower(), NAMED) and path.suffix.lower() != ".onnx":
             raise InputError(
                 f"{path} is neither a file nor a named network. Give a file, or one of {', '.join(NAMED)}."
             )
-        return open_model(path)
-    return to_onnx(graph := rcnet_graph(architecture), random_weights(graph))
+        return at_shapes(open_model(path), path, shapes or {})
+    model = to_onnx(graph := rcnet_graph(architecture), random_weights(graph))
+    return with_free_sizes(model, shapes or {})

@@ -10,14 +10,15 @@ from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor, layer_of
 
 _LONGEST_SPELLING = 16
-_PROBES = np.array([-7.0, -3.5, -2.5, -1.0, -0.3, 0.4, 1.2, 2.5, 3.5, 7.0])
+# The far values find a curve that is clipped somewhere.
+_PROBES = np.array([-1e6, -300.0, -12.0, -7.0, -3.5, -2.5, -1.0, -0.3, 0.4, 1.2, 2.5, 3.5, 7.0, 12.0, 300.0, 1e6])
 # HardSigmoid is left out because runtimes do not merge it with its neighbours.
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power,
     "Max": np.maximum, "Min": np.minimum, "Clip": np.clip, "Tanh": np.tanh, "Erf": np.vectorize(erf),
     "Relu": lambda x: np.maximum(x, 0),
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Softplus": lambda x: np.log1p(np.exp(x)),
+    "Sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "Softplus": lambda x: np.logaddexp(0, x),
 }  # fmt: skip
 _COMPOSITES = {
     ops.Activation("Swish"): _PROBES * _FUNCTIONS["Sigmoid"](_PROBES),
@@ -133,7 +134,7 @@ class _Matcher:
             with np.errstate(all="ignore"):
                 values[node.name] = _FUNCTIONS[node.op.label](*operands, *parameters)
         result = values[nodes[-1].name]
-        return next((op for op, curve in _COMPOSITES.items() if np.abs(result - curve).max() < 2e-3), None)
+        return next((op for op, curve in _COMPOSITES.items() if np.allclose(result, curve, 3e-4, 2e-3)), None)
 
     def _correlation(self, last: Node) -> _Match | None:
         def chain(node: Node) -> list[Node]:

@@ -11,7 +11,7 @@ import onnx.inliner
 from hwprof.errors import InputError, ShapeError
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
-from hwprof.graph.graph import Graph, Tensor
+from hwprof.graph.graph import Graph, Node, Tensor
 from hwprof.graph.onnx_io.constants import (
     Stored,
     Value,
@@ -28,7 +28,7 @@ from hwprof.graph.onnx_io.translate import SourceNode, translate
 from hwprof.graph.onnx_io.writer import CORRELATION_MARK
 from hwprof.graph.ops import Shape
 from hwprof.graph.ops.base import QUANTISED
-from hwprof.graph.ops.layout import FURTHER_RESULT
+from hwprof.graph.ops.layout import COMPUTED_OPERANDS, FURTHER_RESULT
 
 OLDEST_OPSET = 7
 
@@ -37,6 +37,7 @@ OLDEST_OPSET = 7
 class Imported:
     """`notes` lists what had to be assumed. `makers` leads from the file's tensors to the nodes that make them.
 
+    It also has the names that ONNX Runtime's profiler gives to unnamed nodes.
     `file_tensors` leads from the graph's tensors to the file's.
     """
 
@@ -60,7 +61,13 @@ def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None)
     reader = _Reader(model, inputs, resized=bool(shapes))
     graph = recognise_patterns(reader.read(), reader.correlation_parts)
     graph = replace(graph, tied_parameters=reader.tied_parameters(graph))
-    return Imported(graph, notes + reader.notes, reader.makers, reader.file_tensors())
+    return Imported(graph, notes + reader.notes, _numbered_names(model) | reader.makers, reader.file_tensors())
+
+
+def _numbered_names(model: onnx.ModelProto) -> dict[str, str]:
+    """ONNX Runtime calls an unnamed node by its type and its place, among which it does not count constants."""
+    nodes = enumerate(node for node in model.graph.node if node.op_type != "Constant")
+    return {f"{node.op_type}_{place}": node.output[0] for place, node in nodes if not node.name}
 
 
 class _Reader:
@@ -150,7 +157,23 @@ class _Reader:
             return [Stored(constant.shape, dtype, None if constant.values is None else constant.values.astype(dtype))]
         if len(stored) == len(inputs) and proto.op_type != "Identity":
             return fold(proto, stored, self.opsets)
-        return translate(node) or self._opaque(node, infer_outputs(proto, inputs, self.opsets), guess=False)
+        first_new = len(self.builder.nodes)
+        results = translate(node) or self._opaque(node, infer_outputs(proto, inputs, self.opsets), guess=False)
+        return self._keeping_operands(node, results, self.builder.nodes[first_new:])
+
+    def _keeping_operands(self, node: SourceNode, results: Sequence[Value], added: Sequence[Node]) -> Sequence[Value]:
+        """Our operators hold weights and scales as stored values. A computed one is tied to the result instead.
+
+        Otherwise the branch that computes it would reach no output, and would cost nothing.
+        """
+        # CastLike reads only the type of its second operand.
+        operands = node.inputs[:1] if node.proto.op_type == "CastLike" else node.inputs
+        read = [*results, *(tensor for part in added for tensor in part.inputs)]
+        unread = [value for value in operands if isinstance(value, Tensor) and value not in read]
+        if not unread:
+            return results
+        first, *others = results
+        return [node.add(ops.Opaque(COMPUTED_OPERANDS, first.shape, first.dtype), first, *unread), *others]
 
     def _opaque(self, node: SourceNode, inferred: Sequence[tuple[Shape, str] | None], guess: bool) -> list[Tensor]:
         results: list[Tensor] = []

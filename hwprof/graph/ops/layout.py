@@ -7,11 +7,13 @@ from hwprof.graph.ops.base import Op, Shape, Shapes, require
 
 # Stands for the second and later results of an opaque operator, which cost nothing more.
 FURTHER_RESULT = "Result"
+# Passes an operator's result on, and reads the weights or scales that the network computes for that operator.
+COMPUTED_OPERANDS = "ComputedOperands"
 # Opaque operators that do the same work as a kind that is sampled.
 _PRICED_AS = {
     **dict.fromkeys(("And", "Cast", "Equal", "Expand", "Greater", "GreaterOrEqual", "IsNaN"), "elementwise"),
     **dict.fromkeys(("Less", "LessOrEqual", "Not", "Or", "Where", "Xor", "DequantizeLinear"), "elementwise"),
-    FURTHER_RESULT: "reshape",
+    **dict.fromkeys((FURTHER_RESULT, COMPUTED_OPERANDS), "reshape"),
 }
 
 

@@ -12,13 +12,9 @@ from hwprof.data.classes.images import Images, Labelled
 from hwprof.data.classes.reading import read_images
 from hwprof.errors import InputError
 from hwprof.nas.classification.model import described_classes
+from hwprof.nas.classification.scaling import CHOICES, OWN_SCALING, parse_scaling
 from hwprof.nas.classification.scoring import logits_of, overlap_warnings
 from hwprof.workdir import PathLike
-
-_FOREIGN = (
-    "hwprof did not train this model. Its input was taken to be RGB as (byte / 255 - 0.5) / 0.25, and its classes to "
-    "be the data's, in order. If it expects otherwise, the accuracy is too low."
-)
 
 
 @dataclass(frozen=True)
@@ -40,21 +36,28 @@ def is_classifier(model: onnx.ModelProto) -> bool:
 
 
 def evaluate_classifier(
-    model: onnx.ModelProto, path: Path, data: PathLike | None, progress: Progress
+    model: onnx.ModelProto, path: Path, data: PathLike | None, scaling: str | None, progress: Progress
 ) -> ClassifierEvaluation:
+    described = described_classes(model, path)
+    if scaling is None and not described:
+        raise InputError(f"hwprof did not train {path}, so it needs its input's --scaling. Choose from: {CHOICES}.")
+    to_input = OWN_SCALING if scaling is None else parse_scaling(scaling)
     height, width = _inputs(model)[0][2:]
     progress(0, "reading the images")
     labelled = read_images(data, (height, width) if min(height, width) > 3 else None)
-    described = described_classes(model, path)
     classes, trained_on = described or (list(labelled.classes), frozenset())
     images, scored_on = _unseen(labelled, trained_on)
     truth = _places(labelled.classes, classes, path)[images.labels]
-    if (logits := logits_of(path, images, progress)).shape[1] != len(classes):
+    if (logits := logits_of(path, images, to_input, progress)).shape[1] != len(classes):
         raise InputError(
             f"{path} tells {logits.shape[1]} classes apart, but the data has {len(classes)}. Give its own."
         )
     ranking = np.argsort(-logits, axis=1, kind="stable")
-    right, warnings = ranking[:, 0] == truth, [] if described else [_FOREIGN]
+    right, warnings = ranking[:, 0] == truth, list(labelled.warnings)
+    if not described:
+        warnings.append(
+            f"The model's outputs were taken to be the data's classes in order: {', '.join(classes[:3])}, …"
+        )
     if images.checksum in trained_on or (not labelled.test and labelled.training.checksum in trained_on):
         warnings.append("The network has trained on these images, so this flatters it. Score it on others.")
     else:

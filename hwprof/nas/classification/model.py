@@ -5,22 +5,16 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from hwprof.data.classes.images import Frame
+from hwprof.graph.onnx_io.network_file import ALTERED, frame_of, read_metadata, read_weights
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.rcnet import Architecture, rcnet_graph
 from hwprof.graph.weights import Weights
-from hwprof.nas.network_file import ALTERED, frame_of, read_metadata, read_weights
 
 _METADATA_KEY = "hwprof.classifier"
 FORMAT_VERSION = 1
-
-
-def scaled(pixels: np.ndarray) -> np.ndarray:
-    """The networks' one pre-processing step: (byte / 255 − 0.5) / 0.25."""
-    return (pixels.astype(np.float32) / 255 - 0.5) / 0.25
 
 
 @dataclass(frozen=True, eq=False)

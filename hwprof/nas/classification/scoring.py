@@ -10,18 +10,20 @@ from hwprof.data.classes.images import Images
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.runtime import open_session
-from hwprof.nas.classification.model import scaled
+from hwprof.nas.classification.scaling import OWN_SCALING, Scaling
 
 _IMAGE_S, _MACS_A_SECOND = 3e-4, 3e10
 
 
-def logits_of(model: onnx.ModelProto | Path, images: Images, progress: Progress = no_progress) -> np.ndarray:
+def logits_of(
+    model: onnx.ModelProto | Path, images: Images, scaling: Scaling = OWN_SCALING, progress: Progress = no_progress
+) -> np.ndarray:
     try:
         session = open_session(model)
         name, rows = session.get_inputs()[0].name, []
         for index, image in enumerate(images.pixels):
             progress(index / len(images), f"{index} of {len(images)} images")
-            rows.append(session.run(None, {name: scaled(image.transpose(2, 0, 1)[None])})[0].ravel())
+            rows.append(session.run(None, {name: scaling(image).transpose(2, 0, 1)[None]})[0].ravel())
     except Exception as error:  # ONNX Runtime's errors share no narrower class.
         problem = f"ONNX Runtime cannot run the model ({' '.join(str(error).split())})."
         raise InputError(f"{problem} A classifier must take 1×3×H×W in float32.") from error

@@ -8,6 +8,7 @@ from typing import Any
 from hwprof.data.classes.images import Labelled
 from hwprof.errors import InputError
 from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.network_file import changed_since_search, save_model
 from hwprof.graph.rcnet import FORMS, Architecture
 from hwprof.graph.sizes import format_sizes
 from hwprof.nas.backend import choose_backend
@@ -16,7 +17,6 @@ from hwprof.nas.classification.recipes import FAST
 from hwprof.nas.classification.scoring import accuracy_of, seconds_an_image
 from hwprof.nas.classification.space import SPACES, RcnetSpace
 from hwprof.nas.classification.training import require_classes
-from hwprof.nas.network_file import changed_since_search, save_model
 from hwprof.nas.task import Job, Score, Task
 from hwprof.report.search_plots import plot_operations
 
@@ -41,7 +41,7 @@ class ClassificationTask(Task[Architecture]):
         if form not in FORMS:
             raise InputError(f"Unknown form {form!r}. Choose --form from: {', '.join(FORMS)}.")
         self.space = RcnetSpace(form, frame, len(data.classes), *SPACES[name])
-        self._classes, self._seed = list(data.classes), seed
+        self._classes, self._seed, self._warnings = list(data.classes), seed, data.warnings
         self._training, self._held_out = data.training.split()
         self._checksum = self._training.checksum
 
@@ -53,6 +53,9 @@ class ClassificationTask(Task[Architecture]):
     @property
     def about(self) -> dict[str, Any]:
         return {"frame": self.space.frame, "held_out": [f"{len(self._held_out)} of the training images"]}
+
+    def warnings(self, device_kind: str) -> list[str]:
+        return list(self._warnings)
 
     def train(self, job: Job[Architecture]) -> Score:
         choose_backend()

@@ -8,9 +8,9 @@ from hwprof.data.classes.images import Images
 from hwprof.graph.keras_io import keras
 from hwprof.graph.rcnet import Architecture, rcnet_graph
 from hwprof.graph.weights import Weights
-from hwprof.nas.classification.model import scaled
 from hwprof.nas.classification.quick_keras import FlatAdamW, FusedNorm
 from hwprof.nas.classification.recipes import Recipe
+from hwprof.nas.classification.scaling import OWN_SCALING
 from hwprof.nas.inheritance import Inheritance
 from hwprof.nas.learner import KerasLearner
 
@@ -47,4 +47,4 @@ class Trainer(KerasLearner):
         )
         columns = np.where(rng.random((count, 1)) < 0.5 * self._recipe.mirrors, columns[:, ::-1], columns)
         pixels = self._images.pixels[chosen[:, None, None], rows[:, :, None], columns[:, None, :]]
-        return scaled(pixels), (self._images.labels[chosen, None] == np.arange(self._classes)).astype(np.float32)
+        return OWN_SCALING(pixels), (self._images.labels[chosen, None] == np.arange(self._classes)).astype(np.float32)

@@ -14,7 +14,6 @@ from hwprof.nas.checkpoints import Checkpoints, Plan
 from hwprof.nas.classification.model import Classifier, own_classifier
 from hwprof.nas.classification.recipes import RECIPES
 from hwprof.nas.classification.scoring import accuracy_of, overlap_warnings, seconds_an_image
-from hwprof.nas.network_file import save_model
 from hwprof.nas.schedules import choose_recipe
 from hwprof.workdir import PathLike
 
@@ -73,7 +72,7 @@ def train_classifier(
     trainer = Trainer(architecture, images, len(classes), recipe, plan.seed, weights)
     resumed = checkpoints.run(trainer, image_s * len(scored))
     seen = (earlier.trained_on if earlier else frozenset()) | images.marks
-    save_model(model := Classifier(architecture, classes, images.frame, trainer.weights(), seen).to_onnx(), plan.out)
+    plan.save(model := Classifier(architecture, classes, images.frame, trainer.weights(), seen).to_onnx())
     checkpoints.discard()
     plan.progress(1, "scoring")
     hardware, warnings = training_hardware()
@@ -91,5 +90,5 @@ def train_classifier(
         updates=trainer.updates,
         resumed=resumed,
         hardware=hardware,
-        warnings=warnings + plan.haste_warnings(trainer.updates),
+        warnings=[*labelled.warnings, *warnings, *plan.haste_warnings(trainer.updates)],
     )

@@ -6,9 +6,9 @@ from typing import Any
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
+from hwprof.graph.onnx_io.network_file import save_model
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
-from hwprof.nas.network_file import save_model
 from hwprof.nas.own.space import OwnSpace, SearchSpace, UserCodeError, as_network, call
 from hwprof.nas.task import CandidateError, Job, Score, Task
 

@@ -7,7 +7,9 @@ from hwprof.data.stereo.images import LARGEST_ENCODED, read_views, write_dispari
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
-from hwprof.workdir import PathLike
+from hwprof.graph.onnx_io.model_file import model_files
+from hwprof.outputs import Outputs
+from hwprof.workdir import PathLike, Workdir
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ def disparity(
     refine: str | None = None,
     disparities: int | None = None,
     force: bool = False,
+    overwrite: bool = False,
+    workdir: PathLike | None = None,
 ) -> DisparityFiles:
     """Writes the left view's map to `out` in KITTI's 16-bit encoding, and a colour picture beside it.
 
@@ -42,23 +46,26 @@ def disparity(
     from hwprof.nas.stereo.sgbm import check_order
     from hwprof.report.disparity_plots import write_colours
 
-    out = Path(out)
-    if out.suffix.lower() != ".png":
+    if Path(out).suffix.lower() != ".png":
         raise InputError(f"{out} is not the name of a PNG file. Give --out a name ending in .png.")
-    picture = out.with_stem(f"{out.stem}-colour")
-    if {out.resolve(), picture.resolve()} & {Path(left).resolve(), Path(right).resolve()}:
-        raise InputError(f"--out {out} would overwrite one of the views. Choose another name.")
+    inputs = [*model_files(Path(model)), left, right]
+    maps = Outputs("disparity map", inputs, Workdir(workdir), overwrite)
+    pictures = Outputs("colour picture of a map", inputs, Workdir(workdir), overwrite)
+    out = maps.check(out)
+    picture = pictures.check(out.with_stem(f"{out.stem}-colour"))
     matcher = open_matcher(Path(model), refine, disparities)
     pair = StereoPair(str(left), *read_views(Path(left), Path(right)))
     if not force:
         check_order(pair)
     match, warnings = matcher(pair), []
-    write_disparity(match.refined, out)
-    write_colours(match.refined, picture)
+    with maps.writing(out) as draft:
+        write_disparity(match.refined, draft)
+    with pictures.writing(picture) as draft:
+        write_colours(match.refined, draft)
     if (pair.left == pair.right).all():
         warnings.append("The two views are the same image, so there is no disparity. Give the right camera's too.")
     if (beyond := (match.refined > LARGEST_ENCODED).mean()) > 0:
-        warnings.append(f"KITTI's encoding ends at 256 pixels, and {beyond:.1%} of the map was cut off there.")
+        warnings.append(f"KITTI's encoding ends at 256 pixels, so {beyond:.1%} of the map is marked as unknown.")
     times = match.network_ms, match.steps_ms
     return DisparityFiles(
         str(out), str(picture), str(matcher.refinement), matcher.refinement.needing_scores, *times, warnings

@@ -1,8 +1,8 @@
 """About how long training and scoring take on two CPU cores. A search corrects these by what it sees."""
 
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import deployed_graph, tower_graph
 from hwprof.nas.stereo.crops import CropSampler
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.network import deployed_graph, tower_graph
 from hwprof.nas.stereo.refinement.steps import Refinement
 
 _TRAINING_MACS_A_SECOND, _SCORING_MACS_A_SECOND = 3e10, 8e10

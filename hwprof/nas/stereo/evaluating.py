@@ -11,7 +11,8 @@ from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.nas.stereo.dataset import DEFAULT_DISPARITIES, Reach, flattery_warnings
 from hwprof.nas.stereo.scoring import Errors, Tally
-from hwprof.workdir import PathLike
+from hwprof.outputs import Outputs
+from hwprof.workdir import PathLike, Workdir
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def evaluate_stereo(
     disparities: int | None,
     disparity_scale: float | None,
     pictures: PathLike | None,
+    overwrite: bool,
+    workdir: Workdir,
 ) -> Evaluation:
     require_extra("nas", "cv2")
     from hwprof.nas.stereo.matching import open_matcher
@@ -62,6 +65,8 @@ def evaluate_stereo(
     from hwprof.report.disparity_plots import plot_disparity
 
     matcher, folder = open_matcher(Path(model), refine, disparities), PairFolder(data, frames, disparity_scale)
+    outputs = Outputs("picture of a frame", [model, *folder.paths], workdir, overwrite)
+    drawn = {} if pictures is None else _picture_paths(Path(pictures), folder, outputs)
     count = matcher.disparities or DEFAULT_DISPARITIES
     tallies, reach, scores, times = {name: Tally() for name in ("raw", "refined", "sgbm")}, Reach(count), [], []
     seen: list[str] = []
@@ -79,7 +84,8 @@ def evaluate_stereo(
         reach.add([pair])
         seen += [pair.name] * (pair.checksum in matcher.trained_on)
         if pictures is not None:
-            plot_disparity(pair, match.refined, Path(pictures) / f"{pair.name.replace('/', '-')}.png")
+            with outputs.writing(drawn[pair.name]) as draft:
+                plot_disparity(pair, match.refined, draft)
     if not scores:
         raise InputError("The ground truth of these frames is empty. Name other frames.")
     medians = {name: statistics.median(frame[name] for frame in times) for name in times[0]}
@@ -97,3 +103,11 @@ def evaluate_stereo(
         refinement_ms=medians,
         warnings=reach.warnings + flattery_warnings(seen),
     )
+
+
+def _picture_paths(pictures: Path, folder: PairFolder, outputs: Outputs) -> dict[str, Path]:
+    """Each frame's picture, by the frame's name."""
+    # Even under a new name, a picture there would be taken for a view or for ground truth.
+    if pictures.resolve() in {parent.resolve() for parent in {path.parent for path in folder.paths}}:
+        raise InputError(f"--pictures {pictures} holds files of the data, which are inputs. Choose another folder.")
+    return {name: outputs.check(pictures / f"{name.replace('/', '-')}.png") for name in folder.names}

@@ -1,22 +1,21 @@
 """A trained stereo network, and its ONNX file."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from hwprof.data.stereo.pairs import Frame
+from hwprof.graph.onnx_io.network_file import ALTERED, frame_of, read_metadata, read_weights, save_model
 from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import deployed_graph
+from hwprof.graph.stereo.resizing import FORMAT_VERSION, METADATA_KEY
 from hwprof.graph.weights import Weights
-from hwprof.nas.network_file import ALTERED, frame_of, read_metadata, read_weights, save_model
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.network import deployed_graph
 from hwprof.nas.stereo.refinement.steps import DEFAULT, Refinement
 
-_METADATA_KEY = "hwprof.stereo"
-FORMAT_VERSION = 1
 _USUAL_REFINEMENT = Refinement.parse(DEFAULT)
 
 
@@ -45,7 +44,7 @@ class TrainedNetwork:
         about = {"version": FORMAT_VERSION, "genotype": str(self.genotype), "disparities": self.disparities}
         graph = deployed_graph(self.genotype, self.frame, self.disparities, self.with_scores)
         about |= {"refine": str(self.refinement), "trained_on": sorted(self.trained_on)}
-        return to_onnx(graph, self.weights, {_METADATA_KEY: json.dumps(about)})
+        return to_onnx(graph, self.weights, {METADATA_KEY: json.dumps(about)})
 
     def save(self, path: Path) -> None:
         save_model(self.to_onnx(), path)
@@ -54,16 +53,10 @@ class TrainedNetwork:
 def own_network(model: onnx.ModelProto, path: Path) -> TrainedNetwork | None:
     """None unless hwprof wrote the file and no other tool has converted its weights, as quantising does."""
     try:
-        about, frame = read_metadata(model, path, _METADATA_KEY, FORMAT_VERSION), frame_of(model)
+        about, frame = read_metadata(model, path, METADATA_KEY, FORMAT_VERSION), frame_of(model)
         genotype, disparities = Genotype.parse(about["genotype"]), about["disparities"]
         weights = read_weights(model, path, deployed_graph(genotype, frame, disparities))
         deployment = Refinement.parse(about["refine"]), len(model.graph.output) > 1
         return TrainedNetwork(genotype, disparities, weights, frame, *deployment, frozenset(about["trained_on"]))
     except ALTERED:
         return None
-
-
-def at_frame(model: onnx.ModelProto, path: Path, frame: Frame) -> onnx.ModelProto:
-    """One of our own files, rebuilt for frames of another size. Any other model is given back as it is."""
-    network = own_network(model, path)
-    return model if network is None or network.frame == frame else replace(network, frame=frame).to_onnx()

@@ -5,9 +5,9 @@ from random import Random
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
+from hwprof.graph.stereo.genotype import BATCH_NORM, FILTERS, KERNELS, MOST_NODES, OPERATIONS, SUM, Gene, Genotype
+from hwprof.graph.stereo.network import deployed_graph
 from hwprof.nas.space import Space
-from hwprof.nas.stereo.genotype import BATCH_NORM, FILTERS, KERNELS, MOST_NODES, OPERATIONS, SUM, Gene, Genotype
-from hwprof.nas.stereo.network import deployed_graph
 
 PATCHES = range(9, 38, 2)
 MOST_DISPARITIES = 1024

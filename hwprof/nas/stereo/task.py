@@ -7,17 +7,17 @@ from typing import Any
 
 from hwprof.data.stereo.pairs import Frame
 from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.onnx_io.network_file import changed_since_search
 from hwprof.graph.sizes import format_sizes
+from hwprof.graph.stereo.genotype import OPERATIONS, Genotype
+from hwprof.graph.stereo.network import tower_graph
 from hwprof.nas.backend import choose_backend
 from hwprof.nas.inheritance import NOTHING, inherit
-from hwprof.nas.network_file import changed_since_search
 from hwprof.nas.stereo import effort
 from hwprof.nas.stereo.crops import CropSampler
 from hwprof.nas.stereo.dataset import StereoDataset
-from hwprof.nas.stereo.genotype import OPERATIONS, Genotype
 from hwprof.nas.stereo.matching import OwnMatcher, score_network
 from hwprof.nas.stereo.model import TrainedNetwork, own_network
-from hwprof.nas.stereo.network import tower_graph
 from hwprof.nas.stereo.recipes import FAST
 from hwprof.nas.stereo.refinement.steps import Refinement
 from hwprof.nas.stereo.space import StereoSpace

@@ -6,11 +6,11 @@ import numpy as np
 
 from hwprof.graph.graph import Node
 from hwprof.graph.keras_io import band_scores, keras
+from hwprof.graph.stereo.genotype import Genotype
+from hwprof.graph.stereo.network import LOGIT_SCALE, tower_graph
 from hwprof.nas.inheritance import NOTHING, Inheritance
 from hwprof.nas.learner import KerasLearner
 from hwprof.nas.stereo.crops import CropSampler
-from hwprof.nas.stereo.genotype import Genotype
-from hwprof.nas.stereo.network import LOGIT_SCALE, tower_graph
 
 
 class Trainer(KerasLearner):

@@ -7,6 +7,7 @@ from pathlib import Path
 from hwprof.errors import InputError
 from hwprof.graph import rcnet
 from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.graph.stereo.genotype import CONTENT_CNN, Genotype
 from hwprof.nas.backend import choose_backend, training_hardware
 from hwprof.nas.checkpoints import Checkpoints, Plan
 from hwprof.nas.inheritance import Inheritance
@@ -14,7 +15,6 @@ from hwprof.nas.schedules import choose_recipe
 from hwprof.nas.stereo import effort
 from hwprof.nas.stereo.crops import CropSampler
 from hwprof.nas.stereo.dataset import flattery_warnings, load_dataset
-from hwprof.nas.stereo.genotype import CONTENT_CNN, Genotype
 from hwprof.nas.stereo.model import TrainedNetwork, own_network
 from hwprof.nas.stereo.recipes import RECIPES
 from hwprof.nas.stereo.refinement.steps import DEFAULT, Refinement
@@ -88,7 +88,7 @@ def train_stereo(
     network = TrainedNetwork(
         genotype, dataset.disparities, trainer.weights(), size, refinement, with_scores, seen | dataset.trained_on
     )
-    network.save(plan.out)
+    plan.save(network.to_onnx())
     checkpoints.discard()
     progress(1, "scoring")
     score, (hardware, warnings) = score_network(network, scored), training_hardware()

@@ -38,7 +38,7 @@ def explain(device: Device, path: Path, inputs: Sequence[Tensor], error: DeviceE
         for node in refused:
             node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
         try:
-            with tempfile.TemporaryDirectory(prefix="hwprof-") as scratch:
+            with tempfile.TemporaryDirectory(dir=device.scratch) as scratch:
                 onnx.save(model, bridged := Path(scratch, "bridged.onnx"))
                 device.rehearse(bridged, inputs)
             return problems

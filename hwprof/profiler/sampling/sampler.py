@@ -32,11 +32,14 @@ CALLS_IN_ALL = 30
 _MOST_PARAMETERS = 25_000_000
 _MOST_BYTES = 600 << 20
 _MACS_PER_BYTE = 3
+# What a runtime such as OpenVINO adds for each compiled graph. A device with little memory has a leaner one.
+_RUNTIME_BYTES = 2 << 20
+_MOST_DRAWS = 2000
 
 
 def memory_bytes(graph: Graph) -> int:
     """About what a compiled graph holds: weights twice, as given and repacked, and a few of its largest tensors."""
-    return 8 * graph.parameters + 4 * max(node.output.bytes for node in graph.nodes) + (2 << 20)
+    return 8 * graph.parameters + 4 * max(node.output.bytes for node in graph.nodes) + _RUNTIME_BYTES
 
 
 def _work(graph: Graph) -> float:
@@ -108,15 +111,19 @@ class Sampler:
         self._most_bytes = min(_MOST_BYTES, (target.memory_bytes or inf) / 2)
 
     def _draw_random(self, family: str, lone: bool, least_ms: float, most_ms: float, rng: Random) -> Subject:
-        while True:
+        for _ in range(_MOST_DRAWS):
             if (graph := self._target.adapt(FAMILIES[family][0](rng), rng)) is None:
                 continue
             if lone:
                 graph = lone_kernel(graph, rng)
-            small = graph.parameters <= _MOST_PARAMETERS and memory_bytes(graph) <= self._most_bytes
+            small = graph.parameters <= _MOST_PARAMETERS and memory_bytes(graph) - _RUNTIME_BYTES <= self._most_bytes
             if small and least_ms <= self.estimate_ms(graph) <= most_ms:
                 return Subject(Record(graph, family, lone))
             least_ms, most_ms = least_ms * 0.85, most_ms * 1.02
+        raise InputError(
+            f"None of {_MOST_DRAWS:,} sampled {family} graphs suits the device and fits in "
+            f"{self._most_bytes / 1e6:.3g} MB of its memory. Give --like a model that it runs, or another --space."
+        )
 
     def _draw_like(self, allowed_ms: float, rng: Random) -> Subject:
         like = rng.choice(self._likes)

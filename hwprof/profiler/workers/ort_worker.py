@@ -9,23 +9,12 @@ from pathlib import Path
 from typing import Any, Dict, List
 
 from hwprof_worker import Feed, Model, Runtime, in_sequence, serve, timed_ms
+from ort_events import own_microseconds
 
 PROFILED_CALLS = 5
 PROFILING_MS = 120.0
 # The names of the layout conversions that the optimiser inserts.
 CONVERSION = re.compile(r"(ReorderInput|ReorderOutput|Transpose)(_token_\d+)?$")
-
-
-def own_microseconds(calls: List[List[Dict[str, Any]]]) -> List[float]:
-    """Each kernel's time without the profiler's bookkeeping, which dwarfs the smallest kernels.
-
-    The profiler spends about as long inside an event as between two, and no longer than the shortest event.
-    """
-    times = [statistics.median_low(event["dur"] for event in repeats) for repeats in zip(*calls)]
-    gaps = [later["ts"] - event["ts"] - event["dur"] for call in calls for event, later in zip(call, call[1:])]
-    bookkeeping = min([statistics.median_low(gaps or [0]), *times])
-    # Times are cut to whole microseconds, so each is half of one short.
-    return [time - bookkeeping + 0.5 for time in times]
 
 
 class OrtModel(Model):
@@ -54,7 +43,7 @@ class OrtModel(Model):
             elif event["name"] == "model_run":
                 runs.append([])
         warm = runs[2:-1]
-        times = own_microseconds(warm)
+        times, _ = own_microseconds(warm)
         total = sum(times)
         self.shares = [0.0] + [time / total for time in times] + [0.0]
         names = [re.sub(r"^fused |_kernel_time$", "", event["name"]) for event in warm[0]]

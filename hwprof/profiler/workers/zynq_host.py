@@ -15,6 +15,8 @@ PROJECT_VERSION = 1
 # Byte offsets, as the top function's pragmas fix them.
 REGISTERS = {"program": 0x10, "weights": 0x20, "maps_in": 0x30, "maps_out": 0x40, "first": 0x50, "count": 0x60}
 CONTROL, START, DONE = 0x00, 1, 2
+# The share of an input's values that may lie beyond its scale.
+MOST_SATURATED = 0.01
 
 
 class BoardError(Exception):
@@ -108,6 +110,8 @@ class Network:
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> Dict[str, np.ndarray]:
         """From float tensors to float tensors, by the model's names and in its shapes."""
+        if self.project.get("calibrated") is False:
+            raise BoardError("This project is only for timing. Generate it again with `hwprof hls --calibration`.")
         self.write(np.concatenate([self._encoded(port, inputs) for port in self.project["inputs"]]))
         self.run()
         packed, outputs = self.read(), {}
@@ -123,7 +127,11 @@ class Network:
     def _encoded(self, port: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         if port["name"] not in inputs or list(inputs[port["name"]].shape) != port["shape"]:
             raise BoardError("Give an input {!r} of shape {}.".format(port["name"], port["shape"]))
-        scaled = np.floor(inputs[port["name"]].astype(float) * 2.0 ** port["fraction_bits"] + 0.5).clip(-32768, 32767)
+        scaled = np.floor(inputs[port["name"]].astype(float) * 2.0 ** port["fraction_bits"] + 0.5)
+        if np.mean(np.abs(scaled) > 32768) > MOST_SATURATED:
+            problem = "Input {!r} lies far beyond those of the calibration, so it would be clipped."
+            raise BoardError(problem.format(port["name"]) + " Scale it like them, or calibrate on inputs like it.")
+        scaled = scaled.clip(-32768, 32767)
         values = scaled.reshape([port["map"][axis] for axis in port["order"]]).transpose(np.argsort(port["order"]))
         return pack(values, self.project["lanes"])
 
@@ -160,6 +168,8 @@ def main() -> None:
     parser.add_argument("--input", help="an .npz file with an array for each input")
     parser.add_argument("--output", default="outputs.npz")
     options = parser.parse_args()
+    if options.input and Path(options.input).resolve() == Path(options.output).resolve():
+        sys.exit("--output would overwrite --input. Choose another name.")
     try:
         engine = Engine(options.bitstream, read_project(folder)["top"])
         network = load_network(engine, folder)

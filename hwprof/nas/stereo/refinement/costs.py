@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from hwprof.nas.stereo.network import LOGIT_SCALE
+from hwprof.graph.stereo.network import LOGIT_SCALE
 
 # Costs are logarithms of the odds that training calibrated, so one set of penalties suits all networks.
 _UNITS_A_NAT = 64

@@ -3,7 +3,7 @@
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d, crop
 from hwprof.graph.graph import Graph, Node, Tensor
-from hwprof.nas.stereo.genotype import BATCH_NORM, FILTERS, SUM, Genotype
+from hwprof.graph.stereo.genotype import BATCH_NORM, FILTERS, SUM, Genotype
 
 # The scores times this are the logits of training, whose first ones would else be far too large.
 LOGIT_SCALE = 0.2

@@ -1,0 +1,91 @@
+"""The one reader of image files. It gives the pixels as a viewer would show them, at their own depth."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from hwprof.errors import InputError
+from hwprof.extras import require_extra
+from hwprof.pointers import refuse_pointer
+
+SUFFIXES = {
+    ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif",
+    ".tiff", ".webp",
+}  # fmt: skip
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_NEARLY_WHITE = 230
+_DEPTHS = (8, 10, 12, 14, 16, 32)
+
+
+@contextmanager
+def reading_image(path: Path) -> Iterator[None]:
+    """Turns whatever a decoder raises into an error that names the file."""
+    try:
+        yield
+    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        refuse_pointer(path)
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read the image {path} ({reason}). Copy it again, or leave it out.") from error
+
+
+def read_image(path: Path) -> np.ndarray:
+    """Height × width × RGB, or × 1 for grey, turned as its EXIF data says. Values of over eight bits stay so."""
+    with reading_image(path), Image.open(path) as image:
+        if _has_deep_colour(image):
+            return _read_deep_colour(path)
+        upright = ImageOps.exif_transpose(image)
+        if _has_deep_grey(upright) or (upright.mode == "L" and not upright.has_transparency_data):
+            return np.asarray(upright)[..., None]
+        return np.asarray(_on_background(upright) if upright.has_transparency_data else upright.convert("RGB"))
+
+
+def read_header(path: Path) -> tuple[tuple[int, int], bool]:
+    """The upright height and width, and whether the pixels have over eight bits."""
+    with reading_image(path), Image.open(path) as image:
+        (width, height), deep = image.size, _has_deep_grey(image) or _has_deep_colour(image)
+        sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    return ((width, height) if sideways else (height, width)), deep
+
+
+def as_rgb_bytes(pixels: np.ndarray, white: float) -> np.ndarray:
+    """`white` is the value that stands for full brightness in pixels of over eight bits."""
+    if pixels.dtype != np.uint8:
+        pixels = np.rint(np.nan_to_num(pixels).clip(0, white) * (255 / white)).astype(np.uint8)
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+
+
+def white_level(brightest: float) -> float:
+    """That of the least depth that holds the value. Cameras store 10 or 12 bits in files of 16, and floats end at 1."""
+    return 1 if brightest <= 1 else next((2**bits - 1 for bits in _DEPTHS if brightest < 2**bits), brightest)
+
+
+def _has_deep_grey(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    """Pillow would keep only the upper eight bits. Its decoder's settings tell how many the file has."""
+    return not _has_deep_grey(image) and bool(re.search(";16[BLN]", str(getattr(image, "tile", ""))))
+
+
+def _read_deep_colour(path: Path) -> np.ndarray:
+    require_extra("nas", "cv2")
+    import cv2
+
+    if (pixels := cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)) is None:
+        raise ValueError("its 16-bit colours cannot be decoded")
+    return pixels[..., ::-1]
+
+
+def _on_background(image: Image.Image) -> Image.Image:
+    """White shows through, or black if the drawing itself is white."""
+    drawing = image.convert("RGBA")
+    pixels = np.asarray(drawing)
+    is_white = (pixels[pixels[..., 3] > 0, :3] >= _NEARLY_WHITE).all()
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black" if is_white else "white"), drawing).convert(
+        "RGB"
+    )

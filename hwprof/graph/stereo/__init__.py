@@ -1,0 +1,1 @@
+"""The stereo networks of FastStereoNet, as text and as graphs."""
