@@ -76,7 +76,18 @@ def _readers_files(workdir, kitti, monkeypatch):
 @pytest.mark.usefixtures("_readers_files")
 @pytest.mark.parametrize(
     "names",
-    ["README", "profiling", "predicting", "importing", "report", "faults", "hls", "own-space", "searching stereo", "classifiers"],
+    [
+        "README",
+        "profiling",
+        "predicting",
+        "importing",
+        "report",
+        "faults",
+        "hls",
+        "own-space",
+        "searching stereo",
+        "classifiers",
+    ],
 )
 def test_commands_run(names):
     pages = [page for name in names.split() for page in PAGES if page.stem == name]

@@ -94,7 +94,7 @@ def test_the_warnings_of_the_baseline_are_shown(predict):
     ("axes", "is_batch"),
     [
         *((f"{name},4", True) for name in ("batch_size", "N", "unk__42", "s77", "?")),
-        *((axes, False) for axes in ("sequence,1,4", "num_nodes,4", "T,4", "N")),
+        *((axes, False) for axes in ("sequence,1,4", "num_nodes,4", "T,4", "chunk_length,4", "N")),
     ],
 )
 def test_only_a_batch_is_taken_as_1(axes, is_batch, predict):
@@ -136,6 +136,15 @@ def test_a_small_unknown_tail_does_not_fail_a_generous_limit(predict):
     latency_ms = predict(model)["latency_ms"]
     assert predict(model, "--max-latency", 3 * latency_ms)["passed"]
     assert "Hardmax" in predict(model, "--max-latency", 1.001 * latency_ms, status=3)["problems"][0]
+
+
+def test_a_further_doubt_does_not_hide_that_of_a_poor_predictor(predict, toy):
+    fitted = read_predictor(toy)
+    write_predictor(replace(fitted, uncertainty=replace(fitted.uncertainty, common=1.1)), Path("poor.json"))
+    for tail in ("y = Relu(p)", "y = Hardmax(p)"):
+        limit_ms = 2.5 * predict(model := save(detector(tail=tail)))["latency_ms"]
+        (problem,) = predict(model, "--max-latency", limit_ms, device="poor.json", status=3)["problems"]
+        assert "did not confirm" in problem
 
 
 def test_nothing_bounds_what_follows_a_custom_operator(predict):

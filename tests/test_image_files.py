@@ -11,7 +11,7 @@ from support import parse, save
 
 import hwprof
 from hwprof.data.classes.reading import read_images
-from hwprof.data.stereo.images import read_views
+from hwprof.data.stereo.images import read_disparity, read_views, write_disparity
 
 PICTURE = np.zeros((12, 20, 3), np.uint8)
 PICTURE[:, 8:] = 255
@@ -46,7 +46,7 @@ WRITERS = {
     "12 bits.tif": deep(12, 1),
     "12 bits in colour.png": deep(12, 3),
     "16 bits in colour.tif": deep(16, 3),
-    "float.tif": Image.fromarray(PICTURE[..., 0] / np.float32(255)).save,
+    "float.tif": Image.fromarray(PICTURE[..., 0] / np.float32(250)).save,
 }
 
 
@@ -68,6 +68,14 @@ def test_a_dark_image_among_twelve_bit_ones_stays_dark():
     in_classes(deep(12, 1), "bright.png")
     in_classes(deep(8, 1), "dark.png")
     assert read_images("data").training.pixels.max(axis=(1, 2, 3)).tolist() == [254, 16, 254, 16]
+
+
+def test_unknown_disparities_stay_unknown():
+    Image.fromarray(np.array([[np.nan, 7]], np.float32)).save("float.tif")
+    Image.fromarray(np.array([[[0, 0], [7, 255]]], np.uint8)).save("transparent.png")
+    write_disparity(np.array([[300.0, 7]]), Path("too far.png"))
+    for name in ("float.tif", "transparent.png", "too far.png"):
+        np.testing.assert_array_equal(read_disparity(Path(name), None), [[np.nan, 7]])
 
 
 def test_a_thumbnail_does_not_set_the_size():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import conv_model, save, stored
+from support import SAMPLES, conv_model, save, stored
 
 import hwprof
 from hwprof.workdir import Workdir
@@ -46,6 +46,17 @@ def test_a_precision_column_describes_the_profile():
         imported("model,dtype,latency_ms\nb.onnx,int8,1\n")
 
 
+def test_tables_of_different_settings_do_not_merge():
+    imported("model,threads,latency_ms\na.onnx,1,4\n")
+    with pytest.raises(hwprof.InputError, match="threads 1 against 4"):
+        imported("model,threads,latency_ms\nb.onnx,4,2\n")
+
+
+def test_a_row_resizes_both_views_of_a_stereo_file():
+    (record,) = imported(f"model,shape,latency_ms\n{SAMPLES}/stereo.onnx,left=1x3x40x90,3\n")
+    assert [tensor.shape for tensor in record.graph.inputs] == [(1, 3, 40, 90)] * 2
+
+
 def test_repeated_measurements_may_differ_in_what_changes_nothing():
     text = "model,run,date,std_ms,notes,latency_ms\na.onnx,1,Monday,0.1,,1.5\na.onnx,2,Friday,0.2,again,1.6\n"
     assert len(imported(text)) == 2
@@ -57,6 +68,9 @@ def test_repeated_measurements_may_differ_in_what_changes_nothing():
         ("model,board,latency_ms\na.onnx,pi4,10\nb.onnx,jetson,2\n", "column board has several values"),
         ("model,threads,latency_ms\na.onnx,1,10\nb.onnx,4,2\n", "column threads has several values"),
         ("model,governor,latency_ms\na.onnx,slow,3\nb.onnx,slow,4\na.onnx,fast,2\n", "line 2, .* column governor"),
+        ("model,device_id,latency_ms\na.onnx,0,10\nb.onnx,1,2\n", "column device_id"),
+        ("model,memory_clock,latency_ms\na.onnx,800,3\na.onnx,1600,2\n", "column memory_clock"),
+        ("model,input_shape,latency_ms\nfree.onnx,1x16x56x56,1\nfree.onnx,8x16x56x56,2\n", "line 3: .* input_shape"),
         ("model,bs,latency_ms\na.onnx,8,10\n", "not at batch 8"),
         ("model,resolution,latency_ms\na.onnx,112,10\n", "column resolution"),
         ("op,cin,cout,h,w,k,conv_stride,latency_ms\nconv,3,8,8,8,3,2,1\n", "column conv_stride"),

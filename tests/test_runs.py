@@ -47,6 +47,22 @@ def test_a_mistyped_time_is_named_left_out_and_dropped(cli):
     assert stored_ms() == [*TIMES_MS.values(), 160]
 
 
+def test_every_run_that_holds_a_wrong_time_is_named(cli):
+    hwprof.import_files(table("times.csv", {32: 160}), "board")
+    hwprof.import_files(table("times.csv", TIMES_MS | {32: 160}), "board")
+    assert "160 ms (run 1 and run 2)" in hwprof.import_files(table("times.csv", TIMES_MS), "board").warnings[0]
+    assert "that run 2 imported too are still in use" in cli("runs", "--drop", 1).stdout
+    hwprof.runs(drop=2)
+    assert stored_ms() == list(TIMES_MS.values())
+
+
+def test_a_profile_is_fitted_again_after_its_import_was_dropped(workdir):
+    run = hwprof.import_files(table("times.csv", TIMES_MS), "cpu", merge=True).run
+    assert hwprof.fit().best == "rates_and_factors"
+    hwprof.runs(drop=run)
+    assert hwprof.fit().best != "rates_and_factors"
+
+
 def test_the_rows_of_a_dropped_run_can_be_imported_again():
     hwprof.import_files(table("times.csv", TIMES_MS), "board")
     hwprof.runs(drop=1)

@@ -48,6 +48,15 @@ def test_a_run_can_be_dropped_and_restored(expected):
     assert len(stored("sums")) == 4
 
 
+def test_an_adapted_predictor_of_version_1_is_not_fitted_anew_in_silence(expected):
+    hwprof.fit("sums", adapt_from="kernels")
+    document = json.loads((path := Path("work/predictors/sums.json")).read_text())
+    path.write_text(json.dumps({key: value for key, value in document.items() if key != "adapted"} | {"version": 1}))
+    shutil.rmtree("work/adapted-from")
+    with pytest.raises(hwprof.InputError, match="--from again"):
+        hwprof.fit("sums")
+
+
 def test_networks_and_checkpoints(expected):
     assert hwprof.evaluate("stereo.onnx").d1_raw == pytest.approx(expected["d1_raw"], abs=0.5)
     classifier = hwprof.evaluate("classifier.onnx", "images.npz")

@@ -38,5 +38,9 @@ def runs(
         for run in listed
     ]
     print_table(("run", "device", "started", "rows", "state", "from"), rows, "><<><<")
+    for run in listed:
+        if run.kept_by:
+            later = " and ".join(f"run {number}" for number in run.kept_by)
+            say(f"The rows of run {run.run} that {later} imported too are still in use.")
     for profile in sorted({run.device for run in listed if run.run in (*(drop or ()), *(restore or ()))}):
         say(f"Next: hwprof fit --device {shlex.quote(profile)}")

@@ -18,6 +18,8 @@ SUFFIXES = {
 }  # fmt: skip
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _NEARLY_WHITE = 230
+# Resampling overshoots 1 a little.
+_BRIGHTEST_FLOAT = 1.5
 _DEPTHS = (8, 10, 12, 14, 16, 32)
 
 
@@ -32,15 +34,19 @@ def reading_image(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read the image {path} ({reason}). Copy it again, or leave it out.") from error
 
 
-def read_image(path: Path) -> np.ndarray:
-    """Height × width × RGB, or × 1 for grey, turned as its EXIF data says. Values of over eight bits stay so."""
+def read_image(path: Path, as_data: bool = False) -> np.ndarray:
+    """Height × width × RGB, or × 1 for grey, turned as its EXIF data says. Values of over eight bits stay so.
+
+    `as_data` is for maps and masks, whose transparent pixels keep their values.
+    """
     with reading_image(path), Image.open(path) as image:
         if _has_deep_colour(image):
             return _read_deep_colour(path)
         upright = ImageOps.exif_transpose(image)
-        if _has_deep_grey(upright) or (upright.mode == "L" and not upright.has_transparency_data):
-            return np.asarray(upright)[..., None]
-        return np.asarray(_on_background(upright) if upright.has_transparency_data else upright.convert("RGB"))
+        if upright.has_transparency_data and not (as_data or _has_deep_grey(upright)):
+            return np.asarray(_on_background(upright))
+        is_grey = upright.mode == "L" or _has_deep_grey(upright)
+        return np.asarray(upright)[..., None] if is_grey else np.asarray(upright.convert("RGB"))
 
 
 def read_header(path: Path) -> tuple[tuple[int, int], bool]:
@@ -60,7 +66,9 @@ def as_rgb_bytes(pixels: np.ndarray, white: float) -> np.ndarray:
 
 def white_level(brightest: float) -> float:
     """That of the least depth that holds the value. Cameras store 10 or 12 bits in files of 16, and floats end at 1."""
-    return 1 if brightest <= 1 else next((2**bits - 1 for bits in _DEPTHS if brightest < 2**bits), brightest)
+    if brightest <= _BRIGHTEST_FLOAT:
+        return 1
+    return next((2**bits - 1 for bits in _DEPTHS if brightest < 2**bits), brightest)
 
 
 def _has_deep_grey(image: Image.Image) -> bool:
@@ -69,7 +77,9 @@ def _has_deep_grey(image: Image.Image) -> bool:
 
 def _has_deep_colour(image: Image.Image) -> bool:
     """Pillow would keep only the upper eight bits. Its decoder's settings tell how many the file has."""
-    return not _has_deep_grey(image) and bool(re.search(";16[BLN]", str(getattr(image, "tile", ""))))
+    if _has_deep_grey(image) or image.has_transparency_data:
+        return False
+    return bool(re.search(";16[BLN]", str(getattr(image, "tile", ""))))
 
 
 def _read_deep_colour(path: Path) -> np.ndarray:

@@ -12,7 +12,8 @@ from hwprof.workdir import PathLike, Workdir
 class Run:
     """`run` is its number, and `rows` counts the timings that it added. `files` are those of an import.
 
-    The rows of a `dropped` run stay in the table, but nothing reads them.
+    The rows of a `dropped` run stay in the table, but nothing reads them, except for those that the later runs in
+    `kept_by` imported too.
     """
 
     run: int
@@ -21,6 +22,7 @@ class Run:
     rows: int
     dropped: bool
     files: list[str]
+    kept_by: list[int]
 
 
 def runs(
@@ -56,7 +58,15 @@ def _listed(folder: Workdir, profiles: list[str]) -> list[Run]:
     with open_table(folder.table) as table:
         rows = table.row_counts()
         found = [
-            Run(run.number, name, run.started, rows.get(run.number, 0), run.dropped, run.settings.get("files", []))
+            Run(
+                run=run.number,
+                device=name,
+                started=run.started,
+                rows=rows.get(run.number, 0),
+                dropped=run.dropped,
+                files=run.settings.get("files", []),
+                kept_by=table.runs_keeping(run.number) if run.dropped else [],
+            )
             for name in profiles
             for run in table.stored_runs(name)
         ]

@@ -186,6 +186,19 @@ class Table:
     def dropped_runs(self, profile: str) -> list[int]:
         return [run.number for run in self.stored_runs(profile) if run.dropped]
 
+    def runs_repeating(self, key: int) -> list[int]:
+        """The later runs in use whose files held this record's measurement too."""
+        query = f"SELECT runs.id FROM runs, json_each(settings, '$.repeats') WHERE value = ? AND {_RUN_IN_USE}"
+        return [run for (run,) in self._db.execute(query, (key,))]
+
+    def runs_keeping(self, run: int) -> list[int]:
+        """The later runs in use whose files held any of this run's measurements too."""
+        query = (
+            "SELECT DISTINCT runs.id FROM runs, json_each(settings, '$.repeats') JOIN graphs ON graphs.id = value "
+            f"WHERE graphs.run = ? AND {_RUN_IN_USE}"
+        )
+        return [later for (later,) in self._db.execute(query, (run,))]
+
     def set_setting(self, run: int, name: str, value: Any) -> None:
         statement = "UPDATE runs SET settings = json_set(settings, ?, json(?)) WHERE id = ?"
         self._db.execute(statement, (f"$.{name}", json.dumps(value), run))

@@ -1,6 +1,5 @@
 """The predictor that a profile is adapted from. The work folder keeps a copy, so that every later fit adapts too."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from hwprof.errors import InputError
@@ -30,10 +29,12 @@ def remembered_base(folder: Workdir, profile: str, corrects_itself: bool) -> Par
             raise InputError(
                 f"{folder.base(profile)}, which the profile is adapted from, is damaged. {cure}"
             ) from error
-    corrections = []
-    with suppress(InputError):
-        corrections = read_predictor(folder.predictor(profile)).corrections
-    if corrections and PREVIOUS in corrections[-1].terms and not corrects_itself:
+    try:
+        last = read_predictor(folder.predictor(profile))
+    except InputError:
+        return None
+    looks_adapted = bool(last.corrections) and PREVIOUS in last.corrections[-1].terms and not corrects_itself
+    if looks_adapted if last.adapted is None else last.adapted:
         raise InputError(f"Profile {profile!r} was adapted from a predictor of which there is no copy. {cure}")
     return None
 

@@ -38,8 +38,10 @@ def find_doubts(
     if gaps.notably_strange:
         reason = "kernels unlike those of the fitted networks"
         doubts.append(Doubt("", whole, reason, gaps.strange_share * total_ms, max(spread, _UNFAMILIAR_FACTOR)))
-    elif guessed:
-        doubts.append(Doubt("", whole, "a predictor that held-out networks did not confirm", total_ms, spread))
+    if guessed:
+        doubts.append(
+            Doubt("", f"all of {whole}", "a predictor that held-out networks did not confirm", total_ms, spread)
+        )
     return doubts
 
 

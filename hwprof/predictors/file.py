@@ -95,6 +95,7 @@ def _parameters(document: dict[str, Any]) -> Parameters:
         fast_level_ms=None if document["fast_level_ms"] is None else float(document["fast_level_ms"]),
         disturbance=slow and Disturbance(float(slow["slowdown"]), float(slow["share"]), bool(slow["throttles"])),
         of_fast_state=bool(document["of_fast_state"]),
+        adapted=None if (adapted := document.get("adapted")) is None else bool(adapted),
         dropped_runs=list(map(int, document.get("dropped_runs", ()))),
     )
 

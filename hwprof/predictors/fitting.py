@@ -93,7 +93,7 @@ def fit(
     if outcome.parameters.profile.precision != profile.precision:
         outcome = _warned(outcome, "The profile states no precision, so it is taken to be int8, like --from.")
     outcome = replace(outcome, fitted=replace(outcome.fitted, adapted_from=earlier.profile.name if earlier else None))
-    parameters = replace(outcome.parameters, newest_record=newest, dropped_runs=dropped)
+    parameters = replace(outcome.parameters, newest_record=newest, dropped_runs=dropped, adapted=bool(earlier))
     remember_base(folder, profile.name, earlier)
     write_predictor(parameters, path := folder.predictor(profile.name))
     save_comparison(outcome, folder.comparison(profile.name))

@@ -86,10 +86,12 @@ class Gate:
 
 def require_comparable(prediction: Prediction, baseline: Prediction) -> None:
     """Refuses a comparison whose two sides do not stand for what the user would take them for."""
-    batch, baseline_batch = _batch(prediction), _batch(baseline)
-    if batch and baseline_batch and batch != baseline_batch:
+    shape, baseline_shape = (max(side.shape.values(), key=len, default=()) for side in (prediction, baseline))
+    rank = min(len(shape), len(baseline_shape))
+    # With fewer than four axes, a first one that is not 1 in either model may be a length or a height.
+    if rank > 1 and shape[0] != baseline_shape[0] and (rank > 3 or 1 in (shape[0], baseline_shape[0])):
         raise InputError(
-            f"It runs a batch of {batch} and the baseline one of {baseline_batch}, so their times do not compare. "
+            f"It runs a batch of {shape[0]} and the baseline one of {baseline_shape[0]}, so they do not compare. "
             "Set a dynamic batch with --shape, or export both at one batch."
         )
     if prediction.device == baseline.device and prediction.priced_as_int8 != baseline.priced_as_int8:
@@ -98,12 +100,6 @@ def require_comparable(prediction: Prediction, baseline: Prediction) -> None:
             cure = "Name a float profile with --device, and this one with --baseline-device."
         whose = "It" if prediction.priced_as_int8 else "The baseline"
         raise InputError(f"{whose} is a float model, which an int8 profile would price as if quantised. {cure}")
-
-
-def _batch(prediction: Prediction) -> int | None:
-    """The first axis of the input with the most axes."""
-    shape = max(prediction.shape.values(), key=len, default=())
-    return shape[0] if len(shape) > 1 else None
 
 
 def _most_added_ms(doubts: Sequence[Doubt]) -> float:

@@ -73,6 +73,7 @@ class Parameters:
     `newest_record` is the key of the profile's last record when it was fitted, and `dropped_runs` were then out of use.
     `fast_level_ms` is the probe's time in the state that is predicted.
     Without `of_fast_state`, the file was fitted to disturbed timings too.
+    `adapted` says whether `fit --from` made it, and is None in a file that does not tell.
     """
 
     profile: Profile
@@ -91,6 +92,7 @@ class Parameters:
     fast_level_ms: float | None = None
     disturbance: Disturbance | None = None
     of_fast_state: bool = True
+    adapted: bool | None = False
     dropped_runs: list[int] = field(default_factory=list)
 
     @property
@@ -165,10 +167,11 @@ class Pricer:
             if kernel.nodes
         ]
         problems = gaps.warnings(how_to_cover(fitted.profile, name, shapes))
-        missed_by_far = spread > _WIDE_SPREAD and not problems
-        if missed_by_far:
+        if spread > _WIDE_SPREAD and not problems:
             problems = ["The predictor missed held-out rows by far, so the interval is wide. Fit it to more networks."]
-        guessed = missed_by_far or (len(parts) > 1 and not fitted.uncertainty.sum_checked)
+        covered = [0 if lacks_rows else share for share, lacks_rows in zip(shares, gaps.lacks_rows, strict=True)]
+        own_spread = exp(fitted.uncertainty.log_spread(kinds, covered, [0] * len(kinds), 1 - sum(shares)))
+        guessed = own_spread > _WIDE_SPREAD or (len(parts) > 1 and not fitted.uncertainty.sum_checked)
         slow = fitted.disturbance
         disturbed_ms = total * slow.slowdown if slow else None
         return Prediction(

@@ -39,14 +39,15 @@ def join_reports(reports: Sequence[Report], model: Path, reading: Reading) -> So
             conditions["precision"] = report.precision
     sizes = ", ".join(format_sizes(tensor.shape) for tensor in imported.graph.inputs)
     target = next((report.target for report in reports if report.target), None)
+    reported = {"target device": target} if target else {}
     about = filter(None, (reports[0].runtime, target, conditions.get("precision")))
     description = f"{' and '.join(str(r.path) for r in reports)}, of {model} at {sizes} ({', '.join(about)})"
     if (call := _call(reports)) is None:
-        return Source(description, [None], conditions, target)
+        return Source(description, [None], conditions, reported)
     detailed = next((report for report in reports if report.layers), None)
     kernels = _kernels(_as_in_call(detailed, reports, call), model, imported, reading) if detailed else []
     record = Record(imported.graph, "report", False, call, kernels, source="imported")
-    return Source(description, [Entry(record, f"{model} in {reports[0].path}")], conditions, target)
+    return Source(description, [Entry(record, f"{model} in {reports[0].path}")], conditions, reported)
 
 
 def _model_as_run(reports: Sequence[Report], model: Path, reading: Reading) -> Imported:

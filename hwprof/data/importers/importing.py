@@ -109,7 +109,7 @@ class _Store:
         self._stored = table.fingerprints(result.profile)
         self._origins: dict[int, str] = {}
         self._repeated: set[int] = set()
-        # What reports have said of conditions for which the profile has no value: those of earlier runs, and of this.
+        # What files have said of conditions for which the profile has no value: those of earlier runs, and of this.
         earlier = [run.settings.get("reported", {}) for run in table.stored_runs(result.profile) if not run.dropped]
         self._reported_before = {name: value for reported in reversed(earlier) for name, value in reported.items()}
         self._reported: dict[str, str] = {}
@@ -150,20 +150,20 @@ class _Store:
             self.result.warnings.append(f"The times of {len(found) - _MOST_CONTRADICTIONS_NAMED} more graphs do too.")
 
     def _contradiction(self, keys: list[int]) -> str:
-        times = [
-            (record.call.latency_ms, f"{self._origins[key]}, run {run}" if key in self._origins else f"run {run}")
-            for key, (run, record) in zip(keys, self._table.with_runs(keys), strict=True)
-            if record.call
-        ]
+        times = []
+        for key, (run, record) in zip(keys, self._table.with_runs(keys), strict=True):
+            assert record.call
+            runs = " and ".join(f"run {number}" for number in (run, *self._table.runs_repeating(key)))
+            times.append((record.call.latency_ms, f"{self._origins[key]}, {runs}" if key in self._origins else runs))
         (low_ms, low), (high_ms, high) = min(times), max(times)
         return (
             f"Times for one graph contradict each other: {low_ms:g} ms ({low}) and {high_ms:g} ms ({high}). "
-            "`fit` leaves that graph out until `hwprof runs --drop N` has dropped the run with the wrong one."
+            "`fit` leaves that graph out until `hwprof runs --drop N` has dropped each run with the wrong one."
         )
 
     def _profile(self, source: Source, stated: Mapping[str, Any]) -> Profile:
         name, conditions = self.result.profile, {**source.conditions, **stated}
-        reported = {"target device": source.target} if source.target else {}
+        reported = dict(source.reported)
         if (stored := self._table.profile(name)) is None:
             new = Profile(name, IMPORTED, UNKNOWN, UNKNOWN, UNKNOWN, 0, UNKNOWN, drops_dead_branches=False)
             self._reported |= reported

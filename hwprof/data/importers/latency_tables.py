@@ -64,7 +64,7 @@ def read_table(sheet: Sheet, reading: Reading) -> Source:
 
     columns = [name for name in sheet.columns if name and name not in others.unread]
     description = f"{sheet.path}, a table of {'operators' if lone else 'models'} with the columns {', '.join(columns)}"
-    return Source(description, entries(), others.conditions)
+    return Source(description, entries(), others.conditions, others.reported)
 
 
 def _record(graph: Graph, latency_ms: float, lone: bool, device_only: bool) -> Record:

@@ -41,10 +41,17 @@ class ModelColumns:
         cure = "Set its sizes in a column named shape, like input=8x3x224x224."
         if batch is not None and (batch,) not in [tensor.shape[:1] for tensor in graph.inputs]:
             raise InputError(f"The model is not at batch {batch}, as the column {self._batch} says. {cure}")
-        sizes = {size for tensor in graph.inputs for size in tensor.shape}
         for column in self._sizes:
-            # A fraction, such as a width of 0.75, is a multiplier and no size.
-            stated = () if re.fullmatch(r"\d[.,]\d+", row[column]) else re.findall(r"\d{2,9}", row[column])
-            if not sizes.issuperset(map(int, stated)):
+            if not _agrees(row[column], graph):
                 raise InputError(f"The model's input is not of size {row[column]}, as the column {column} says. {cure}")
         return graph
+
+
+def _agrees(cell: str, graph: Graph) -> bool:
+    """Whether a cell's sizes are those of an input, in any order. Three or more are a whole shape."""
+    stated = sorted(map(int, re.findall(r"\d{1,9}", cell)))
+    if len(stated) > 2:
+        return any(stated in (sorted(tensor.shape), sorted(tensor.shape[1:])) for tensor in graph.inputs)
+    # A width such as 0.75 or 2 is a multiplier, and no size.
+    is_multiplier = re.fullmatch(r"\d([.,]\d+)?", cell)
+    return bool(is_multiplier) or {size for tensor in graph.inputs for size in tensor.shape}.issuperset(stated)

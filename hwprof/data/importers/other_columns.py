@@ -10,15 +10,15 @@ from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
 from hwprof.graph.serialize import graph_to_json
 
-_DEVICE = re.compile(r"(device|board|hardware|platform|target|machine|chip|soc|gpu|cpu|accelerator)(_?(name|type))?")
+_DEVICE = re.compile(r"(device|board|hardware|platform|target|machine|chip|soc|gpu|cpu|accelerator)(_?(name|type|id))?")
 _PRECISION = ("precision", "dtype", "data_type", "datatype")
 _SETTING = re.compile(r"(n|num_?)?threads|runtime|backend|framework|(execution_)?provider|delegate|power_mode")
-# They tell of one sample of a measurement, or of its result, so they may differ between two rows of one graph.
-_HARMLESS = re.compile(
-    r"(unnamed|id|idx|index|row|no|nr|name|label|layer|node|run|trial|repeat|repetition|rep|iter|iteration|sample|seed|"
-    r"date|datetime|timestamp|note|comment|remark|description|status|count|min|max|mean|avg|average|median|std|stdev|"
-    r"stddev|var|variance|p\d+|fps|throughput|time|latency|duration|energy|memory|temp|temperature|accuracy|acc|top\d)"
-    r"s?(_.*)?|.*_(ms|us|s|id)"
+# A column whose name has only these words tells of one sample or of its result, so it may differ for one graph.
+_HARMLESS_WORD = re.compile(
+    r"(unnamed|id|idx|index|row|no|nr|number|name|label|model|arch|layer|node|run|trial|repeat|repetition|rep|iter|"
+    r"iteration|sample|seed|date|datetime|timestamp|note|comment|remark|description|status|count|min|max|mean|avg|"
+    r"average|median|std|stdev|stddev|var|variance|fps|throughput|time|latency|duration|energy|peak|memory|temp|"
+    r"temperature|accuracy|acc|top|in|ms|us|ns|s|mb|mj|c)s?|(p|top)?\d+"
 )
 _PRECISION_SPELLINGS = {
     spelling: name
@@ -36,7 +36,8 @@ _PRECISION_SPELLINGS = {
 class OtherColumns:
     """Keeps to the rows of the named device, and refuses a table that mixes conditions.
 
-    `read` are the columns that give the graph and the time. `conditions` has what the table states of its profile.
+    `read` are the columns that give the graph and the time. `conditions` has what the table states of its profile,
+    and `reported` the one value of each other column that names a device or a setting.
     """
 
     def __init__(self, sheet: Sheet, read: Collection[str], device: str) -> None:
@@ -45,6 +46,7 @@ class OtherColumns:
         self._device = _plain(device)
         self._first_rows: dict[bytes, tuple[int, list[str]]] = {}
         self.conditions: dict[str, Any] = {}
+        self.reported: dict[str, str] = {}
         devices = [name for name in others if _DEVICE.fullmatch(name)]
         settings = [name for name in others if name in _PRECISION or _SETTING.fullmatch(name)]
         for column, values in self._values(sheet, devices).items():
@@ -59,9 +61,11 @@ class OtherColumns:
                 )
             if column in _PRECISION and (precision := _PRECISION_SPELLINGS.get(next(iter(values), ""))):
                 self.conditions["precision"] = precision
+            elif value := next(iter(values), ""):
+                self.reported[column] = value
         used = [*self._device_columns, *(_PRECISION if self.conditions else ())]
         self.unread = [name for name in others if name not in used]
-        self._doubtful = [name for name in others if name not in devices + settings and not _HARMLESS.fullmatch(name)]
+        self._doubtful = [name for name in others if name not in devices + settings and not _is_harmless(name)]
 
     def is_of_device(self, row: Row) -> bool:
         return all(_plain(row[column]) == self._device for column in self._device_columns)
@@ -87,6 +91,10 @@ class OtherColumns:
             for column in columns if self.is_of_device(row) else ():
                 values[column].setdefault(_plain(row[column]), row[column] or "an empty cell")
         return values
+
+
+def _is_harmless(column: str) -> bool:
+    return all(_HARMLESS_WORD.fullmatch(word) for word in column.split("_"))
 
 
 def _plain(text: str) -> str:

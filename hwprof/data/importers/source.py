@@ -10,6 +10,7 @@ from hwprof.data.records import ProbeReading, Record, Timing
 from hwprof.graph.onnx_io.model_file import declared_inputs, open_model, settle_inputs, with_free_sizes
 from hwprof.graph.onnx_io.reader import Imported, from_onnx
 from hwprof.graph.ops import Shape
+from hwprof.graph.stereo.resizing import at_shapes
 
 
 class Entry(NamedTuple):
@@ -25,13 +26,13 @@ class Source:
     """`entries` may be read as they are stored, and has None for each failed time.
 
     `description` says what the files were read as. `conditions` holds the fields of a profile that they state, and
-    `target` is the runtime's own name for the device, if they have one.
+    `reported` their other conditions, such as the runtime's own name for the device.
     """
 
     description: str
     entries: Iterable[Entry | None]
     conditions: Mapping[str, Any] = field(default_factory=dict)
-    target: str | None = None
+    reported: Mapping[str, str] = field(default_factory=dict)
 
 
 class Reading:
@@ -53,7 +54,8 @@ class Reading:
     def _read_model(
         self, path: Path, given: tuple[tuple[str, Shape], ...], reshaped: bool, batch: int | None
     ) -> Imported:
-        model, shapes = open_model(path), dict(given)
+        shapes = dict(given)
+        model = at_shapes(open_model(path), path, shapes)
         if reshaped:
             with_free_sizes(model, shapes)
         if batch:

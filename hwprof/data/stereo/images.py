@@ -27,8 +27,8 @@ def read_views(left: Path, right: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def read_disparity(path: Path, divisor: Callable[[int], float] | None) -> np.ndarray:
     """Pixels, and NaN where the file has zero or no finite number. `divisor` takes the width."""
-    stored = _read_array(path) if path.suffix.lower() == ".npy" else read_image(path)
-    if stored.ndim == 3 and (stored[..., :3] == stored[..., :1]).all():
+    stored = _read_array(path) if path.suffix.lower() == ".npy" else read_image(path, as_data=True)
+    if stored.ndim == 3 and (stored.shape[2] == 1 or (stored[..., :3] == stored[..., :1]).all()):
         stored = stored[..., 0]
     if stored.ndim != 2:
         raise InputError(

@@ -44,7 +44,7 @@ class PairFolder:
         divisor = (lambda width, scale=self._scale: scale) if self._scale else files.divisor
         truths = {region: _sized(read_disparity(path, divisor), path, left) for region, path in files.truths.items()}
         if files.mask:
-            visible = _sized(read_image(files.mask), files.mask, left)[..., 0] == 255
+            visible = _sized(read_image(files.mask, as_data=True), files.mask, left)[..., 0] == 255
             truths[NOC] = np.where(visible, truths[OCC], np.nan)
         pair = StereoPair(files.name, left, right, truths)
         check_agreement(pair)

@@ -31,7 +31,10 @@ _OTHER_FORMATS = {
 MODEL_SUFFIXES = {".onnx", *_OTHER_FORMATS}
 _CALLED_BATCH = re.compile(r".*batch.*|bs|bsz", re.IGNORECASE)
 # Names that say nothing of an axis: a usual letter, or what an exporter makes up.
-_NAMELESS = re.compile(r"|[?nb]|-1|none|null|.*(?:unk|dynamic).*|(?:s|u|d|dim)_?\d+|.*_dim_?0", re.IGNORECASE)
+_NAMELESS = re.compile(
+    r"|[?nb]|-1|none|null|dynamic|(?:unk|s|u|d|dim)_*\d+|.*(?:_dim|_dynamic_axes|dynamicdimension)[_.]?\d+",
+    re.IGNORECASE,
+)
 
 
 class DynamicSizesError(InputError):
