@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hwprof.data.fast_state import CALM_RATIO
 from hwprof.graph.onnx_io.model_file import open_model, settle_inputs
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
@@ -27,7 +26,7 @@ def time_networks(device, paths, count, level_ms):
     """Each network's bursts in the fast state, and the share of the time in which the device was slower.
 
     A slow spell can last for minutes. So the probe runs between the bursts as a witness, and a burst counts only if the
-    witness was within 10% of the profile's `level_ms` on both sides. That picks the moments, and scales no time. Of a
+    witness was within 15% of the profile's `level_ms` on both sides. That picks the moments, and scales no time. Of a
     network's `count` such bursts, those within 15% of the fastest tenth are kept.
     """
     with tempfile.TemporaryDirectory() as scratch:
@@ -45,7 +44,7 @@ def time_networks(device, paths, count, level_ms):
         if not calm and device.cores:
             os.sched_setaffinity(0, {next(cores)})
         burst_ms = burst[turns[0]]() if calm else None
-        calm = witness() <= CALM_RATIO * level_ms
+        calm = witness() <= _FAST_RATIO * level_ms
         if calm:
             calm_s += time.monotonic() - began
         if calm and burst_ms:
