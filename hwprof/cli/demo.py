@@ -48,7 +48,8 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
     search_output.show(found)
     say()
     say(f"Winner: {found.best.onnx}")
-    say(f"Predicted {milliseconds(found.best.latency_ms)} ms, measured {milliseconds(measured.latency_ms)} ms.")
+    state = "" if measured.saw_fast_state else " while the CPU was disturbed, so the two do not compare"
+    say(f"Predicted {milliseconds(found.best.latency_ms)} ms, measured {milliseconds(measured.latency_ms)} ms{state}.")
     say_slow_state(measured)
     print_warnings(measured.warnings)
     say(f"Its disparity picture: {found.plots['disparity']}")
