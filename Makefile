@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Compiling all of TensorFlow and PyTorch takes minutes, so only what is imported gets compiled, and is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test bench
+.PHONY: install demo test test-fast bench
 
 install: $(VENV)/.installed
 
@@ -18,6 +18,9 @@ test: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -n 2 --dist loadfile
 
+test-fast: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not network"
+
 bench:
 	$(MAKE) --keep-going --jobs 1 $(BENCHMARKS:%=bench-%)
 
@@ -29,9 +32,9 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,ncs2,dev]'
 	touch $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed
-	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,bench]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,ncs2,bench]'
 	touch $@

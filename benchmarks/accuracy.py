@@ -19,10 +19,10 @@ from truth import time_networks
 import hwprof
 from hwprof.cli.output import print_table
 from hwprof.data.table import open_table
+from hwprof.data.workdir import Workdir
 from hwprof.predictors.file import read_predictor
-from hwprof.predictors.scores import noise_floor, score
-from hwprof.profiler.kinds import open_device
-from hwprof.workdir import Workdir
+from hwprof.predictors.fit.metrics import noise_floor, score
+from hwprof.profiler.devices.registry import open_device
 
 
 def parse_options():

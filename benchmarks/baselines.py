@@ -3,12 +3,12 @@
 import numpy as np
 
 from hwprof.data.table import open_table
-from hwprof.graph.onnx_io.model_file import open_model
+from hwprof.data.workdir import Workdir
+from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.reader import from_onnx
-from hwprof.predictors.fast_rows import find_fast_rows
-from hwprof.predictors.scores import mac_line
-from hwprof.profiler.kinds import open_device
-from hwprof.workdir import Workdir
+from hwprof.predictors.fit.fast_rows import find_fast_rows
+from hwprof.predictors.fit.metrics import mac_line
+from hwprof.profiler.devices.registry import open_device
 
 
 def read_graph(path):

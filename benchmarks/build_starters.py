@@ -11,7 +11,7 @@ import imported
 import numpy as np
 import public_data
 
-from hwprof.predictors.scores import score
+from hwprof.predictors.fit.metrics import score
 from hwprof.starters import starter_path
 
 

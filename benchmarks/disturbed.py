@@ -15,8 +15,8 @@ import numpy as np
 from accuracy import collect_and_fit, predict, print_scores, true_times
 from families import write_networks
 
-from hwprof.profiler.kinds import open_device
-from hwprof.workdir import Workdir
+from hwprof.data.workdir import Workdir
+from hwprof.profiler.devices.registry import open_device
 
 # It computes and streams memory. Its spells, and the pauses between them, last from one to twenty seconds.
 _LOAD = """

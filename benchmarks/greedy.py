@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hwprof.cli.output import print_table
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/helpers"))
 from test_greedy import grow
 
 if __name__ == "__main__":

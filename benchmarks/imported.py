@@ -17,7 +17,7 @@ from baselines import read_graph
 
 import hwprof
 from hwprof.cli.output import print_table
-from hwprof.predictors.scores import mac_line, score
+from hwprof.predictors.fit.metrics import mac_line, score
 
 _CANDIDATES = 200
 

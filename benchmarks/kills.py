@@ -22,9 +22,9 @@ import numpy as np
 from import_scale import write_table
 
 from hwprof.cli.output import print_table
-from hwprof.nas.journal import FILE_NAME, Trial, read_journal
+from hwprof.data.workdir import Workdir
+from hwprof.nas.results.journal import FILE_NAME, Trial, read_journal
 from hwprof.predictors.file import read_predictor
-from hwprof.workdir import Workdir
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL)
 MARK = f"HWPROF_KILLS={os.getpid()}"

@@ -19,13 +19,13 @@ from hwprof.budget import Budget
 from hwprof.cli.output import print_table
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
-from hwprof.nas.course import Course
-from hwprof.nas.journal import open_journal
+from hwprof.nas.engine.stages import SearchStages
+from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.limits import Costs, Limits
-from hwprof.nas.own.task import OwnTask
-from hwprof.nas.space import structure
-from hwprof.nas.task import Score
-from hwprof.nas.trainings import Trainings
+from hwprof.nas.results.journal import open_journal
+from hwprof.nas.tasks.base import Score
+from hwprof.nas.tasks.custom.task import CustomTask
+from hwprof.zoo.space import structure
 
 STRATEGIES = ("guided", "lahc+sa", "sa", "lahc", "rcas", "greedy", "random")
 LAYERS = {f"layer {index}": [0, 1, 2] for index in range(8)}
@@ -70,7 +70,7 @@ def network(key):
     return net.build(net.add(ops.Dense(10), x))
 
 
-class LookUp(OwnTask):
+class LookUp(CustomTask):
     """As a user would write the space, but it saves no models."""
 
     def __init__(self, table, seed):
@@ -85,10 +85,10 @@ def search(options, case):
     """The table's entry for the network that the strategy returns, and the evaluations that it used."""
     strategy, limit, seed = case
     table, clock = read_table(options.table), Budget(math.inf)
-    task, course = LookUp(table, seed), Course(strategy, "error", math.inf, options.evaluations, seed)
+    task, course = LookUp(table, seed), SearchStages(strategy, "error", math.inf, options.evaluations, seed)
     costs = Costs(task.space, Limits(macs=limit * 10**6), lambda graph: graph.macs / 1e6)
     with tempfile.TemporaryDirectory() as folder, open_journal(Path(folder), {}, 0) as journal:
-        course.run(trainings := Trainings(task, journal, clock, False), costs, course.starts(task, costs, clock))
+        course.run(trainings := TrainingQueue(task, journal, clock, False), costs, course.starts(task, costs, clock))
     best = max(trainings.trials, key=lambda trial: trial.accuracy)
     return table[key_of(json.loads(best.architecture))], len(trainings.trials)
 

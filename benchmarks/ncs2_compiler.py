@@ -9,10 +9,10 @@ import onnx
 
 import hwprof
 from hwprof.graph.onnx_io.writer import to_onnx
-from hwprof.graph.stereo.genotype import CONTENT_CNN
-from hwprof.graph.stereo.network import deployed_graph
 from hwprof.graph.weights import random_weights
-from hwprof.nas.stereo.space import StereoSpace
+from hwprof.zoo.stereo.genotype import CONTENT_CNN
+from hwprof.zoo.stereo.network import deployed_graph
+from hwprof.zoo.stereo.space import StereoSpace
 
 
 def check(title, graph):

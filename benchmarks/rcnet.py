@@ -10,8 +10,8 @@ from pathlib import Path
 import hwprof
 from hwprof.cli.output import print_table
 from hwprof.cli.search_output import show
-from hwprof.graph.rcnet import NAMED, Architecture
-from hwprof.workdir import Workdir
+from hwprof.data.workdir import Workdir
+from hwprof.zoo.rcnet.network import NAMED, Architecture
 
 
 def parse_options():

@@ -12,7 +12,7 @@ from import_scale import run, write_table
 from playwright.sync_api import sync_playwright
 from suites import real_models
 
-from hwprof.workdir import Workdir
+from hwprof.data.workdir import Workdir
 
 WIDTHS = {"phone": 360, "desktop": 1280}
 

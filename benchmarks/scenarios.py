@@ -15,13 +15,13 @@ from stereo import TRAINING, VALIDATION
 
 import hwprof
 from hwprof.cli.output import print_table
-from hwprof.nas.journal import read_journal
+from hwprof.data.workdir import Workdir
 from hwprof.nas.objectives import ENERGIES, LABELS
-from hwprof.nas.result_file import candidates_of
+from hwprof.nas.results.file import candidates_of
+from hwprof.nas.results.journal import read_journal
 from hwprof.nas.strategies import SCENARIOS
-from hwprof.report.figures import save
-from hwprof.report.search_plots import energy_figure
-from hwprof.workdir import Workdir
+from hwprof.plots.figures import save
+from hwprof.plots.search import energy_figure
 
 SMALL = {"steps": 8, "updates": 12, "frames": TRAINING, "held_out": TRAINING[-1:], "frame": (64, 320)}
 # All 200 frames, 40 of them held out, and the paper's 600 trainings. It takes days on a GPU.

@@ -15,12 +15,12 @@ from onnx_nets import Net
 from suites import LIGHT_MODELS
 
 import hwprof
+from hwprof.data.workdir import Workdir
 from hwprof.graph.onnx_io.soundness import MOST_NODES
-from hwprof.graph.stereo.genotype import OPERATIONS, Genotype
-from hwprof.nas.stereo.space import StereoSpace
 from hwprof.predictors.file import read_predictor
-from hwprof.predictors.pricing import Pricer
-from hwprof.workdir import Workdir
+from hwprof.predictors.model.latency import LatencyModel
+from hwprof.zoo.stereo.genotype import OPERATIONS, Genotype
+from hwprof.zoo.stereo.space import StereoSpace
 
 LIGHT_RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 
@@ -63,8 +63,8 @@ def candidates(predictor, count=5000):
         genotype = Genotype(*(tuple(rng.choices(OPERATIONS, k=10)) for _ in "ab"))
         if space.contains(genotype):
             distinct.add(genotype)
-    pricer = Pricer(read_predictor(predictor))
-    spent = seconds(lambda: pricer.latencies_ms(map(space.to_graph, distinct)))
+    latency_model = LatencyModel(read_predictor(predictor))
+    spent = seconds(lambda: latency_model.latencies_ms(map(space.to_graph, distinct)))
     nodes = statistics.mean(len(space.to_graph(genotype).nodes) for genotype in distinct)
     print(f"{count} distinct 20-node genotypes ({nodes:.0f} graph nodes each): {count / spent:.0f} a second")
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import hwprof
 from hwprof.cli.output import print_table
 from hwprof.data.stereo.reading import PairFolder
-from hwprof.graph.stereo.genotype import CONTENT_CNN
-from hwprof.graph.stereo.network import tower_graph
+from hwprof.data.workdir import Workdir
 from hwprof.graph.weights import random_weights
-from hwprof.nas.journal import read_journal
-from hwprof.nas.result_file import candidates_of
-from hwprof.nas.stereo.model import TrainedNetwork
-from hwprof.workdir import Workdir
+from hwprof.nas.results.file import candidates_of
+from hwprof.nas.results.journal import read_journal
+from hwprof.nas.tasks.stereo.model import TrainedNetwork
+from hwprof.zoo.stereo.genotype import CONTENT_CNN
+from hwprof.zoo.stereo.network import tower_graph
 
 TRAINING = ["1", "2", "4", "7", "13", "18", "21", "22", "25", "29", "34", "39"]
 VALIDATION = ["150", "152", "155", "156", "157"]

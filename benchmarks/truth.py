@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hwprof.graph.onnx_io.model_file import open_model, settle_inputs
+from hwprof.graph.loader import open_model
+from hwprof.graph.onnx_io.inputs import settle_inputs
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 from hwprof.profiler.timing.probe import probe_graph
@@ -60,7 +61,7 @@ def _burst_of(device, path, span_ms):
     """A function that calls the network for `span_ms`, and gives the median of the later half of the calls."""
     inputs = settle_inputs(open_model(path), {})[0]
     if (device.profile.kind, device.profile.precision) not in (("cpu", "float32"), ("ort", "float32")):
-        model = device.load_own_file(path, inputs)
+        model = device.load_user_model(path, inputs)
         return lambda: device.visit(model, span_ms).median_ms
     rng = np.random.default_rng(0)
     feed = {

@@ -17,8 +17,8 @@ from distributed import Client
 
 import hwprof
 from hwprof.cli.output import print_table
+from hwprof.data.workdir import Workdir
 from hwprof.graph.builder import GraphBuilder, conv2d
-from hwprof.workdir import Workdir
 
 CHOICES = {f"layer {index}": [8, 16, 24, 32] for index in range(8)}
 

@@ -10,25 +10,25 @@ from baselines import mac_line_ms, read_graph
 from families import write_networks
 
 import hwprof
+from hwprof.data.stereo.images import standardise
+from hwprof.data.stereo.metrics import Tally
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.stereo.reading import read_pairs
-from hwprof.graph.stereo.genotype import CONTENT_CNN
-from hwprof.graph.stereo.network import deployed_graph
-from hwprof.graph.stereo.resizing import at_shapes
-from hwprof.hls.building import build
-from hwprof.hls.cycles import Schedule, cycles_by_layer, turns
+from hwprof.hls.codegen.build import build
+from hwprof.hls.codegen.project import project_files, write_files
 from hwprof.hls.design import choose_design
-from hwprof.hls.plan import make_plan, problems_of
-from hwprof.hls.project import project_files, write_files
-from hwprof.hls.samples import read_samples
+from hwprof.hls.lowering.plan import make_plan, problems_of
+from hwprof.hls.quantise.calibration_inputs import read_samples
 from hwprof.hls.source_model import SourceModel
-from hwprof.hls.verification import compile_testbench, simulate
-from hwprof.hls.work import count_work
-from hwprof.nas.stereo.matching import open_matcher
-from hwprof.nas.stereo.model import standardise
-from hwprof.nas.stereo.scoring import Tally
-from hwprof.predictors.scores import score
-from hwprof.profiler.workers.zynq_host import unpack
+from hwprof.hls.timing.cycles import Schedule, cycles_by_layer, turns
+from hwprof.hls.timing.work import count_work
+from hwprof.hls.verify.testbench import compile_testbench, simulate
+from hwprof.nas.tasks.stereo.matching import open_matcher
+from hwprof.predictors.fit.metrics import score
+from hwprof.workers.zynq_host import unpack
+from hwprof.zoo.stereo.genotype import CONTENT_CNN
+from hwprof.zoo.stereo.network import deployed_graph
+from hwprof.zoo.stereo.resizing import at_shapes
 
 DESIGN = choose_design("zcu104")
 ROWS, COLUMNS = slice(240, 336), slice(300, 940)

@@ -7,24 +7,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hwprof.data.importers.importing import import_files
     from hwprof.data.runs import runs
     from hwprof.errors import HwprofError, InputError
-    from hwprof.hls.generation import generate_hls
-    from hwprof.nas.evaluating import evaluate
-    from hwprof.nas.own.space import SearchSpace
-    from hwprof.nas.searching import search
-    from hwprof.nas.stereo.disparity import disparity
-    from hwprof.nas.training import train
-    from hwprof.predictors.fitting import fit
+    from hwprof.hls.generate import generate_hls
+    from hwprof.importers.import_files import import_files
+    from hwprof.nas.search import search
+    from hwprof.nas.tasks.custom.space import SearchSpace
+    from hwprof.nas.tasks.evaluate import evaluate
+    from hwprof.nas.tasks.stereo.disparity import disparity
+    from hwprof.nas.tasks.train import train
+    from hwprof.predictors.fit.fit import fit
     from hwprof.predictors.prediction import Prediction
     from hwprof.predictors.predictor import Predictor, load_predictor
-    from hwprof.profiler.checking import check
-    from hwprof.profiler.collection import collect
-    from hwprof.profiler.device_kind import DeviceKind
-    from hwprof.profiler.measurement import measure
-    from hwprof.profiler.suggestion import suggest
-    from hwprof.report.reporting import write_report
+    from hwprof.profiler.check import check
+    from hwprof.profiler.collect.collect import collect
+    from hwprof.profiler.devices.base import DeviceKind
+    from hwprof.profiler.measure import measure
+    from hwprof.profiler.suggest import suggest
+    from hwprof.report.write import write_report
 
 __all__ = [
     "DeviceKind",
@@ -49,26 +49,26 @@ __all__ = [
     "write_report",
 ]
 _HOMES = {
-    "DeviceKind": "profiler.device_kind",
+    "DeviceKind": "profiler.devices.base",
     "HwprofError": "errors",
     "InputError": "errors",
     "Prediction": "predictors.prediction",
     "Predictor": "predictors.predictor",
-    "SearchSpace": "nas.own.space",
-    "check": "profiler.checking",
-    "collect": "profiler.collection",
-    "disparity": "nas.stereo.disparity",
-    "evaluate": "nas.evaluating",
-    "fit": "predictors.fitting",
-    "generate_hls": "hls.generation",
-    "import_files": "data.importers.importing",
+    "SearchSpace": "nas.tasks.custom.space",
+    "check": "profiler.check",
+    "collect": "profiler.collect.collect",
+    "disparity": "nas.tasks.stereo.disparity",
+    "evaluate": "nas.tasks.evaluate",
+    "fit": "predictors.fit.fit",
+    "generate_hls": "hls.generate",
+    "import_files": "importers.import_files",
     "load_predictor": "predictors.predictor",
-    "measure": "profiler.measurement",
+    "measure": "profiler.measure",
     "runs": "data.runs",
-    "search": "nas.searching",
-    "suggest": "profiler.suggestion",
-    "train": "nas.training",
-    "write_report": "report.reporting",
+    "search": "nas.search",
+    "suggest": "profiler.suggest",
+    "train": "nas.tasks.train",
+    "write_report": "report.write",
 }
 
 

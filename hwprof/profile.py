@@ -1,8 +1,7 @@
 """The conditions under which latencies were taken."""
 
 import re
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import asdict, dataclass
 
 from hwprof.errors import InputError
 
@@ -24,13 +23,6 @@ class Profile:
     power_mode: str
     mode: str = ""
     drops_dead_branches: bool = True
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Profile":
-        profile = cls(**stored)
-        if not all(type(getattr(profile, field.name)) is field.type for field in fields(cls)):
-            raise TypeError("a field has the wrong type")
-        return profile
 
     def differences(self, other: "Profile") -> list[str]:
         theirs = asdict(other)

@@ -11,20 +11,21 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 from simulated_device import fitted_to, simulated
+from support import SHARED
 from typer.testing import CliRunner
 
 import hwprof
-from hwprof import outputs
 from hwprof.cli import app
-from hwprof.data import fast_state
-from hwprof.predictors import fitting, kernel_fitting
+from hwprof.data import fast_state, outputs
+from hwprof.plots.fit import plot_predicted_against_measured
 from hwprof.predictors.file import write_predictor
-from hwprof.predictors.regressors import REGRESSORS
-from hwprof.profiler.ncs2 import environment
-from hwprof.profiler.sampling.networks import random_stereo
-from hwprof.profiler.sampling.transformers import random_transformer
+from hwprof.predictors.fit import fit as fitting
+from hwprof.predictors.fit.kernels import fit as kernel_fitting
+from hwprof.predictors.fit.kernels.regressors import REGRESSORS
+from hwprof.profiler.collect.sampling.networks import random_stereo
+from hwprof.profiler.collect.sampling.transformers import random_transformer
+from hwprof.profiler.devices.ncs2 import environment
 from hwprof.profiler.timing import known_levels
-from hwprof.report.fit_plots import plot_predicted_against_measured
 
 
 @pytest.fixture(autouse=True)
@@ -163,7 +164,7 @@ def kitti(tmp_path):
 
 @pytest.fixture
 def real_stereo():
-    folder = Path(__file__).parents[2] / "shared/data/stereo"
+    folder = SHARED / "data/stereo"
     if not folder.is_dir():
         pytest.skip("the KITTI 2015 and Middlebury samples are not beside the checkout")
     return folder

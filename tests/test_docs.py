@@ -14,7 +14,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from hwprof.cli import app
-from hwprof.nas.classification.task import ClassificationTask
+from hwprof.nas.tasks.classification.task import ClassificationTask
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

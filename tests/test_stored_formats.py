@@ -12,7 +12,7 @@ from support import SAMPLES, conv_model, save, stored
 
 import hwprof
 from hwprof.data import packing
-from hwprof.profiler.workers import zynq_host
+from hwprof.workers import zynq_host
 
 
 @pytest.fixture(params=sorted(SAMPLES.parent.glob("v*")), ids=lambda folder: folder.name)

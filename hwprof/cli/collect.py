@@ -26,8 +26,8 @@ from hwprof.cli.output import NO, print_json, print_warnings, progress_display, 
 from hwprof.graph.sizes import parse_shapes
 
 if TYPE_CHECKING:
-    from hwprof.profiler.collector import Collected
-    from hwprof.profiler.rehearsal import Rehearsed
+    from hwprof.profiler.collect.dry_run import DryRun
+    from hwprof.profiler.collect.loop import Collected
 
 _MOST_FAILURES_SHOWN = 10
 
@@ -93,7 +93,7 @@ def collect(
     if as_json:
         print_json(result)
     elif dry_run:
-        _show_rehearsal(cast("Rehearsed", result))
+        _show_dry_run(cast("DryRun", result))
     else:
         show(result)
         say(f"Next: hwprof fit --device {shlex.quote(result.profile)}")
@@ -116,7 +116,7 @@ def show(result: "Collected") -> None:
     print_warnings(result.warnings)
 
 
-def _show_rehearsal(result: "Rehearsed") -> None:
+def _show_dry_run(result: "DryRun") -> None:
     compiled = result.planned - result.failed
     say(f"Compiled {compiled} of {result.planned} graphs ({compiled / result.planned:.1%}) for '{result.profile}'.")
     for failure in result.failures[:_MOST_FAILURES_SHOWN]:

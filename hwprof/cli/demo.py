@@ -7,7 +7,7 @@ from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
 from hwprof.cli.output import print_json, print_warnings, progress_display, say, say_slow_state
 from hwprof.errors import HwprofError, InputError
 from hwprof.extras import require_extra
-from hwprof.nas.backend import choose_backend
+from hwprof.nas.keras.backend import choose_backend
 from hwprof.units import milliseconds
 
 _SHORTEST_S = 60

@@ -4,10 +4,10 @@ from typer import Option
 
 from hwprof.cli.options import EnvOption, HostOption, JsonOption, WorkdirOption
 from hwprof.cli.output import print_json, print_table, progress_display, say
+from hwprof.data.workdir import Workdir
 from hwprof.errors import InputError
 from hwprof.profile import IMPORTED
 from hwprof.starters import starter_names
-from hwprof.workdir import Workdir
 
 
 def devices(
@@ -23,7 +23,7 @@ def devices(
 
     Example: hwprof devices --setup ncs2
     """
-    from hwprof.profiler.listing import list_devices
+    from hwprof.profiler.devices.listing import list_devices
 
     if setup is not None:
         _set_up(setup, host, env, as_json)
@@ -40,7 +40,7 @@ def devices(
 
 
 def _set_up(device: str, host: str | None, env: str | None, as_json: bool) -> None:
-    from hwprof.profiler.ncs2.setup import UDEV_FILE, set_up
+    from hwprof.profiler.devices.ncs2.setup import UDEV_FILE, set_up
 
     if device != "ncs2":
         raise InputError(f"Only ncs2 has a set-up, not {device!r}. `hwprof devices` says what the others need.")

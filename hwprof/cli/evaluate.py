@@ -12,7 +12,7 @@ from hwprof.cli.output import print_json, print_table, print_warnings, progress_
 from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
-    from hwprof.nas.stereo.evaluating import Evaluation
+    from hwprof.nas.tasks.stereo.evaluate import Evaluation
 
 
 def evaluate(
@@ -40,7 +40,7 @@ def evaluate(
 
     Example: hwprof evaluate stereo.onnx --data kitti2015 --frames 150,152
     """
-    from hwprof.nas.stereo.evaluating import Evaluation
+    from hwprof.nas.tasks.stereo.evaluate import Evaluation
 
     with progress_display("evaluate") as progress:
         result = hwprof.evaluate(

@@ -4,9 +4,9 @@ from typer import Option
 
 from hwprof.cli.options import JsonOption, OverwriteOption, ProfileOption, WorkdirOption
 from hwprof.cli.output import print_json, say
+from hwprof.data.outputs import Outputs
+from hwprof.data.workdir import Workdir
 from hwprof.errors import InputError
-from hwprof.outputs import Outputs
-from hwprof.workdir import Workdir
 
 
 def export(
@@ -22,7 +22,7 @@ def export(
     Example: hwprof export --device cpu --out cpu.csv
     """
     from hwprof.data.export import export_csv
-    from hwprof.nas.export import export_run
+    from hwprof.nas.results.export import export_run
 
     if device is not None and run is not None:
         raise InputError("A file holds either a profile or a search. Give --device or --run, not both.")

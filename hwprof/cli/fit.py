@@ -7,8 +7,8 @@ from hwprof.cli.options import JsonOption, OverwriteOption, ProfileOption, Workd
 from hwprof.cli.output import print_json, print_table, print_warnings, progress_display, say
 
 if TYPE_CHECKING:
-    from hwprof.predictors.outcome import Fitted
-    from hwprof.predictors.scores import Scores
+    from hwprof.predictors.fit.metrics import Scores
+    from hwprof.predictors.fit.result import Fitted
 
 
 def fit(

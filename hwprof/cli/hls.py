@@ -28,7 +28,7 @@ from hwprof.graph.sizes import parse_shapes
 from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
-    from hwprof.hls.generation import HlsProject, LayerReport
+    from hwprof.hls.generate import HlsProject, LayerReport
 
 
 def hls(

@@ -6,7 +6,7 @@ from typing import Annotated, cast
 from typer import Argument, Option
 
 from hwprof.graph.sizes import parse_sizes
-from hwprof.nas.stereo.refinement.steps import DEFAULT, MAP_STEPS, SCORE_STEPS
+from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT, MAP_STEPS, SCORE_STEPS
 
 WorkdirOption = Annotated[
     Path | None, Option("--workdir", metavar="DIR", help="The work folder. Default: $HWPROF_WORKDIR, or ./hwprof-work.")

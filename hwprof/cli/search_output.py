@@ -3,7 +3,7 @@
 from hwprof.cli.output import print_table, print_warnings, say
 from hwprof.graph.sizes import format_sizes
 from hwprof.nas.objectives import LABELS
-from hwprof.nas.results import Network, SearchResult
+from hwprof.nas.results.result import Network, SearchResult
 from hwprof.units import milliseconds
 
 

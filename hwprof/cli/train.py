@@ -6,7 +6,7 @@ import hwprof
 from hwprof.cli import options as shared
 from hwprof.cli.options import parse_frame, split_names
 from hwprof.cli.output import print_json, print_warnings, progress_display, say
-from hwprof.nas.stereo.refinement.steps import Refinement
+from hwprof.nas.tasks.stereo.refinement.steps import Refinement
 
 
 def train(
@@ -36,7 +36,7 @@ def train(
 
     Example: hwprof train content-cnn --data kitti2015 --budget 12m --out stereo.onnx
     """
-    from hwprof.nas.classification.training import TrainedClassifier
+    from hwprof.nas.tasks.classification.train import TrainedClassifier
 
     with progress_display("train") as progress:
         result = hwprof.train(

@@ -11,10 +11,10 @@ from typing import Any
 from hwprof.data.packing import Packed, pack
 from hwprof.data.records import ProbeReading, Record, Timing
 from hwprof.data.table import open_table
+from hwprof.data.workdir import Workdir
 from hwprof.graph.graph import Tensor
 from hwprof.graph.kernel import kernels_of
 from hwprof.graph.sizes import format_sizes
-from hwprof.workdir import Workdir
 
 _COLUMNS = (
     "profile", "run", "graph", "family", "scope", "source", "op", "kind", "nodes", "attributes", "inputs", "output",

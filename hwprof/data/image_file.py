@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
-from hwprof.pointers import refuse_pointer
+from hwprof.git_lfs import refuse_lfs_pointer
 
 SUFFIXES = {
     ".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif",
@@ -29,7 +29,7 @@ def reading_image(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
-        refuse_pointer(path)
+        refuse_lfs_pointer(path)
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the image {path} ({reason}). Copy it again, or leave it out.") from error
 

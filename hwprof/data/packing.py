@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, Timing
+from hwprof.documents import decode
 from hwprof.errors import InputError, require_known_version
 from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 from hwprof.graph.serialize import graph_from_json, graph_to_json
@@ -59,6 +60,6 @@ def unpack(text: str) -> Packed:
             conditions=list(map(dict, document["conditions"])),
         )
         readings = [ProbeReading(float(at), float(ms)) for name, at, ms in document["references"] if name == PROBE_NAME]
-        return Packed(Profile.from_json(document["profile"]), record, readings)
+        return Packed(decode(Profile, document["profile"]), record, readings)
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, zlib.error) as error:
         raise InputError("Its `packed` cell is damaged or cut short. Export the table again.") from error

@@ -106,9 +106,9 @@ class Record:
         """An operator from a table is stored as a call and as a kernel, but was timed once."""
         return 1 if self.lone and self.call and self.call.device_only else self.rows
 
-    def quantised(self) -> "Record":
+    def in_int8(self) -> "Record":
         """As an int8 profile prices it: a float graph is quantised, and each rounding joins its node's kernel."""
-        if self.graph.quantised:
+        if self.graph.runs_in_int8:
             return self
         graph = quantise(self.graph)
         names = {node.name for node in graph.nodes}

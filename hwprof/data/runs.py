@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hwprof.data.table import open_table
+from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
-from hwprof.workdir import PathLike, Workdir
 
 
 @dataclass(frozen=True)

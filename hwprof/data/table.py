@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, RunSummary, StoredRun, Timing
+from hwprof.documents import decode
 from hwprof.errors import HwprofError, InputError, ShapeError, require_known_version
+from hwprof.git_lfs import refuse_lfs_pointer
 from hwprof.graph.serialize import graph_from_json, graph_to_json
-from hwprof.pointers import refuse_pointer
 from hwprof.profile import Profile
 
 FORMAT_VERSION = 1
@@ -120,7 +121,7 @@ def open_table(path: Path, wait_s: float = math.inf) -> Iterator["Table"]:
             raise HwprofError(f"Another command is writing to {path}. Try again when it has ended.") from error
         if isinstance(error, sqlite3.OperationalError) and _code(error):
             raise HwprofError(f"Cannot use {path}: {error}. Check its permissions and the free disk space.") from error
-        refuse_pointer(path)
+        refuse_lfs_pointer(path)
         raise InputError(f"{path} is damaged ({error}). Restore it, or move it away and collect again.") from error
 
 
@@ -139,7 +140,7 @@ class Table:
     def profiles(self) -> list[Profile]:
         with _decoding():
             rows = self._db.execute("SELECT settings FROM profiles ORDER BY name")
-            return [Profile.from_json(json.loads(settings)) for (settings,) in rows]
+            return [decode(Profile, json.loads(settings)) for (settings,) in rows]
 
     def profile(self, name: str) -> Profile | None:
         return next((profile for profile in self.profiles() if profile.name == name), None)

@@ -109,7 +109,7 @@ class Graph:
         return sum(node.output.bytes for node in self.nodes if node.inputs)
 
     @property
-    def quantised(self) -> bool:
+    def runs_in_int8(self) -> bool:
         return QUANTISED in [node.output.dtype for node in self.nodes]
 
     def consumers(self) -> dict[str, list[Node]]:

@@ -10,14 +10,14 @@ from onnx import helper, numpy_helper
 from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Node
-from hwprof.graph.onnx_io.model_file import settle_inputs
+from hwprof.graph.onnx_io.inputs import settle_inputs
 from hwprof.graph.onnx_io.reader import from_onnx, inlined
 from hwprof.graph.onnx_io.runtime import open_session
 from hwprof.graph.ops import Shape
 from hwprof.graph.ops.layout import COMPUTED_OPERANDS
 from hwprof.hls.design import Design
-from hwprof.hls.layers import Layer, UnfitError
-from hwprof.hls.plan import Plan, make_plan
+from hwprof.hls.lowering.layers import Layer, UnfitError
+from hwprof.hls.lowering.plan import Plan, make_plan
 
 Feed = Mapping[str, np.ndarray]
 

@@ -12,11 +12,11 @@ from typing import Any, Generic, NamedTuple
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
-from hwprof.nas.space import Candidate, NoNetworkError, Space
-from hwprof.nas.task import Task
+from hwprof.nas.tasks.base import Task
 from hwprof.predictors.gate import Gate
-from hwprof.predictors.pricing import Pricer
+from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profile import IMPORTED
+from hwprof.zoo.space import Candidate, NoNetworkError, Space
 
 _COVERAGE_SAMPLES = 10
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
@@ -104,26 +104,35 @@ class Costs(Generic[Candidate]):
         return Cost(len(self._by_identity), *costs, load, load <= 1 and self._passes_gate(graph))
 
 
-def costs_for(task: Task[Any], pricer: Pricer, limits: Limits) -> Costs[Any]:
+def costs_for(task: Task[Any], latency_model: LatencyModel, limits: Limits) -> Costs[Any]:
     """A search would drift to what the predictor wrongly finds cheap, so gaps are refused unless the gate allows."""
-    space, gate, profile = task.space, limits.gate, pricer.parameters.profile
+    space, gate, profile = task.space, limits.gate, latency_model.parameters.profile
     plain = _graphs(space, space.starts(), 1)
     if profile.kind == IMPORTED and not gate.allow_unknown:
         samples = _graphs(space, [space.sample(Random(draw)) for draw in range(_COVERAGE_SAMPLES)], _COVERAGE_SAMPLES)
-        if strange := next((graph for graph in (*plain, *samples) if not pricer.covers(graph)), None):
+        if strange := next((graph for graph in (*plain, *samples) if not latency_model.covers(graph)), None):
+            missing = ", ".join(latency_model.predict(strange).unknown_operators)
             raise InputError(
                 f"Predictor {profile.name!r} does not cover this space: it has no rows for "
-                f"{', '.join(pricer.price(strange).unknown_operators) or 'networks of these shapes'}. Collect on the "
+                f"{missing or 'networks of these shapes'}. Collect on the "
                 "device, or import measurements of such networks, or pass --force to search on guessed latencies."
             )
-    if gate.has_limit and not gate.allow_unknown and plain and (unknown := pricer.price(plain[0]).unknown_operators):
+    if (
+        gate.has_limit
+        and not gate.allow_unknown
+        and plain
+        and (unknown := latency_model.predict(plain[0]).unknown_operators)
+    ):
         device = shlex.quote(profile.name)
         raise InputError(
             f"--max-latency cannot be kept, since the table has no rows for {', '.join(unknown)}. "
             f"Run `hwprof collect --device {device} {task.sampling}`, then `hwprof fit --device {device}`."
         )
     return Costs(
-        space, limits, pricer.latency_ms, lambda graph: not (gate.has_limit and gate.problems(pricer.price(graph)))
+        space,
+        limits,
+        latency_model.latency_ms,
+        lambda graph: not (gate.has_limit and gate.problems(latency_model.predict(graph))),
     )
 
 

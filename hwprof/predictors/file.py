@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from hwprof.data.fast_state import Disturbance
+from hwprof.documents import decode
 from hwprof.errors import InputError, require_known_version
+from hwprof.git_lfs import refuse_lfs_pointer
 from hwprof.graph.fusion import FusionRules
-from hwprof.pointers import refuse_pointer
-from hwprof.predictors.correction import Correction, Level
-from hwprof.predictors.curves import CURVES
 from hwprof.predictors.features import COLUMNS
-from hwprof.predictors.kind_model import KindModel, Scaling, physical_ms
-from hwprof.predictors.pricing import CALL_TERMS, Launches, Parameters
-from hwprof.predictors.uncertainty import Familiar, Uncertainty
+from hwprof.predictors.model.correction import Correction, Level
+from hwprof.predictors.model.curves import CURVES
+from hwprof.predictors.model.kernel_model import KernelModel, Scaling, physical_ms
+from hwprof.predictors.model.latency import CALL_TERMS, FittedParameters, Launches
+from hwprof.predictors.model.uncertainty import Familiar, Uncertainty
 from hwprof.profile import Profile
 from hwprof.writing import replacing
 
@@ -25,7 +26,7 @@ FORMAT = "hwprof-predictor"
 FORMAT_VERSION = 2
 
 
-def write_predictor(parameters: Parameters, path: Path) -> None:
+def write_predictor(parameters: FittedParameters, path: Path) -> None:
     document = {"format": FORMAT, "version": FORMAT_VERSION, **asdict(parameters)}
     for part, entry in ((parameters, document), (parameters.launches, document["launches"])):
         for kind, model in part.models.items() if part else ():
@@ -34,7 +35,7 @@ def write_predictor(parameters: Parameters, path: Path) -> None:
         draft.write_text(json.dumps(document, indent=1, default=_encode_array), encoding="utf-8")
 
 
-def read_predictor(path: Path) -> Parameters:
+def read_predictor(path: Path) -> FittedParameters:
     cure = "Run `hwprof fit` to make it again."
     try:
         document = json.loads(path.read_bytes(), object_hook=_decode_array)
@@ -45,7 +46,7 @@ def read_predictor(path: Path) -> Parameters:
     except OSError as error:
         raise InputError(f"Cannot read the predictor {path}: {error.strerror}. {cure}") from error
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        refuse_pointer(path)
+        refuse_lfs_pointer(path)
         raise InputError(f"{path} is damaged, or is not a predictor file. {cure}") from error
 
 
@@ -56,11 +57,11 @@ def _migrated(document: dict[str, Any]) -> dict[str, Any]:
     return document | {"fast_level_ms": None, "disturbance": None, "of_fast_state": document["source"] != "measured"}
 
 
-def _models(entries: dict[str, Any]) -> dict[str, KindModel]:
+def _models(entries: dict[str, Any]) -> dict[str, KernelModel]:
     return {
-        kind: KindModel(model["rates"], Scaling(**model["scaling"]), CURVES[model["curve_type"]](**model["curve"]))
+        kind: KernelModel(model["rates"], Scaling(**model["scaling"]), CURVES[model["curve_type"]](**model["curve"]))
         if model["curve"]
-        else KindModel(dict(model["rates"]))
+        else KernelModel(dict(model["rates"]))
         for kind, model in entries.items()
     }
 
@@ -69,11 +70,11 @@ def _numbers(entries: dict[str, Any]) -> dict[str, float]:
     return {name: float(value) for name, value in entries.items()}
 
 
-def _parameters(document: dict[str, Any]) -> Parameters:
+def _parameters(document: dict[str, Any]) -> FittedParameters:
     rules, launches, unsure = document["rules"], document["launches"], document["uncertainty"]
     slow = document["disturbance"]
-    return Parameters(
-        Profile.from_json(document["profile"]),
+    return FittedParameters(
+        decode(Profile, document["profile"]),
         str(document["source"]),
         str(document["regressor"]),
         FusionRules(dict(rules["observed"]), bool(rules["drops_dead_nodes"])),
@@ -100,7 +101,7 @@ def _parameters(document: dict[str, Any]) -> Parameters:
     )
 
 
-def _checked(parameters: Parameters) -> Parameters:
+def _checked(parameters: FittedParameters) -> FittedParameters:
     """A trial prediction finds damage now, while the file can still be named."""
     row = np.ones((1, len(COLUMNS)))
     results = [physical_ms(parameters.roofline, row), *(model(row) for model in parameters.models.values())]

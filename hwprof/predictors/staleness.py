@@ -6,16 +6,16 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from hwprof.data.workdir import BRIEF_WAIT_S, Workdir
 from hwprof.errors import HwprofError
-from hwprof.predictors.pricing import Parameters
-from hwprof.workdir import GLANCE_S, Workdir
+from hwprof.predictors.model.latency import FittedParameters
 
 # The runtimes that hwprof's own Python holds, by kind of device.
 _PACKAGES = {"cpu": "openvino", "openvino": "openvino", "ort": "onnxruntime"}
 _RELEASE = re.compile(r"\d+\.\d+\.\d+")
 
 
-def staleness_warnings(parameters: Parameters, path: Path, workdir: Workdir) -> list[str]:
+def staleness_warnings(parameters: FittedParameters, path: Path, workdir: Workdir) -> list[str]:
     profile, warnings = parameters.profile, []
     if path.resolve() == workdir.predictor(profile.name).resolve() and _rows_changed(parameters, workdir):
         command = f"hwprof fit --device {shlex.quote(profile.name)}"
@@ -36,13 +36,13 @@ def staleness_warnings(parameters: Parameters, path: Path, workdir: Workdir) -> 
     return warnings
 
 
-def _rows_changed(parameters: Parameters, workdir: Workdir) -> bool:
+def _rows_changed(parameters: FittedParameters, workdir: Workdir) -> bool:
     if parameters.newest_record is None or not workdir.table.exists():
         return False
     from hwprof.data.table import open_table
 
     # Predicting never depends on the table, even one that is busy or damaged.
-    with suppress(HwprofError), open_table(workdir.table, GLANCE_S) as table:
+    with suppress(HwprofError), open_table(workdir.table, BRIEF_WAIT_S) as table:
         name = parameters.profile.name
         newest = table.newest_record(name)
         return newest > 0 and (newest, table.dropped_runs(name)) != (parameters.newest_record, parameters.dropped_runs)

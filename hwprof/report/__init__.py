@@ -1,1 +1,1 @@
-"""Plots, and the HTML report."""
+"""The HTML report: its sections, and the page that holds them."""

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.graph import Graph
 from hwprof.predictors.features import describe_all
-from hwprof.predictors.pricing import Pricer
+from hwprof.predictors.model.latency import LatencyModel
 
 SIDE = 56
 _CHANNELS = range(8, 257, 8)
@@ -22,12 +22,12 @@ class Surface:
     covered: bool
 
 
-def channel_surface(pricer: Pricer) -> Surface:
+def channel_surface(latency_model: LatencyModel) -> Surface:
     """Of the kernel alone, without the call and the transfers."""
-    splits = [pricer.split(_convolution(inputs, outputs)) for outputs in _CHANNELS for inputs in _CHANNELS]
+    splits = [latency_model.split(_convolution(inputs, outputs)) for outputs in _CHANNELS for inputs in _CHANNELS]
     found = [(max(kernels, key=lambda kernel: kernel.macs), context) for kernels, context, _ in splits]
-    latency_ms = pricer.times([kernel for kernel, _ in found], describe_all(found))[0]
-    covered = all(pricer.covers(_convolution(channels, channels)) for channels in (64, _CHANNELS[-1]))
+    latency_ms = latency_model.times([kernel for kernel, _ in found], describe_all(found))[0]
+    covered = all(latency_model.covers(_convolution(channels, channels)) for channels in (64, _CHANNELS[-1]))
     return Surface(latency_ms.reshape(len(_CHANNELS), -1), covered)
 
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from hwprof.data.records import RunSummary
-from hwprof.predictors.comparison_file import Comparison
-from hwprof.predictors.pricing import Pricer
+from hwprof.plots.figures import Picture, embedded
+from hwprof.plots.fit import panel_figure
+from hwprof.predictors.fit.saved_scores import Comparison
+from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profile import Profile
 from hwprof.report.channels import channel_surface, surface_figure
-from hwprof.report.figures import Picture, embedded
-from hwprof.report.fit_plots import panel_figure
 
 _PANEL_SIZE = 2.3, 2.3
 _MOST_KINDS = 12
@@ -16,11 +16,11 @@ _MOST_KINDS = 12
 
 @dataclass
 class ProfileSection:
-    """A starter or a predictor file has no `runs`, and a profile that was never fitted no `pricer`."""
+    """A starter or a predictor file has no `runs`, and a profile that was never fitted no `latency_model`."""
 
     profile: Profile
     runs: list[RunSummary] = field(default_factory=list)
-    pricer: Pricer | None = None
+    latency_model: LatencyModel | None = None
     comparison: Comparison | None = None
     stale: list[str] = field(default_factory=list)
 
@@ -44,6 +44,6 @@ class ProfileSection:
         return {label: embedded(panel_figure(*panels[label], source), _PANEL_SIZE) for label in labels}
 
     def surface(self) -> tuple[Picture, bool]:
-        assert self.pricer
-        surface = channel_surface(self.pricer)
+        assert self.latency_model
+        surface = channel_surface(self.latency_model)
         return embedded(surface_figure(surface)), surface.covered

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hwprof.errors import InputError
-from hwprof.nas.journal import Journal, Refusal, Trial, read_journal
 from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
-from hwprof.nas.result_file import candidates_of, describe, read_result
-from hwprof.nas.results import SearchResult
-from hwprof.report.figures import Picture, embedded
-from hwprof.report.search_plots import energy_figure, front_figure
+from hwprof.nas.results.file import candidates_of, describe, read_result
+from hwprof.nas.results.journal import Journal, Refusal, Trial, read_journal
+from hwprof.nas.results.result import SearchResult
+from hwprof.plots.figures import Picture, embedded
+from hwprof.plots.search import energy_figure, front_figure
 
 _LIMITS = ("--max-latency", "--max-params", "--max-macs")
 

@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1] / "helpers"))
 import own_spaces
 from simulated_device import simulated
 from support import conv_model, parse, save
@@ -22,9 +22,9 @@ import hwprof
 from hwprof.data.export import export_csv
 from hwprof.data.records import ProbeReading
 from hwprof.data.table import open_table
-from hwprof.predictors import kernel_fitting
+from hwprof.data.workdir import Workdir
+from hwprof.predictors.fit.kernels import fit as kernel_fitting
 from hwprof.profile import Profile
-from hwprof.workdir import Workdir
 
 
 def stop_after_one_update(fraction, status):

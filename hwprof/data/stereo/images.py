@@ -52,3 +52,9 @@ def size_of(image: np.ndarray) -> str:
 def _read_array(path: Path) -> np.ndarray:
     with reading_image(path):
         return np.array(np.load(path, mmap_mode="r").squeeze(), np.float32)
+
+
+def standardise(image: np.ndarray) -> np.ndarray:
+    """The networks' one pre-processing step: each image less its own mean, over its own deviation."""
+    values = image.astype(np.float32)
+    return (values - values.mean()) / max(float(values.std()), 1e-3)

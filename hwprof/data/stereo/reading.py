@@ -10,9 +10,9 @@ from hwprof.data.stereo.agreement import check_agreement
 from hwprof.data.stereo.images import read_disparity, read_views, size_of
 from hwprof.data.stereo.layouts import PairFiles, find_pairs
 from hwprof.data.stereo.pairs import NOC, OCC, StereoPair, choose_names
+from hwprof.data.workdir import PathLike
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
-from hwprof.workdir import PathLike
 
 # Training keeps its frames in memory, at up to 18 bytes a pixel.
 _MOST_PIXELS = 500_000_000

@@ -28,7 +28,7 @@ class Stored:
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Stored":
-        return cls(values.shape, priced_dtype(values.dtype.name), values)
+        return cls(values.shape, modelled_dtype(values.dtype.name), values)
 
 
 Value = Tensor | Stored
@@ -41,7 +41,7 @@ def exact_dtype(code: int) -> str:
     return name
 
 
-def priced_dtype(name: str) -> str:
+def modelled_dtype(name: str) -> str:
     """A float model is priced at the profile's precision, whatever its own is."""
     return "float32" if "float" in name else name
 
@@ -49,7 +49,7 @@ def priced_dtype(name: str) -> str:
 def dtype_name(code: int) -> str:
     # Weights of four bits are dequantised before use, so only their shape matters.
     packed = helper.tensor_dtype_to_np_dtype(code).name in ("int4", "uint4")
-    return "int8" if packed else priced_dtype(exact_dtype(code))
+    return "int8" if packed else modelled_dtype(exact_dtype(code))
 
 
 def element_type(dtype: str) -> int:
@@ -107,7 +107,7 @@ def fold(node: onnx.NodeProto, inputs: Sequence[Stored | None], opsets: Mapping[
         shape = tuple(sizes.tolist())
         small = prod(shape) <= MOST_FOLDED_ELEMENTS
         return [
-            Stored(shape, priced_dtype(fill.dtype.name), np.full(shape, fill.item(), fill.dtype) if small else None)
+            Stored(shape, modelled_dtype(fill.dtype.name), np.full(shape, fill.item(), fill.dtype) if small else None)
         ]
     if node.op_type in ("QuantizeLinear", "DequantizeLinear") and inputs[0]:
         return [Stored(inputs[0].shape, "int8" if node.op_type == "QuantizeLinear" else "float32")]

@@ -9,7 +9,7 @@ import onnx
 
 from hwprof.errors import InputError, ShapeError, require_known_version
 from hwprof.graph.graph import Graph
-from hwprof.graph.onnx_io.model_file import is_quantised
+from hwprof.graph.onnx_io.quantisers import has_quantisers
 from hwprof.graph.weights import Weights
 from hwprof.writing import replacing
 
@@ -37,7 +37,7 @@ def read_weights(model: onnx.ModelProto, path: Path, graph: Graph) -> Weights:
     """Raises one of `ALTERED` unless the file has the graph's weights as they were trained."""
     weights = {tensor.name: onnx.numpy_helper.to_array(tensor, str(path.parent)) for tensor in model.graph.initializer}
     needed = {node.weight_name(role): shape for node in graph.nodes for role, shape in node.layer.weights.items()}
-    if is_quantised(model) or any((weights[n].shape, weights[n].dtype) != (needed[n], np.float32) for n in needed):
+    if has_quantisers(model) or any((weights[n].shape, weights[n].dtype) != (needed[n], np.float32) for n in needed):
         raise ValueError("The weights were converted.")
     return {name: weights[name] for name in needed}
 

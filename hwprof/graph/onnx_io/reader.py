@@ -18,10 +18,10 @@ from hwprof.graph.onnx_io.constants import (
     fold,
     from_initializer,
     infer_outputs,
-    priced_dtype,
+    modelled_dtype,
     static_type,
 )
-from hwprof.graph.onnx_io.model_file import settle_inputs
+from hwprof.graph.onnx_io.inputs import settle_inputs
 from hwprof.graph.onnx_io.patterns import recognise_patterns
 from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS, TooLargeError, require_few_nodes
 from hwprof.graph.onnx_io.translate import SourceNode, translate
@@ -34,7 +34,7 @@ OLDEST_OPSET = 7
 
 
 @dataclass(frozen=True)
-class Imported:
+class ConvertedModel:
     """`notes` lists what had to be assumed. `makers` leads from the file's tensors to the nodes that make them.
 
     It also has the names that ONNX Runtime's profiler gives to unnamed nodes.
@@ -55,13 +55,13 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         raise InputError(f"The model's functions are malformed ({error}). Export it again.") from error
 
 
-def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> Imported:
+def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> ConvertedModel:
     model = inlined(model)
     inputs, notes = settle_inputs(model, shapes or {})
     reader = _Reader(model, inputs, resized=bool(shapes))
     graph = recognise_patterns(reader.read(), reader.correlation_parts)
     graph = replace(graph, tied_parameters=reader.tied_parameters(graph))
-    return Imported(graph, notes + reader.notes, _numbered_names(model) | reader.makers, reader.file_tensors())
+    return ConvertedModel(graph, notes + reader.notes, _numbered_names(model) | reader.makers, reader.file_tensors())
 
 
 def _numbered_names(model: onnx.ModelProto) -> dict[str, str]:
@@ -78,7 +78,8 @@ class _Reader:
             raise InputError(f"The model uses opset {self.opsets['']}. Export it with opset {OLDEST_OPSET} or later.")
         self.builder = GraphBuilder()
         self.values: dict[str, Value] = {
-            tensor.name: self.builder.input(tensor.name, tensor.shape, priced_dtype(tensor.dtype)) for tensor in inputs
+            tensor.name: self.builder.input(tensor.name, tensor.shape, modelled_dtype(tensor.dtype))
+            for tensor in inputs
         }
         self.names = set(self.values)
         self.declared = {value.name: value.type for value in (*self.source.value_info, *self.source.output)}

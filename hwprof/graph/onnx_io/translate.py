@@ -11,9 +11,9 @@ import onnx
 from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Tensor
-from hwprof.graph.onnx_io.activations import ATTRIBUTES
 from hwprof.graph.onnx_io.constants import RESHAPES, Stored, Value, dtype_name, infer_outputs
 from hwprof.graph.ops import Shape
+from hwprof.graph.ops.activations import ATTRIBUTES
 from hwprof.graph.ops.base import QUANTISED, require
 
 _FLOAT_LIMIT = float(np.finfo(np.float32).max)

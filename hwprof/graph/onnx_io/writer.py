@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor
-from hwprof.graph.onnx_io.activations import ATTRIBUTES
 from hwprof.graph.onnx_io.constants import element_type
+from hwprof.graph.ops.activations import ATTRIBUTES
 from hwprof.graph.ops.base import QUANTISED
 from hwprof.graph.weights import Weights
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from hwprof.nas.problem import Problem
 from hwprof.nas.strategies.greedy import grow
 from hwprof.nas.strategies.guided import guided
+from hwprof.nas.strategies.problem import Problem
 from hwprof.nas.strategies.walks import anneal, late_acceptance, late_acceptance_then_anneal, random_search
 
 

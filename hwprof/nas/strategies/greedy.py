@@ -7,8 +7,8 @@ from itertools import takewhile
 from typing import Generic
 
 from hwprof.nas.limits import Cost
-from hwprof.nas.problem import Growth, Problem, Proposal
-from hwprof.nas.space import Candidate, Element, Space
+from hwprof.nas.strategies.problem import Growth, Problem, Proposal
+from hwprof.zoo.space import Candidate, Element, Space
 
 # What each run divides the gain by, from the costs before and after. The first is ours, the rest the paper's.
 RATIOS: dict[str, Callable[[Cost, Cost], float]] = {

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from hwprof.nas.problem import Problem, Proposal
-from hwprof.nas.space import Candidate
+from hwprof.nas.strategies.problem import Problem, Proposal
+from hwprof.zoo.space import Candidate
 
 # Building a candidate may take the user's exporter a while, so each step adds only so many to the pool.
 _DRAWS, _LEADERS, _LARGEST_POOL, _MOST_FITTED = 40, 5, 500, 300

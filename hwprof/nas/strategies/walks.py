@@ -6,9 +6,9 @@ from functools import partial
 from itertools import count
 from typing import Generic
 
-from hwprof.nas.problem import Problem, Proposal
-from hwprof.nas.space import Candidate
+from hwprof.nas.strategies.problem import Problem, Proposal
 from hwprof.nas.strategies.temperatures import schedule
+from hwprof.zoo.space import Candidate
 
 _HISTORY = 5
 _FEWEST_STEPS, _MOST_STEPS, _IDLE_SHARE = 100, 300, 0.02

@@ -18,10 +18,10 @@ from platformdirs import user_cache_path
 from hwprof.data.fast_state import level_of
 from hwprof.data.records import ProbeReading
 from hwprof.data.table import open_table
+from hwprof.data.workdir import BRIEF_WAIT_S, Workdir
 from hwprof.errors import HwprofError
 from hwprof.predictors.file import read_predictor
-from hwprof.profiler.device import Device
-from hwprof.workdir import GLANCE_S, Workdir
+from hwprof.profiler.devices.device import Device
 from hwprof.writing import replacing
 
 _REMEMBERED_S = 24 * 3600
@@ -35,7 +35,7 @@ def stored_level_ms(device: Device, named: str | None, workdir: Workdir) -> floa
             if (fitted := read_predictor(Path(named))).profile == device.profile:
                 return fitted.fast_level_ms
     if workdir.table.exists():
-        with suppress(HwprofError), open_table(workdir.table, GLANCE_S) as table:
+        with suppress(HwprofError), open_table(workdir.table, BRIEF_WAIT_S) as table:
             if table.profile(device.profile.name) == device.profile:
                 return level_of(table.probe_readings(device.profile.name))
     return None

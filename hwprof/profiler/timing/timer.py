@@ -9,7 +9,7 @@ from dataclasses import replace
 from hwprof.data.fast_state import disturbed_share, fast_visits, is_calm, level_of, lowest_level
 from hwprof.data.records import ProbeReading
 from hwprof.errors import DeviceError, WorkerLostError
-from hwprof.profiler.device import VISIT_MS, Device
+from hwprof.profiler.devices.device import VISIT_MS, Device
 from hwprof.profiler.timing.probe import probe_graph
 from hwprof.profiler.timing.visits import LoadedModel, Visit
 from hwprof.profiler.timing.waiting import Waiting

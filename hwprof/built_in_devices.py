@@ -1,0 +1,33 @@
+"""The part of the device registry that predicting needs too, and can read without loading any driver.
+
+The drivers themselves are registered in `profiler.devices.registry`.
+"""
+
+from typing import NamedTuple
+
+
+class DeviceFacts(NamedTuple):
+    """What is known of a kind of device without starting it.
+
+    Attributes:
+        precisions: Those that it computes in. The first is the default.
+        package: The package that holds its runtime, if that is installed beside hwprof.
+    """
+
+    precisions: tuple[str, ...]
+    package: str | None = None
+
+
+BUILT_IN_DEVICES = {
+    "cpu": DeviceFacts(("float32", "bfloat16", "float16", "int8"), package="openvino"),
+    "ort": DeviceFacts(("float32", "int8"), package="onnxruntime"),
+    "gpu": DeviceFacts(("float32", "tf32", "float16")),
+    "ncs2": DeviceFacts(("float16",)),
+    "zynq": DeviceFacts(("fixed16",)),
+    "openvino": DeviceFacts(("float16", "float32", "int8"), package="openvino"),
+}
+
+
+def facts_of(device_kind: str) -> DeviceFacts | None:
+    """Returns the facts of a profile's kind, such as `gpu:1`. A plug-in or an imported profile has none."""
+    return BUILT_IN_DEVICES.get(device_kind.partition(":")[0])

@@ -1,0 +1,104 @@
+"""The work folder: where each stored thing lives, and what `--device` means there."""
+
+import math
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from hwprof.errors import HwprofError, InputError
+from hwprof.profile import Profile
+from hwprof.starters import starter_names, starter_path
+
+PathLike = str | os.PathLike[str]
+# How long predicting waits for a busy table, which it can do without.
+BRIEF_WAIT_S = 0.2
+
+
+def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """One path counts as a list of one, not as its letters."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+class Workdir:
+    def __init__(self, root: PathLike | None = None) -> None:
+        self.root = Path(root or os.environ.get("HWPROF_WORKDIR") or "hwprof-work")
+        if self.root.is_file():
+            raise InputError(f"The work folder {self.root} is a file. Name a folder with --workdir.")
+        self.table = self.root / "latency.sqlite"
+        self.predictors = self.root / "predictors"
+        self.plots = self.root / "plots"
+        self.searches = self.root / "searches"
+        self.fits = self.root / "fits"
+        self.bases = self.root / "adapted-from"
+
+    @property
+    def stores(self) -> list[Path]:
+        """The files and folders that only hwprof's own bookkeeping writes."""
+        beside_table = [Path(f"{self.table}-{ending}") for ending in ("journal", "wal", "shm")]
+        return [self.table, *beside_table, self.predictors, self.searches, self.fits, self.bases]
+
+    def predictor(self, profile: str) -> Path:
+        return self.predictors / f"{profile}.json"
+
+    def comparison(self, profile: str) -> Path:
+        return self.fits / f"{profile}.json"
+
+    def base(self, profile: str) -> Path:
+        """The copy of the predictor that the profile is adapted from."""
+        return self.bases / f"{profile}.json"
+
+    def fitted(self) -> list[str]:
+        """The profiles that have a predictor. Names that begin with a dot are drafts."""
+        return sorted(path.stem for path in self.predictors.glob("[!.]*.json"))
+
+    def profiles(self, wait_s: float = math.inf) -> list[Profile]:
+        if not self.table.exists():
+            return []
+        from hwprof.data.table import open_table  # Predicting by a profile's name never needs the table.
+
+        with open_table(self.table, wait_s) as table:
+            return table.profiles()
+
+    def choose_collected(self, device: str | None) -> Profile:
+        profiles = {profile.name: profile for profile in self.profiles()}
+        return profiles[self._choose(device, {name: profile.kind for name, profile in profiles.items()})]
+
+    def choose_predictor(self, device: PathLike | None) -> Path:
+        """The predictor file that `device` is, or that of the profile or starter that it names."""
+        name = None if device is None else os.fspath(device)
+        fitted = {stem: stem for stem in self.fitted()}
+        if name in fitted:
+            return self.predictor(name)
+        if name in starter_names():
+            return starter_path(name)
+        if name and (Path(name).is_file() or name.endswith(".json") or os.sep in name):
+            return Path(name)
+        has_one_choice = name is None and len(fitted) == 1
+        try:
+            profiles = self.profiles(BRIEF_WAIT_S if has_one_choice else math.inf)
+        except HwprofError:
+            if not has_one_choice:
+                raise
+            profiles = []
+        name = self._choose(name, fitted | {profile.name: profile.kind for profile in profiles})
+        if name not in fitted:
+            raise InputError(f"Profile {name!r} has no predictor yet. Run `hwprof fit --device {shlex.quote(name)}`.")
+        return self.predictor(name)
+
+    def _choose(self, device: str | None, kinds: Mapping[str, str]) -> str:
+        """The profile that `device` means: by its name, by its kind, or by being the only one."""
+        if device is not None and device in kinds:
+            return device
+        matches = sorted(name for name, kind in kinds.items() if device in (None, kind))
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{self.root} holds several profiles. Choose one with --device: {', '.join(matches)}.")
+        if known := ", ".join(sorted(kinds)):
+            raise InputError(f"{self.root} has no profile {device!r}. Collect it, or choose --device from: {known}.")
+        wanted = f"no profile {device!r}" if device else "no profile"
+        raise InputError(
+            f"{self.root} holds {wanted} yet. Run `hwprof collect --device cpu`, then `hwprof fit`, "
+            "or start with `hwprof import`."
+        )

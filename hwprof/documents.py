@@ -1,0 +1,75 @@
+"""Decodes stored JSON into dataclasses, with every field checked against its annotation.
+
+Predictor files are read through it, and predicting needs only NumPy and onnx. So it uses no validation library.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+_Decoded = TypeVar("_Decoded")
+
+# For a type whose annotation does not say how it is stored, the function that decodes it.
+Decoders = Mapping[Any, Callable[[Any], Any]]
+
+# What parsing, decoding or first using a damaged document raises. A reader turns these into its own `InputError`.
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def decode(wanted: type[_Decoded], value: Any, decoders: Decoders | None = None) -> _Decoded:
+    """Builds an instance of `wanted` from what `json.loads` gave.
+
+    Args:
+        wanted: A dataclass, or any annotation made of dataclasses, lists, tuples, dictionaries, unions and plain types.
+        value: The parsed JSON. A field that has a default may be missing from it, but no key may be unknown.
+        decoders: Functions for the types that are stored in a way of their own.
+
+    Raises:
+        TypeError, ValueError: If the value does not fit the annotation.
+    """
+    return cast(_Decoded, _decode(wanted, value, decoders or {}))
+
+
+def _decode(wanted: Any, value: Any, decoders: Decoders) -> Any:
+    if wanted in decoders:
+        return decoders[wanted](value)
+    if wanted is Any:
+        return value
+    if dataclasses.is_dataclass(wanted):
+        return _decode_dataclass(wanted, _checked(dict, value), decoders)
+    container, parts = get_origin(wanted), get_args(wanted)
+    if container in (Union, UnionType):
+        if value is None and NoneType in parts:
+            return None
+        (present,) = (part for part in parts if part is not NoneType)
+        return _decode(present, value, decoders)
+    if container is dict:
+        return {key: _decode(parts[1], item, decoders) for key, item in _checked(dict, value).items()}
+    if container is list or (container is tuple and parts[-1] is Ellipsis):
+        return container(_decode(parts[0], item, decoders) for item in _checked(list, value))
+    if container is tuple:
+        return tuple(_decode(part, item, decoders) for part, item in zip(parts, _checked(list, value), strict=True))
+    if wanted is float and type(value) is int:
+        return float(value)
+    return _checked(container or wanted, value)
+
+
+def _decode_dataclass(wanted: Any, stored: dict[str, Any], decoders: Decoders) -> Any:
+    annotations = _annotations(wanted)
+    if unknown := stored.keys() - annotations.keys():
+        raise ValueError(f"{wanted.__name__} has no field {min(unknown)!r}")
+    return wanted(**{name: _decode(annotations[name], item, decoders) for name, item in stored.items()})
+
+
+@cache
+def _annotations(wanted: type) -> dict[str, Any]:
+    return get_type_hints(wanted)
+
+
+def _checked(wanted: type, value: Any) -> Any:
+    # An exact match, since `isinstance` would take true for an integer.
+    if type(value) is not wanted:
+        raise TypeError(f"expected {wanted.__name__}, found {type(value).__name__}")
+    return value

@@ -1,0 +1,101 @@
+"""Settles the shapes of an ONNX model's inputs."""
+
+import re
+from collections.abc import Iterable, Mapping
+from math import prod
+
+import onnx
+
+from hwprof.errors import InputError
+from hwprof.graph.graph import Tensor
+from hwprof.graph.onnx_io.constants import exact_dtype
+from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS
+from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import format_sizes
+
+_CALLED_BATCH = re.compile(r".*batch.*|bs|bsz", re.IGNORECASE)
+# Names that say nothing of an axis: a usual letter, or what an exporter makes up.
+_NAMELESS = re.compile(
+    r"|[?nb]|-1|none|null|dynamic|(?:unk|s|u|d|dim)_*\d+|.*(?:_dim|_dynamic_axes|dynamicdimension)[_.]?\d+",
+    re.IGNORECASE,
+)
+
+
+class DynamicSizesError(InputError):
+    """Its cure is --shape, which not every command has."""
+
+
+class FixedSizesError(InputError):
+    """A shape was given that the model's file rules out."""
+
+
+def declared_inputs(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """The types of the inputs that a caller feeds, by name."""
+    stored = {initializer.name for initializer in model.graph.initializer}
+    return {value.name: value.type.tensor_type for value in model.graph.input if value.name not in stored}
+
+
+def with_free_sizes(model: onnx.ModelProto, inputs: Iterable[str]) -> onnx.ModelProto:
+    """Makes every size of these inputs dynamic, in place, as a runtime does that is told to reshape a model."""
+    declared = declared_inputs(model)
+    for name in declared.keys() & set(inputs):
+        for dim in declared[name].shape.dim:
+            dim.ClearField("dim_value")
+    return model
+
+
+def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list[Tensor], list[str]]:
+    """The model's inputs with `shapes` applied, and a note for each size that was assumed."""
+    declared = declared_inputs(model)
+    if unknown := [name for name in shapes if name not in declared]:
+        raise InputError(f"--shape names {unknown[0]!r}, but the model's inputs are {', '.join(map(repr, declared))}.")
+    # A size named once, such as "sequence", holds for every input that uses the name.
+    named = {
+        dim.dim_param: size
+        for name, shape in shapes.items()
+        for dim, size in zip(declared[name].shape.dim, shape, strict=False)
+        if dim.dim_param and dim.dim_param != "?"
+    }
+    has_samples = any(len(kind.shape.dim) > 1 for kind in declared.values())
+    inputs, notes = [], []
+    for name, kind in declared.items():
+        if kind.elem_type not in onnx.helper.get_all_tensor_dtypes():
+            raise InputError(f"Input {name!r} is not a tensor. Export the model with tensor inputs.")
+        dims = kind.shape.dim
+        sizes = [dim.dim_value if dim.dim_value > 0 else named.get(dim.dim_param, 0) for dim in dims]
+        if name in shapes:
+            _require_fitting(name, kind, shapes[name])
+            sizes = list(shapes[name])
+        elif sizes and not sizes[0] and all(sizes[1:]) and _is_batch(dims[0].dim_param, has_samples):
+            sizes[0] = 1
+            notes.append(f"The dynamic batch of input {name!r} was taken as 1; --shape sets it.")
+        elif not kind.HasField("shape") or 0 in sizes:
+            example = "x".join(
+                str(size or f"<{dim.dim_param or 'size'}>") for size, dim in zip(sizes, dims, strict=True)
+            )
+            raise DynamicSizesError(
+                f"Input {name!r} has dynamic sizes. Give numbers for them: --shape {name}={example or '…'}"
+            )
+        if prod(sizes) > MOST_ELEMENTS:
+            raise InputError(
+                f"Input {name!r} has more than {MOST_ELEMENTS:,} elements, which is the limit. Make it smaller."
+            )
+        inputs.append(Tensor(name, tuple(sizes), exact_dtype(kind.elem_type)))
+    return inputs, notes
+
+
+def _is_batch(axis_name: str, has_samples: bool) -> bool:
+    """Whether a first axis is a batch. In a model whose inputs have only one axis, a nameless one is a length."""
+    return bool(_CALLED_BATCH.fullmatch(axis_name) or (has_samples and _NAMELESS.fullmatch(axis_name)))
+
+
+def _require_fitting(name: str, kind: onnx.TypeProto.Tensor, shape: Shape) -> None:
+    dims = kind.shape.dim
+    if kind.HasField("shape") and len(shape) != len(dims):
+        raise InputError(f"Input {name!r} has {len(dims)} axes, but --shape gives {len(shape)}.")
+    if any(0 < dim.dim_value != size for dim, size in zip(dims, shape, strict=False)):
+        declared = "x".join(str(dim.dim_value) if dim.dim_value > 0 else "?" for dim in dims)
+        raise FixedSizesError(
+            f"Input {name!r} is fixed at {declared}, so it cannot be {format_sizes(shape)}. Leave its --shape out, or "
+            "export the model again at that size or with dynamic axes."
+        )

@@ -1,0 +1,1 @@
+"""AMD's HLS tools: running them, and reading their reports."""

@@ -1,0 +1,1 @@
+"""The cycle model, which estimates the engine's latency."""

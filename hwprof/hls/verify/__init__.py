@@ -1,0 +1,1 @@
+"""Checks the generated C against a NumPy model and against ONNX Runtime."""

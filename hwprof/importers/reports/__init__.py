@@ -1,0 +1,1 @@
+"""Readers of the reports that vendors' tools write, and their matching to a model's graph."""

@@ -1,0 +1,1 @@
+"""Readers of tables of times, as people save them from spreadsheets and scripts."""

@@ -1,0 +1,1 @@
+"""Runs a search: its stages, the training of its candidates, and its finalists."""

@@ -1,0 +1,1 @@
+"""Training in Keras, as far as every task shares it."""

@@ -1,0 +1,1 @@
+"""`fit`: makes a predictor from a profile's rows."""

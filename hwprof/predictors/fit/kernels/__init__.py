@@ -1,0 +1,1 @@
+"""Fitting where the table has each kernel's own time."""

@@ -1,0 +1,1 @@
+"""Fitting where the table has only the latencies of whole networks."""

@@ -1,0 +1,1 @@
+"""The latency model: what turns a graph into a latency, an interval and warnings."""

@@ -1,0 +1,1 @@
+"""`collect`: samples graphs, times them on a device, and stores the rows."""

@@ -1,0 +1,1 @@
+"""The kinds of device, their registry, and the worker process that runs each."""

@@ -1,0 +1,1 @@
+"""RCNet, the classifier that RCAS searches: its network and its search space."""

@@ -1,0 +1,33 @@
+"""Rebuilds one of hwprof's own stereo files for frames of another size."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+
+from hwprof.errors import InputError
+from hwprof.graph.onnx_io.network_file import ALTERED, frame_of, read_metadata, read_weights
+from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.ops import Shape
+from hwprof.zoo.stereo.genotype import Genotype
+from hwprof.zoo.stereo.network import deployed_graph
+
+METADATA_KEY = "hwprof.stereo"
+FORMAT_VERSION = 1
+
+
+def at_shapes(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Shape]) -> onnx.ModelProto:
+    """The shape of either view sets the frame of both. Any other model is given back as it is."""
+    frames = {(shape[2], shape[3]) for name, shape in shapes.items() if name in ("left", "right") and len(shape) == 4}
+    if not frames:
+        return model
+    try:
+        about, own_frame = read_metadata(model, path, METADATA_KEY, FORMAT_VERSION), frame_of(model)
+        genotype, disparities = Genotype.parse(about["genotype"]), about["disparities"]
+        weights = read_weights(model, path, deployed_graph(genotype, own_frame, disparities))
+    except ALTERED:
+        return model
+    if len(frames) > 1:
+        raise InputError("--shape gives the two views different sizes. Give only one of them; it holds for both.")
+    graph = deployed_graph(genotype, frames.pop(), disparities, len(model.graph.output) > 1)
+    return to_onnx(graph, weights, {entry.key: entry.value for entry in model.metadata_props})

@@ -1,0 +1,101 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import hwprof
+from hwprof.data.stereo.reading import read_pairs
+from hwprof.graph.weights import random_weights
+from hwprof.nas.keras.inheritance import Inheritance
+from hwprof.nas.tasks.stereo.crops import CropSampler
+from hwprof.nas.tasks.stereo.recipes import FAST, PAPER
+from hwprof.zoo.stereo.genotype import Genotype
+from hwprof.zoo.stereo.network import tower_graph
+
+TOWER = "valid3x32 bn valid3x32"
+
+
+def test_training_learns_to_match_unseen_rows_and_goes_on_from_a_files_weights(cli):
+    first = hwprof.train("valid3x32 bn " * 3, out="first.onnx", updates=1)
+    options = "--updates", 50, "--frame", "10x20", "--with-scores", "--out", "second.onnx", "--json"
+    second = cli("train", first.onnx, *options).value
+    assert second["d1_refined"] < second["d1_raw"] < first.d1_raw - 5
+    assert second["accuracy"] == pytest.approx(1 - second["d1_refined"] / 100)
+    assert [output.name for output in onnx.load(second["onnx"]).graph.output] == ["disparity", "scores"]
+    third = hwprof.train(second["onnx"], out="third.onnx", updates=1)
+    assert (third.d1_raw < first.d1_raw - 5, third.with_scores, third.warnings) == (True, True, [])
+    assert not list(Path().glob("*.npz"))
+
+
+def test_an_interrupted_training_ends_like_one_that_never_was(kitti, monkeypatch):
+    from hwprof.graph.keras_io import keras
+
+    def interrupted(model, *batch, step=keras.Model.train_on_batch):
+        loss = step(model, *batch)
+        if int(model.optimizer.iterations) == 3:
+            raise KeyboardInterrupt
+        return loss
+
+    options = {"data": kitti, "disparities": 16, "updates": 6}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="same command goes on"):
+        patch.setattr(keras.Model, "train_on_batch", interrupted)
+        hwprof.train(TOWER, out="cut.onnx", **options)
+    with pytest.raises(hwprof.InputError, match="--seed was 0, and is now 1"):
+        hwprof.train(TOWER, out="cut.onnx", seed=1, **options)
+    with pytest.raises(hwprof.InputError, match="whole training's --budget"):
+        hwprof.train(TOWER, out="cut.onnx", budget=0.001, **options)
+    assert [hwprof.train(TOWER, out=out, **options).resumed for out in ("cut.onnx", "whole.onnx")] == [3, 0]
+    assert Path("cut.onnx").read_bytes() == Path("whole.onnx").read_bytes()
+    Path("cut.onnx.checkpoint.npz").write_bytes(b"PK\3\4")
+    with pytest.raises(hwprof.InputError, match="damaged"):
+        hwprof.train(TOWER, out="cut.onnx", **options)
+
+
+def test_frames_that_a_network_has_trained_on_are_named_when_it_is_scored_on_them(kitti):
+    options = {"data": kitti, "disparities": 16, "updates": 1}
+    first = hwprof.train(TOWER, out="first.onnx", held_out="000003", **options)
+    assert hwprof.evaluate(first.onnx, kitti, frames=["3"]).warnings == []
+    second = hwprof.train(first.onnx, out="second.onnx", held_out=["2"], **options)
+    assert "has trained on 000002_10, so" in second.warnings[0]
+    assert "has trained on 000002_10, 000003_10" in hwprof.evaluate(second.onnx, kitti, frames=["2", "3"]).warnings[0]
+
+
+def test_frozen_layers_keep_their_weights(kitti):
+    from hwprof.nas.tasks.stereo.learner import Trainer
+
+    genotype = Genotype.parse(TOWER)
+    before = random_weights(tower_graph(genotype))
+    trainer = Trainer(
+        genotype, CropSampler(read_pairs(kitti), 16, FAST), 0, Inheritance(before, frozenset({"a0", "a1"}))
+    )
+    trainer.update(0)
+    assert {name[:2] for name, values in trainer.weights().items() if (values != before[name]).any()} == {"a2"}
+
+
+def test_the_papers_recipe_trains_on_pytorch_too(kitti):
+    options = "--data", kitti, "--disparities", "16", "--updates", "3", "--recipe", "paper", "--out", "a.onnx", "--json"
+    command = [Path(sys.executable).with_name("hwprof"), "train", TOWER, *options]
+    done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": "torch"}, capture_output=True, check=True)
+    result = json.loads(done.stdout)
+    assert (result["hardware"].endswith("(torch)"), result["updates"]) == (True, 3)
+    assert result["d1_refined"] < 10
+
+
+def test_the_papers_recipe_has_its_patches_and_its_decay(kitti):
+    images, target = CropSampler(read_pairs(kitti), 16, PAPER).batch(18, np.random.default_rng(0))
+    assert (images.shape, target.shape) == ((128, 37, 37 + 37 + 15, 3), (128, 1, 1, 16))
+    assert [PAPER.rate * PAPER.decay(done) for done in (0.5, 0.7, 0.9)] == pytest.approx([0.01, 0.002, 0.0004])
+
+
+def test_crops_put_the_papers_target_on_the_matching_column(kitti):
+    disparities, margin = 16, 4
+    images, target = CropSampler(read_pairs(kitti, ["2"]), disparities, FAST).batch(margin, np.random.default_rng(0))
+    assert target[0, 0, -1, 4:11].tolist() == pytest.approx([0, 0.05, 0.2, 0.5, 0.2, 0.05, 0])
+    left, right = np.split(images[0, margin, :, 0], [FAST.columns + 2 * margin])
+    columns = margin + np.arange(FAST.columns // 2, FAST.columns)
+    assert np.corrcoef(left[columns], right[columns + disparities - 1 - 7])[0, 1] > 0.999

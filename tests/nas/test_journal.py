@@ -1,0 +1,248 @@
+"""A search's course and its journal, on a task that trains nothing."""
+
+import json
+import math
+import zlib
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from hwprof.budget import Budget
+from hwprof.errors import InputError, WorkerLostError
+from hwprof.nas.engine import runners
+from hwprof.nas.engine.stages import SearchStages
+from hwprof.nas.engine.training_queue import TrainingQueue
+from hwprof.nas.engine.winner import contenders
+from hwprof.nas.limits import Costs, Limits
+from hwprof.nas.objectives import ENERGIES
+from hwprof.nas.results.journal import Refusal, Trial, open_journal, read_journal
+from hwprof.nas.strategies import SCENARIOS, STRATEGIES
+from hwprof.nas.tasks.base import Score, Task
+from hwprof.predictors.gate import Gate
+from hwprof.profiler.devices import screening
+from hwprof.profiler.devices.process import RefusalError
+from hwprof.zoo.rcnet.space import RcnetSpace
+from hwprof.zoo.space import structure
+from hwprof.zoo.stereo.space import StereoSpace
+
+LIMIT = 30
+
+
+class CrashError(Exception):
+    pass
+
+
+class PretendTask(Task):
+    """A training takes a second of its own clock, and larger networks score better."""
+
+    def __init__(self, space, seconds, crash_at):
+        self.space, self.seconds, self.trained, self.spent, self._crash_at = space, seconds, [], 0.0, crash_at
+
+    @property
+    def left(self):
+        return self.seconds - self.spent
+
+    def monotonic(self):
+        return self.spent
+
+    def train(self, job):
+        candidate, updates, final, parent, out = job.candidate, job.updates, job.final, job.parent, job.out
+        if len(self.trained) == self._crash_at:
+            raise CrashError
+        assert parent is None or parent.exists()
+        self.trained.append((candidate, final))
+        self.spent += self.nominal_seconds(candidate, updates, final)
+        out.touch()
+        luck = zlib.crc32(str(candidate).encode()) / 2**32
+        return Score(0.5 + 0.01 * self.space.to_graph(candidate).macs / 1e6 + 0.1 * luck)
+
+    def nominal_seconds(self, candidate, updates, final):
+        return updates / 10
+
+
+class Backwards(runners.OwnProcess):
+    """As workers, of which the last to be given a job ends first."""
+
+    def __init__(self, task, width):
+        super().__init__(task)
+        self.width = lambda: width
+
+    def run(self, jobs):
+        return super().run(jobs[::-1])
+
+
+@pytest.fixture
+def search(monkeypatch):
+    def run(
+        name,
+        strategy="lahc+sa+tl",
+        energy="error",
+        seconds=math.inf,
+        steps=12,
+        seed=0,
+        crash_at=None,
+        width=1,
+        **screen,
+    ):
+        space = StereoSpace((10, 10), 4) if strategy in SCENARIOS else RcnetSpace("cifar", (32, 32), 2, (7, 8, 13, 25))
+        task, course = PretendTask(space, seconds, crash_at), SearchStages(strategy, energy, seconds, steps, seed)
+        monkeypatch.setattr(runners, "time", task)
+        costs = Costs(space, Limits(Gate(LIMIT)), lambda graph: graph.macs / 1e6)
+        with open_journal(Path(name), {"--seed": seed}, 10) as journal:
+            trainings = TrainingQueue(
+                task, journal, task, STRATEGIES[strategy].transfers, Backwards(task, width), **screen
+            )
+            task.ending = course.run(trainings, costs, course.starts(task, costs, task))
+        task.finalists = task.ending.finalists
+        return task
+
+    return run
+
+
+def trials(name):
+    return read_journal(Path(name)).of(Trial)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "energy", "width"),
+    [(name, "error", width) for name in STRATEGIES for width in (1, 4)] + [(name, "flops", 1) for name in SCENARIOS],
+)
+def test_a_search_keeps_its_limit_and_trains_no_network_twice(strategy, energy, width, search):
+    task = search("run", strategy, energy, width=width)
+    candidates = [trial for trial in trials("run") if not trial.final]
+    graphs = [task.space.to_graph(candidate) for candidate, final in task.trained if not final]
+    assert 1 < len(set(map(structure, graphs))) == len(graphs) == len(candidates) <= 12
+    assert max(trial.latency_ms for trial in candidates) <= LIMIT
+    assert any(trial.parent for trial in candidates) == (strategy.endswith("+tl") or strategy in ("rcas", "greedy"))
+    assert {(trial.updates, trial.parent) for trial in task.finalists} == {(20, None)}
+
+
+def test_a_limited_search_starts_near_its_limit_and_its_start_is_a_finalist(search):
+    finalists = search("run").finalists
+    assert trials("run")[0].latency_ms > 0.8 * LIMIT
+    assert trials("run")[0].architecture in [trial.architecture for trial in finalists]
+
+
+def test_the_seed_fixes_the_search(search):
+    assert search("a").trained == search("b").trained != search("c", seed=1).trained
+
+
+@pytest.mark.parametrize("length", [{"steps": 12}, {"steps": None, "seconds": 25}], ids=["steps", "budget"])
+@pytest.mark.parametrize("strategy", ["lahc+sa+tl", "random", "rcas", "guided"])
+def test_a_search_that_crashes_three_times_ends_like_one_that_never_did(strategy, length, search):
+    whole, rng = search("whole", strategy, **length), Random(0)
+    kept = 0
+    for _ in range(3):
+        with pytest.raises(CrashError):
+            search("cut", strategy, crash_at=(count := rng.randint(1, 4)), **length)
+        with Path("cut/journal.jsonl").open("a") as file:
+            file.write('{"event": "trial", "archi')
+        assert len(trials("cut")) == (kept := kept + count)
+    assert search("cut", strategy, **length).trained == whole.trained[kept:]
+    assert trials("cut") == trials("whole")
+    assert search("cut", strategy, **length).trained == []
+    assert whole.spent <= length.get("seconds", math.inf)
+
+
+@pytest.mark.parametrize("strategy", ["lahc+sa+tl", "rcas", "guided"])
+def test_a_crash_amid_parallel_trainings_loses_only_those_under_way(strategy, search):
+    whole = search("whole", strategy, width=4)
+    with pytest.raises(CrashError):
+        search("cut", strategy, crash_at=7, width=4)
+    assert search("cut", strategy, width=4).trained == whole.trained[7:]
+    assert trials("cut") == trials("whole")
+    assert not set(search("cut", strategy, steps=16, width=3).trained) & set(whole.trained)
+
+
+def test_a_finished_search_can_be_given_more_steps(search):
+    before, more = search("run", steps=6), search("run", steps=14)
+    assert sum(not final for _, final in more.trained) == 8
+    assert not set(before.trained) & set(more.trained)
+
+
+def test_a_raised_budget_goes_on_from_the_best_and_counts_the_old_finalists(search):
+    before = search("run", steps=None, seconds=20)
+    old = [trial for trial in trials("run") if not trial.final]
+    more = search("run", steps=None, seconds=40)
+    first_new = [trial for trial in trials("run") if not trial.final][len(old)]
+    assert first_new.parent == max(old, key=lambda trial: trial.accuracy).onnx
+    assert set(before.finalists) < set(more.finalists)
+    assert before.spent + more.spent <= 40
+
+
+def test_rcas_with_a_raised_budget_keeps_its_runs(search):
+    before = search("run", "rcas", steps=None, seconds=25)
+    more = search("run", "rcas", steps=None, seconds=60)
+    assert not set(before.trained) & set(more.trained)
+    assert set(before.finalists) <= set(more.finalists)
+    assert all(run.additions for run in more.ending.runs)
+
+
+def test_refused_networks_are_recorded_and_not_trained(search):
+    task = search("run", problem_of=lambda graph: "Too large." if graph.macs > 2e7 else None)
+    refusals = read_journal(Path("run")).of(Refusal)
+    assert {refusal.problem for refusal in refusals} == {"Too large."}
+    assert max(task.space.to_graph(candidate).macs for candidate, _ in task.trained) <= 2e7
+
+
+def test_a_compiler_that_times_out_leaves_no_lasting_refusal(search):
+    asked = []
+
+    def slow_once(graph):
+        asked.append(structure(graph))
+        if len(asked) == 2:
+            raise WorkerLostError("the worker gave no answer")
+
+    search("run", steps=3, problem_of=slow_once)
+    assert read_journal(Path("run")).of(Refusal) == []
+    assert screening._compiler_problem(Compiler(RefusalError("Error", "too large")), None, Budget(1))
+    with pytest.raises(WorkerLostError):
+        screening._compiler_problem(Compiler(WorkerLostError("no answer")), None, Budget(1))
+
+
+class Compiler:
+    def __init__(self, error):
+        self._error = error
+
+    def compile_graph(self, *arguments):
+        raise self._error
+
+
+def test_the_start_of_rcas_wins_if_growing_does_harm(search, monkeypatch):
+    train = PretendTask.train
+    monkeypatch.setattr(
+        PretendTask, "train", lambda task, job: Score(1 - train(task, job).accuracy) if job.final else train(task, job)
+    )
+    ending, journal = search("run", "rcas").ending, read_journal(Path("run"))
+    journal.settings["--max-latency"] = LIMIT
+    assert ending.finalists
+    assert contenders(ending.retrained, journal, ENERGIES["error"])[0] == ending.start
+
+
+def test_changed_settings_and_a_second_writer_are_refused(search):
+    search("run", steps=2)
+    before = Path("run/journal.jsonl").read_bytes()
+    with pytest.raises(InputError, match="--seed was 0, and is now 1"):
+        search("run", seed=1)
+    with open_journal(Path("run"), {"--seed": 0}, 10), pytest.raises(InputError, match="Another search is running"):
+        search("run")
+    assert Path("run/journal.jsonl").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("number", "line", "message"),
+    [
+        (0, json.dumps({"version": 2}), "newer hwprof"),
+        (0, "[]", "Line 1 "),
+        (1, "\0\0\0", "Line 2 "),
+        (2, json.dumps({"event": "trial"}), "Line 3 "),
+    ],
+)
+def test_a_damaged_or_newer_journal_is_named(number, line, message, search):
+    search("run", steps=2)
+    lines = Path("run/journal.jsonl").read_text().split("\n")
+    lines[number] = line
+    Path("run/journal.jsonl").write_text("\n".join(lines))
+    with pytest.raises(InputError, match=message):
+        search("run")

@@ -1,0 +1,90 @@
+from random import Random
+
+import pytest
+from simulated_device import simulated
+from support import EXPORTS, LIGHT_MODELS, own_shapes, parse, runtime_shapes, save
+
+import hwprof
+from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.quantise import quantise
+from hwprof.graph.weights import random_weights
+from hwprof.profiler.collect.sampling.guide import Guide
+from hwprof.profiler.collect.sampling.networks import random_cnn
+from hwprof.profiler.collect.sampling.sampler import Sampler, Target
+from hwprof.profiler.collect.sampling.transformers import random_transformer
+from hwprof.profiler.collect.sampling.user_models import LikeModel
+
+
+def test_the_guide_doubts_what_it_has_not_seen():
+    guide, cnn, transformer = Guide(), random_cnn(Random(100)), random_transformer(Random(100))
+    for seed in range(40):
+        guide.observe(simulated(seed))
+    before = guide.doubt(transformer)
+    assert before > 2 * guide.doubt(cnn)
+    for seed in range(40):
+        guide.observe(simulated(seed, make=random_transformer))
+    assert guide.doubt(transformer) < before / 2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_quantised_samples_run_and_are_read_back_as_written(seed):
+    graph = quantise(Sampler(None, 10).draw(Random(seed)).record.graph)
+    assert own_shapes(graph) == runtime_shapes(graph)
+    reread = from_onnx(to_onnx(graph, random_weights(graph))).graph
+    assert [n.inputs[0].dtype for n in reread.nodes if n.layer.macs] == [
+        n.inputs[0].dtype for n in graph.nodes if n.layer.macs
+    ]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [LIGHT_MODELS / "light_squeezenet.onnx", EXPORTS / "detector-dynamo.onnx", EXPORTS / "keras.onnx"],
+    ids=lambda path: path.stem,
+)
+def test_variations_of_a_fixed_model_differ_and_run(path):
+    like, rng = LikeModel(path, {}), Random(0)
+    variations = [subject.record.graph for subject in (like.draw(rng) for _ in range(10)) if subject.file is None]
+    assert len({graph.macs for graph in variations}) > 4
+    assert all(own_shapes(graph) == runtime_shapes(graph) for graph in variations)
+
+
+def test_variations_of_a_dynamic_model_are_the_file_itself_at_other_sizes():
+    like, rng = LikeModel(EXPORTS / "encoder-torchscript-14.onnx", {"tokens": (1, 12)}), Random(0)
+    shapes = [{tensor.shape for tensor in subject.inputs} for subject in (like.draw(rng) for _ in range(20))]
+    assert all(len(shape) == 1 for shape in shapes)
+    assert len(set.union(*shapes)) > 5
+
+
+def test_collect_like_covers_an_unknown_operator(workdir, cli):
+    model = save(parse("(float[1,N,256] x) => (y) { a = Constant<value = int64 {1}>() y = CumSum(x, a) }"))
+    shapes = {"x": (1, 300, 256)}
+    assert hwprof.load_predictor().predict(model, shapes).unknown_operators == ["CumSum"]
+    assert "--shape x=" in cli("collect", "--like", model, status=2).stderr
+    timed = 0
+    while timed < 10:
+        timed += cli("collect", "--like", model, "--shape", "x=1x300x256", "--budget", 3, "--json").value["networks"]
+    cli("fit")
+    assert not hwprof.load_predictor().predict(model, shapes).unknown_operators
+
+
+def test_a_like_that_cannot_be_timed_as_asked_is_refused_at_the_start(cli):
+    command = "collect", "--device", "cpu", "--like"
+    assert "Mystery" in cli(*command, save(parse("(float[1,8] x) => (y) { y = custom.Mystery(x) }")), status=2).stderr
+    assert "float32 export" in cli(*command, EXPORTS / "detector-float16.onnx", status=2).stderr
+    encoder = EXPORTS / "encoder-dynamo.onnx", "--shape", "tokens=1x8", "--shape", "mask=1x8"
+    assert "quantised file" in cli(*command, *encoder, "--precision", "int8", status=2).stderr
+
+
+def test_a_table_of_one_graph_cannot_be_fitted(cli):
+    cli("collect", "--device", "cpu", "--like", save(parse("(float[1,80] x) => (y) { y = Relu(x) }")), "--budget", 3)
+    assert "without --like" in cli("fit", status=2).stderr
+
+
+def test_a_device_with_little_memory_gets_small_graphs_or_an_error():
+    sampler, rng = Sampler("cnn", 60), Random(0)
+    sampler.prepare(Target(memory_bytes=3 << 20), [])
+    assert all(4 * sampler.draw(rng).record.graph.parameters < 3 << 20 for _ in range(5))
+    sampler.prepare(Target(memory_bytes=10), [])
+    with pytest.raises(hwprof.InputError, match="of its memory"):
+        sampler.draw(rng)
