@@ -18,6 +18,7 @@ from truth import time_networks
 
 import hwprof
 from hwprof.cli.output import print_table
+from hwprof.data.fast_state import is_calm
 from hwprof.data.table import open_table
 from hwprof.data.workdir import Workdir
 from hwprof.predictors.file import read_predictor
@@ -103,7 +104,11 @@ def forget_tested_lengths(workdir, profile):
 
 def true_times(device, paths, where, bursts):
     level_ms = read_predictor(Workdir(where["workdir"]).predictor(where["device"])).fast_level_ms
-    visits, disturbed_share = time_networks(device, paths, bursts, level_ms)
+    visits, disturbed_share, witness_ms = time_networks(device, paths, bursts, level_ms)
+    with open_table(Workdir(where["workdir"]).table) as table:
+        readings_ms = [reading.latency_ms for reading in table.probe_readings(where["device"])]
+    collected_ms = np.median([ms for ms in readings_ms if is_calm(ms, level_ms)])
+    print(f"The probe's calm median was {collected_ms:.3f} ms in collection, and {witness_ms:.3f} ms afterwards.")
     print(f"While the networks were timed, the device was disturbed for {disturbed_share:.0%} of the time.")
     return visits
 

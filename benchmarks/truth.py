@@ -19,16 +19,17 @@ from hwprof.profiler.timing.probe import probe_graph
 _BURST_MS = 40
 _WITNESS_MS = 12
 _FEWEST_CALLS = 4
-_FAST_RATIO = 1.15
+# As in docs/timing.md. Networks slow down with the witness, so a wider band would time another state.
+_FAST_RATIO = 1.10
 _LONGEST_S = 900
 
 
 def time_networks(device, paths, count, level_ms):
-    """Each network's bursts in the fast state, and the share of the time in which the device was slower.
+    """Each network's bursts in the fast state, the share of the time in which the device was slower, and the witness.
 
     A slow spell can last for minutes. So the probe runs between the bursts as a witness, and a burst counts only if the
-    witness was within 15% of the profile's `level_ms` on both sides. That picks the moments, and scales no time. Of a
-    network's `count` such bursts, those within 15% of the fastest tenth are kept.
+    witness was within 10% of the profile's `level_ms` on both sides. That picks the moments, and scales no time. Of a
+    network's `count` such bursts, those within 10% of the fastest tenth are kept.
     """
     with tempfile.TemporaryDirectory() as scratch:
         probe, probe_file = probe_graph(device.kind.probe_batch), Path(scratch, "probe.onnx")
@@ -39,14 +40,16 @@ def time_networks(device, paths, count, level_ms):
     rng, allowed = np.random.default_rng(0), os.sched_getaffinity(0)
     turns = deque(paths[place] for _ in range(count) for place in rng.permutation(len(paths)))
     cores, start, calm_s, calm = cycle(device.cores), time.monotonic(), 0, False
+    calm_readings_ms = []
     while turns:
         if (began := time.monotonic()) - start > _LONGEST_S:
             sys.exit("The device was too rarely in its fast state to time the networks. Try again without --collect.")
         if not calm and device.cores:
             os.sched_setaffinity(0, {next(cores)})
         burst_ms = burst[turns[0]]() if calm else None
-        calm = witness() <= _FAST_RATIO * level_ms
+        calm = (witness_ms := witness()) <= _FAST_RATIO * level_ms
         if calm:
+            calm_readings_ms.append(witness_ms)
             calm_s += time.monotonic() - began
         if calm and burst_ms:
             bursts_ms[turns.popleft()].append(burst_ms)
@@ -54,7 +57,7 @@ def time_networks(device, paths, count, level_ms):
     fast = {
         path: [ms for ms in times if ms <= _FAST_RATIO * np.percentile(times, 10)] for path, times in bursts_ms.items()
     }
-    return fast, 1 - calm_s / (time.monotonic() - start)
+    return fast, 1 - calm_s / (time.monotonic() - start), np.median(calm_readings_ms)
 
 
 def _burst_of(device, path, span_ms):

@@ -5,6 +5,7 @@ fastest state is the fast level. A reading of the probe is calm if it is close t
 the readings on both sides of it are.
 """
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,8 +21,9 @@ CALM_RATIO = 1.10
 PROBE_MS = "probe_ms"
 # The key that a visit's conditions have once the device was found to throttle.
 THROTTLES = "throttles"
-# How far the fast state wanders on any machine with a turbo clock: a deviation of the logarithm.
-LEAST_WANDER = 0.02
+# How far the fast state wanders on any machine with a turbo clock, as a deviation of the logarithm. A short run can
+# lie anywhere in the calm band, so this is the deviation of a uniform distribution over that band.
+LEAST_WANDER = math.log(CALM_RATIO) / math.sqrt(12)
 # Nine in ten values of a normal distribution lie within this many deviations.
 NORMAL_90 = 1.645
 

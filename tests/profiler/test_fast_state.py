@@ -99,6 +99,14 @@ def test_a_neighbour_is_not_taken_for_throttling(machine, seed):
     assert measured.low_ms < MODEL_MS < measured.high_ms < 1.1 * measured.low_ms
 
 
+def test_the_interval_of_a_measurement_covers_a_clock_that_wanders_within_the_calm_band(machine):
+    covered = []
+    for clock in np.linspace(1.005, 1.095, 10):
+        measured = measure(machine, lambda machine, clock=clock: clock, budget=1)
+        covered.append(measured.low_ms < 1.05 * MODEL_MS < measured.high_ms)
+    assert np.mean(covered) >= 0.9
+
+
 def test_safe_holds_the_limit_against_the_disturbed_time(machine, cli):
     collect(machine, spells(0.5))
     cli("fit")
