@@ -2,6 +2,9 @@ import json
 import os
 import platform
 import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -11,12 +14,13 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 from simulated_device import fitted_to, simulated
-from support import SHARED
+from support import ROOT, SHARED
 from typer.testing import CliRunner
 
 import hwprof
 from hwprof.cli import app
 from hwprof.data import fast_state, outputs
+from hwprof.data.workdir import Workdir
 from hwprof.plots.fit import plot_predicted_against_measured
 from hwprof.predictors.file import write_predictor
 from hwprof.predictors.fit import fit as fitting
@@ -25,6 +29,7 @@ from hwprof.predictors.fit.kernels.regressors import REGRESSORS
 from hwprof.profiler.collect.sampling.networks import random_stereo
 from hwprof.profiler.collect.sampling.transformers import random_transformer
 from hwprof.profiler.devices.ncs2 import environment
+from hwprof.profiler.devices.registry import open_device
 from hwprof.profiler.timing import known_levels
 
 
@@ -99,10 +104,12 @@ def _made_once(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session")
 def _fitted(_made_once):
     def fill(folder):
-        networks = 0
-        while networks < 25:
-            networks += hwprof.collect("cpu", budget=12, workdir=folder).networks
-        hwprof.collect("cpu", budget=5, space="stereo", workdir=folder)
+        # The profile becomes this machine's, so that tests can collect into it and measure beside it.
+        with open_device("cpu", Workdir(folder)) as device:
+            settings = json.dumps(asdict(device.profile))
+        table = shutil.copy(ROOT / "tests/tables/cpu.sqlite", Workdir(folder).table)
+        with closing(sqlite3.connect(table)) as db, db:
+            db.execute("UPDATE profiles SET settings = ?", (settings,))
         hwprof.fit(workdir=folder)
 
     return _made_once("fitted", fill)
@@ -110,7 +117,7 @@ def _fitted(_made_once):
 
 @pytest.fixture
 def workdir(_fitted, tmp_path):
-    """The default work folder, with a real table and predictor for this machine's CPU."""
+    """The default work folder, with a stored table of a real CPU, and a predictor that is fitted to it."""
     return Path(shutil.copytree(_fitted, tmp_path / "hwprof-work"))
 
 

@@ -89,6 +89,7 @@ def _readers_files(workdir, kitti, monkeypatch):
         "classifiers",
     ],
 )
+@pytest.mark.slow
 def test_commands_run(names):
     pages = [page for name in names.split() for page in PAGES if page.stem == name]
     for words in (words for page in pages for words in commands(page) if "ncs2" not in words):

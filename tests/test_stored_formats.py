@@ -57,6 +57,7 @@ def test_an_adapted_predictor_of_version_1_is_not_fitted_anew_in_silence(expecte
         hwprof.fit("sums")
 
 
+@pytest.mark.slow
 def test_networks_and_checkpoints(expected):
     assert hwprof.evaluate("stereo.onnx").d1_raw == pytest.approx(expected["d1_raw"], abs=0.5)
     classifier = hwprof.evaluate("classifier.onnx", "images.npz")

@@ -90,6 +90,7 @@ def contents():
     return {path: path.read_bytes() for path in Path("hwprof-work").rglob("[!.]*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_collect_keeps_its_rows_through_each_signal_and_lets_no_second_one_in(cli):
     for how in SIGNALS:
         before = graph_count()
@@ -103,6 +104,7 @@ def test_collect_keeps_its_rows_through_each_signal_and_lets_no_second_one_in(cl
 
 
 @pytest.mark.parametrize("committed", [False, True])
+@pytest.mark.slow
 def test_a_stop_amid_a_commit_stores_each_graph_whole_and_once(committed, monkeypatch):
     transaction, counts = Table.transaction, []
 
@@ -125,6 +127,7 @@ def test_a_stop_amid_a_commit_stores_each_graph_whole_and_once(committed, monkey
 
 
 @pytest.mark.parametrize("how", SIGNALS)
+@pytest.mark.slow
 def test_a_stopped_import_leaves_nothing_of_itself(how):
     hwprof.import_files(operators("first.csv", 5), "board")
     with running("import", operators("long.csv", 100_000, 10), "--device", "board") as process:
@@ -135,6 +138,7 @@ def test_a_stopped_import_leaves_nothing_of_itself(how):
 
 
 @pytest.mark.parametrize("how", SIGNALS)
+@pytest.mark.slow
 def test_a_stopped_fit_leaves_the_old_predictor(how, workdir):
     before = contents()
     with running("fit") as process:
@@ -148,6 +152,7 @@ def test_the_draft_of_a_killed_fit_is_no_predictor(workdir):
     assert hwprof.load_predictor().predict(save(conv_model())).device == "cpu"
 
 
+@pytest.mark.slow
 def test_a_terminated_training_goes_on_from_its_checkpoint():
     script = "import hwprof.nas.keras.checkpoints as c, hwprof.cli; c._INTERVAL_S = 0; hwprof.cli.main()"
     words, done = ("train", "valid3x32", "--out", "a.onnx", "--updates", 100_000), []
@@ -168,6 +173,7 @@ def test_a_terminated_training_goes_on_from_its_checkpoint():
 
 
 @pytest.mark.parametrize(("how", "workers"), [(signal.SIGKILL, 2), (signal.SIGINT, 2)])
+@pytest.mark.slow
 def test_a_stopped_search_leaves_no_worker_and_goes_on(how, workers, toy):
     folder = Workdir().searches / "cut"
     options = "--space", f"{own_spaces.__file__}:space", "--device", toy, "--strategy", "random", "--run", "cut"
@@ -222,6 +228,7 @@ def test_commands_wait_for_a_writer_and_predicting_does_not(workdir, caplog):
         assert hwprof.import_files(operators("rows.csv", 1), "board").rows == 1
 
 
+@pytest.mark.slow
 def test_a_search_outlives_a_new_fit_and_two_at_once_get_a_folder_each(workdir, monkeypatch):
     monkeypatch.setattr(time, "strftime", lambda *_: "now")
     options = {"strategy": "random", "steps": 1}
@@ -242,6 +249,7 @@ def _without_roots_privilege():
 
 
 @pytest.mark.parametrize("fault", [_small_disk, _without_roots_privilege])
+@pytest.mark.slow
 def test_a_full_or_read_only_disk_gets_a_message_and_changes_nothing(fault, workdir):
     rows = "".join(f"{save(conv_model(channels=size), f'{size}.onnx')},{size}\n" for size in (8, 16, 32))
     Path("few.csv").write_text(f"model,latency_ms\n{rows}")
