@@ -1,5 +1,7 @@
+"""The `hwprof check` command."""
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -20,6 +22,9 @@ from hwprof.cli.options import (
 )
 from hwprof.cli.output import NO, print_json, print_warnings, say
 from hwprof.graph.sizes import parse_shapes
+
+if TYPE_CHECKING:
+    from hwprof.profiler.check import Checked
 
 
 def check(
@@ -60,15 +65,20 @@ def check(
     if as_json:
         print_json(result)
     else:
-        say(f"{model} is {'supported' if result.supported else 'not supported'} on {result.device} ({result.runtime}).")
-        for problem in result.problems:
-            say(f"- {problem}")
-        if result.supported and result.memory_bytes:
-            say(f"It needs {result.memory_bytes / 1e6:.3g} MB of the device's memory.")
-        if result.relative_error is not None:
-            say(f"FP16 moves its outputs by {result.relative_error:.2%} (an estimate, on random inputs).")
-        if result.blob:
-            say(f"Blob: {result.blob}")
-        print_warnings(result.warnings)
+        _show(result)
     if not result.supported:
         raise Exit(NO)
+
+
+def _show(result: "Checked") -> None:
+    verdict = "supported" if result.supported else "not supported"
+    say(f"{result.model} is {verdict} on {result.device} ({result.runtime}).")
+    for problem in result.problems:
+        say(f"- {problem}")
+    if result.supported and result.memory_bytes:
+        say(f"It needs {result.memory_bytes / 1e6:.3g} MB of the device's memory.")
+    if result.relative_error is not None:
+        say(f"FP16 moves its outputs by {result.relative_error:.2%} (an estimate, on random inputs).")
+    if result.blob:
+        say(f"Blob: {result.blob}")
+    print_warnings(result.warnings)

@@ -1,3 +1,5 @@
+"""The `hwprof collect` command."""
+
 import shlex
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -97,11 +99,12 @@ def collect(
     else:
         show(result)
         say(f"Next: hwprof fit --device {shlex.quote(result.profile)}")
-    if dry_run and not result.networks + result.lone_kernels:
+    if dry_run and result.networks + result.lone_kernels == 0:
         raise Exit(NO)
 
 
 def show(result: "Collected") -> None:
+    """Prints what a collection added, and how disturbed the device was."""
     say(
         f"Added {result.rows} {result.source} rows to profile '{result.profile}', from {result.networks} networks "
         f"and {result.lone_kernels} lone kernels; {result.failed} failed."

@@ -1,3 +1,5 @@
+"""The `hwprof measure` command."""
+
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -71,7 +73,8 @@ def measure(
             _show(result)
     if as_json:
         print_json(entries)
-    if statuses := [result.exit_status for result in results if isinstance(result, HwprofError)]:
+    statuses = [result.exit_status for result in results if isinstance(result, HwprofError)]
+    if statuses:
         raise Exit(max(statuses))
 
 

@@ -1,34 +1,36 @@
-"""`check`: whether a device's runtime takes a user's file."""
+"""`check`: whether a device can run a user's file. Each `DeviceKind` reaches its own verdict."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import onnx
-
 from hwprof.data.outputs import Outputs
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError, ShapeError, WorkerLostError
 from hwprof.graph.loader import model_files
-from hwprof.graph.onnx_io.quantisers import has_quantisers
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
-from hwprof.hls.design import Design
-from hwprof.hls.lowering.layers import UnfitError
-from hwprof.hls.source_model import SourceModel
-from hwprof.profiler.devices.ncs2.check import judge
-from hwprof.profiler.devices.ncs2.kind import Stick
-from hwprof.profiler.devices.process import RefusalError
-from hwprof.profiler.devices.registry import DeviceOptions, open_device
-from hwprof.profiler.devices.zynq.kind import KIND, PRECISION, RUNTIME
-from hwprof.profiler.devices.zynq.target import ZynqOptions, find_target
+from hwprof.profiler.devices.base import DeviceOptions, Verdict
+from hwprof.profiler.devices.registry import built_in_names, open_device, select_device
 from hwprof.profiler.user_model import UserModel
 
 
 @dataclass(frozen=True)
 class Checked:
-    """`memory_bytes` is what the model needs on ncs2 or zynq. On ncs2, `relative_error` estimates FP16's effect."""
+    """Whether a device can run a model.
+
+    Attributes:
+        model: The file, as it was named.
+        device: The name of the device's profile.
+        runtime: The runtime that gave the verdict, with its version.
+        supported: Whether the device can run the model.
+        problems: Why it cannot. Empty if it can.
+        warnings: What does not stop the model from running, but should be known.
+        memory_bytes: The memory that the model needs, on ncs2 and zynq.
+        relative_error: On ncs2, an estimate of how far FP16 moves the outputs, as a fraction.
+        blob: The file in which the compiled model was saved, if it was.
+    """
 
     model: str
     device: str
@@ -57,66 +59,86 @@ def check(
     overwrite: bool = False,
     workdir: PathLike | None = None,
 ) -> Checked:
-    """Hands an ONNX file to the device's compiler. The NCS2's needs no stick, and can save its result as `blob`."""
-    file = UserModel(path := Path(model), shapes or {})  # Damage is bad input, and says nothing of the device.
-    source, inputs, notes = file.model, file.inputs, file.notes
-    outputs = Outputs("blob", model_files(path), Workdir(workdir), overwrite)
+    """Finds out whether a device can run an ONNX file. ncs2 and zynq need no hardware for this.
+
+    Args:
+        model: The ONNX file.
+        device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
+        shapes: The shapes of inputs, by name.
+        blob: On ncs2, a file in which to save the compiled model, if it is supported.
+        precision: The precision to compute in. By default, the profile's or the device's first.
+        host: An SSH destination, if the device is on another machine.
+        env: The Python, environment or OpenVINO installation that has the runtime.
+        board: On zynq, the board. By default, the profile's, or zcu104.
+        clock_mhz: On zynq, the engine's clock. By default, the profile's or the board's.
+        lanes: On zynq, the channels that the engine computes at once. By default, the profile's, or as many as fit.
+        tile: On zynq, a tile's size in pixels. By default, the profile's, or 1024.
+        overwrite: Whether `blob` may replace a file that is not an unedited earlier blob.
+        workdir: The work folder. By default, $HWPROF_WORKDIR or ./hwprof-work.
+
+    Returns:
+        The verdict. A model that the device cannot run is no error: `supported` is then false.
+
+    Raises:
+        InputError: The file is damaged, or a shape or an option cannot be used.
+        HwprofError: The device did not start, or its runtime crashed or hung before it gave a verdict.
+    """
+    # Damage is bad input and says nothing of the device, so the file is read first.
+    user_model = UserModel(Path(model), shapes or {})
+    folder = Workdir(workdir)
+    outputs = Outputs("blob", model_files(user_model.path), folder, overwrite)
     if blob and outputs.check(blob).suffix.lower() == ".onnx":
         raise InputError(f"--blob {blob} would take the place of a model. Give a name like model.blob.")
-    if zynq := find_target(device, Workdir(workdir), ZynqOptions(board, clock_mhz, lanes, tile)):
-        if blob or precision not in (None, PRECISION):
-            raise InputError(f"The engine computes in {PRECISION} and has no blobs. Leave --precision and --blob out.")
-        result = Checked(str(model), zynq.stored.name if zynq.stored else KIND, RUNTIME, warnings=notes)
-        return _on_engine(result, SourceModel(source, shapes), zynq.design)
-    options = DeviceOptions(precision=precision, host=host, env=env, offline=True)
-    with open_device(device, Workdir(workdir), options) as opened, _without_verdict_if_lost(path):
-        result = Checked(str(model), opened.profile.name, opened.profile.runtime, warnings=notes + opened.warnings)
-        if isinstance(opened.kind, Stick):
-            verdict = judge(opened, path, source, inputs, keep_blob=blob is not None)
-            if blob and verdict.blob and not verdict.problems:
-                with outputs.writing(blob) as draft:
-                    draft.write_bytes(verdict.blob)
-                result = replace(result, blob=str(blob))
-            result = replace(result, memory_bytes=verdict.memory_bytes, relative_error=verdict.relative_error)
-            problems = verdict.problems
-            result.warnings.extend(verdict.warnings)
-        elif blob:
-            raise InputError("Only ncs2 makes blobs. Leave --blob out.")
-        elif opened.profile.precision == "int8" and not has_quantisers(source):
-            problems = ["It is not quantised, so it would not run in int8. Quantise it, or use a float profile."]
-        else:
-            file.require_room(opened.memory_bytes)
-            try:
-                opened.load(path, inputs, counters=False)
-                problems = []
-            except RefusalError as error:
-                problems = [str(error)]
-    if problems and shapes:
-        _require_fitting_shapes(source, shapes)
-    return replace(result, supported=not problems, problems=problems)
+    specific = {"board": board, "clock": clock_mhz, "lanes": lanes, "tile": tile}
+    options = DeviceOptions(precision=precision, host=host, env=env, offline=True, specific=specific)
+
+    device_kind, stored = select_device(device, folder, options)
+    if device_kind and (found := device_kind.check_without_worker(user_model, stored, options, keep_blob=bool(blob))):
+        return _result(model, found.verdict, device=found.device, runtime=found.runtime, warnings=user_model.notes)
+
+    with open_device(device, folder, options) as opened, _explaining_a_lost_worker(user_model.path):
+        if blob and not opened.kind.makes_blobs:
+            names = " or ".join(built_in_names(lambda other: other.makes_blobs))
+            raise InputError(f"Only {names} makes blobs. Leave --blob out.")
+        verdict = opened.kind.check(opened, user_model, keep_blob=bool(blob))
+    if verdict.problems and shapes:
+        _require_fitting_shapes(user_model)
+    warnings = user_model.notes + opened.warnings
+    result = _result(model, verdict, device=opened.profile.name, runtime=opened.profile.runtime, warnings=warnings)
+    if blob and verdict.blob and result.supported:
+        with outputs.writing(blob) as draft:
+            draft.write_bytes(verdict.blob)
+        return replace(result, blob=str(blob))
+    return result
 
 
-def _on_engine(result: Checked, source: SourceModel, design: Design) -> Checked:
-    result = replace(result, runtime=f"{result.runtime}: {design.engine}")
+def _result(model: PathLike, verdict: Verdict, *, device: str, runtime: str, warnings: list[str]) -> Checked:
+    return Checked(
+        model=str(model),
+        device=device,
+        runtime=runtime,
+        supported=not verdict.problems,
+        problems=verdict.problems,
+        warnings=warnings + verdict.warnings,
+        memory_bytes=verdict.memory_bytes,
+        relative_error=verdict.relative_error,
+    )
+
+
+def _require_fitting_shapes(model: UserModel) -> None:
+    """Raises `InputError` for a wrong --shape. The reader's other objections say nothing of the device."""
     try:
-        return replace(result, memory_bytes=source.plan(design).memory_bytes)
-    except UnfitError as error:
-        return replace(result, supported=False, problems=error.problems)
-
-
-def _require_fitting_shapes(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
-    """A wrong --shape is bad input. Whatever else our own reader dislikes says nothing of the device."""
-    try:
-        from_onnx(model, shapes)
+        from_onnx(model.proto, model.shapes)
     except InputError as error:
         if isinstance(error.__cause__, ShapeError):
             raise
 
 
 @contextmanager
-def _without_verdict_if_lost(path: Path) -> Iterator[None]:
+def _explaining_a_lost_worker(path: Path) -> Iterator[None]:
+    """Keeps a crash or a hang an error, since it is no verdict on the model."""
     try:
         yield
     except WorkerLostError as error:
-        cure = "Try again; if it happens again, the model crashes this runtime."
-        raise WorkerLostError(f"Checking {path} was cut short: {str(error).rstrip('.: ')}. {cure}") from error
+        advice = "Try again; if it happens again, the model crashes this runtime."
+        raise WorkerLostError(f"Checking {path} was cut short: {str(error).rstrip('.: ')}. {advice}") from error

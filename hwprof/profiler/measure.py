@@ -1,4 +1,4 @@
-"""`measure`: the real latency of users' own files."""
+"""`measure`: the real latency of users' files."""
 
 import math
 import random
@@ -14,19 +14,21 @@ from hwprof.errors import DeviceError, DeviceGoneError, HwprofError, InputError,
 from hwprof.graph.graph import Tensor
 from hwprof.graph.onnx_io.quantisers import has_quantisers
 from hwprof.graph.ops import Shape
+from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.device import Device
-from hwprof.profiler.devices.registry import DeviceOptions, open_device
-from hwprof.profiler.timing.known_levels import recent_level_ms, remember, stored_level_ms
+from hwprof.profiler.devices.registry import open_device
+from hwprof.profiler.timing.known_levels import recent_level_ms, remember_readings, stored_level_ms
 from hwprof.profiler.timing.summary import ENOUGH_VISITS, Measurement, summarise
 from hwprof.profiler.timing.timer import Timer
 from hwprof.profiler.timing.visits import LoadedModel
 from hwprof.profiler.user_model import UserModel
 
-_SECONDS_A_MODEL = 4.0
+_DEFAULT_SECONDS_PER_MODEL = 4.0
 # Without a budget, it goes on for up to this long while a model lacks calm visits.
 _OVERTIME_S = 120.0
 # Each model gets this many visits in slow spells, to show what they cost.
 _DISTURBED_VISITS = 5
+# A model is given up once the worker has been lost over it this often.
 _MOST_FAULTS = 2
 
 
@@ -45,13 +47,39 @@ def measure(
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> list[Measurement | HwprofError]:
-    """Times ONNX files side by side, while nothing else disturbs the device. One that fails gives its error.
+    """Times ONNX files side by side, while nothing else disturbs the device.
 
-    It takes `budget` in all. The default is a few seconds for each model, and up to two minutes more in a slow spell.
+    Args:
+        models: The ONNX files, or one of them.
+        device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
+        shapes: The shapes of inputs, by name.
+        budget: The time for all models together, in seconds or as text such as "90s". By default, four seconds for
+            each model, and up to two minutes more while one lacks calm visits.
+        threads: The runtime's threads. By default, the profile's, or one.
+        precision: The precision to compute in. By default, the profile's or the device's first.
+        mode: On gpu, "eager", or "graph" for CUDA graphs. By default, the profile's, or "eager".
+        host: An SSH destination, if the device is on another machine.
+        env: The Python, environment or OpenVINO installation that has the runtime.
+        bitstream: On zynq, the engine's .bit file, with its .hwh beside it.
+        workdir: The work folder. By default, $HWPROF_WORKDIR or ./hwprof-work.
+        progress: Is called now and then with the fraction done and a line of status.
+
+    Returns:
+        For each model in turn, its measurement, or the error that kept it from being timed.
+
+    Raises:
+        InputError: The device is unknown, or an option cannot be used.
+        HwprofError: The device did not start.
     """
-    clock, folder = None if budget is None else Budget(parse_duration(budget)), Workdir(workdir)
+    clock = None if budget is None else Budget(parse_duration(budget))
+    folder = Workdir(workdir)
     options = DeviceOptions(
-        threads, precision, mode, host=host, env=env, bitstream=Path(bitstream) if bitstream else None
+        threads=threads,
+        precision=precision,
+        mode=mode,
+        host=host,
+        env=env,
+        specific={"bitstream": bitstream or None},
     )
     with open_device(device, folder, options) as opened:
         return measure_on(
@@ -75,76 +103,111 @@ def measure_on(
     level_ms: float | None,
     progress: Progress = no_progress,
 ) -> list[Measurement | HwprofError]:
-    """After `clock`, models that lack calm visits get up to `overtime_s`. `level_ms` is the profile's fast level."""
+    """Does what `measure` does, on a device that is already started.
+
+    After `clock` has run out, models that lack calm visits get up to `overtime_s` more. `level_ms` is the profile's
+    fast level, if it is known.
+    """
     entries = [_Entry(str(model)) for model in models]
     for entry in entries:
         entry.read(shapes, device)
     waiting = [entry for entry in entries if entry.error is None]
     timer = Timer(device, lowest_level(level_ms, recent_level_ms(device)))
     try:
-        while group := waiting[: device.kind.most_measured]:
-            share = clock and Budget(clock.left * len(group) / len(waiting))
-            overtime_s -= _Interleaver(device, timer, group, progress).run(share, overtime_s)
+        while waiting:
+            group = waiting[: device.kind.most_loaded_by_measure]
+            group_budget = Budget(clock.left * len(group) / len(waiting)) if clock else None
+            overtime_s -= _Interleaver(device, timer, group, progress).run(group_budget, overtime_s)
             del waiting[: len(group)]
     except DeviceGoneError as error:
         for entry in waiting:
             entry.error = entry.error or error
-    remember(device, timer.history)
-    return [entry.error or entry.summarise(device, timer) for entry in entries]
+    remember_readings(device, timer.history)
+    return [entry.error or entry.measurement(device, timer) for entry in entries]
 
 
 @dataclass(eq=False)
 class _Entry:
+    """One of the files to measure, with its visits or its error so far."""
+
     path: str
     inputs: Sequence[Tensor] = ()
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     model: LoadedModel | None = None
     faults: int = 0
     error: HwprofError | None = None
 
     def read(self, shapes: Mapping[str, Shape], device: Device) -> None:
+        """Finds the file's inputs, or else sets `error`."""
         try:
-            file = UserModel(Path(self.path), shapes)
-            file.require_room(device.memory_bytes)
-            self.inputs, self.notes = file.inputs, file.notes
-            if device.profile.precision == "int8" and not has_quantisers(file.model):
-                cure = "Quantise it, or use a float profile."
-                raise InputError(f"{self.path} is not quantised, so it would not run in int8. {cure}")
+            user_model = UserModel(Path(self.path), shapes)
+            user_model.require_room(device.memory_bytes)
+            self.inputs = user_model.inputs
+            self.warnings = user_model.notes
+            if device.profile.precision == "int8" and not has_quantisers(user_model.proto):
+                advice = "Quantise it, or use a float profile."
+                raise InputError(f"{self.path} is not quantised, so it would not run in int8. {advice}")
         except InputError as error:
             self.error = error
 
-    def summarise(self, device: Device, timer: Timer) -> Measurement:
+    def measurement(self, device: Device, timer: Timer) -> Measurement:
+        """Returns what the model's visits say."""
         assert self.model
-        shape = {tensor.name: tensor.shape for tensor in self.inputs}
-        return summarise(self.model, timer, self.path, device.profile.name, shape, self.notes + device.warnings)
+        return summarise(
+            self.model,
+            timer,
+            path=self.path,
+            device=device.profile.name,
+            shape={tensor.name: tensor.shape for tensor in self.inputs},
+            warnings=self.warnings + device.warnings,
+        )
 
 
 class _Interleaver:
-    """Visits models in turn. A fault takes every model with it: they are loaded again, and keep their visits."""
+    """Visits a group of models in rounds, each in a new order.
+
+    A lost worker takes every model with it. They are then loaded again, and keep their visits.
+    """
 
     def __init__(self, device: Device, timer: Timer, entries: Sequence[_Entry], progress: Progress) -> None:
-        self._device, self._timer, self._entries, self._progress = device, timer, entries, progress
+        self._device = device
+        self._timer = timer
+        self._entries = entries
+        self._progress = progress
         self._loaded: dict[_Entry, LoadedModel] = {}
         self._rng = random.Random(0)
 
     def run(self, budget: Budget | None, overtime_s: float) -> float:
-        """Returns how much of the overtime it used."""
+        """Loads, visits and unloads the models, and returns how many seconds of the overtime that used."""
         for entry in self._entries:
-            self._attempt(entry, None)
-        clock = budget or Budget(_SECONDS_A_MODEL * len(self._entries))
-        rounds, fewest_rounds = 0, 1 if budget else ENOUGH_VISITS
-        while (live := self._live()) and (rounds < fewest_rounds or clock.left > _round_s(live) / 2):
-            rounds += 1
-            self._round(live, clock, f"round {rounds}")
+            self._attempt(entry, clock=None)
+        if budget:
+            self._visit_within(budget, fewest_rounds=1)
+        else:
+            self._visit_within(Budget(_DEFAULT_SECONDS_PER_MODEL * len(self._entries)), fewest_rounds=ENOUGH_VISITS)
         overtime = Budget(overtime_s)
-        while (lacking := list(filter(self._lacks_calm_visits, self._live()))) and overtime.left > _round_s(lacking):
-            self._round(lacking, overtime, "waiting for the device's fast state")
+        self._add_missing_calm_visits(overtime)
         for model in self._loaded.values():
             with suppress(DeviceError):
                 self._device.unload(model)
         return overtime.spent
 
-    def _live(self) -> list[_Entry]:
+    def _visit_within(self, clock: Budget, fewest_rounds: int) -> None:
+        """Makes rounds for as long as at least half of one fits in the time that is left."""
+        rounds = 0
+        while entries := self._without_error():
+            if rounds >= fewest_rounds and clock.left <= _least_round_s(entries) / 2:
+                return
+            rounds += 1
+            self._round(entries, clock, f"round {rounds}")
+
+    def _add_missing_calm_visits(self, overtime: Budget) -> None:
+        while entries := [entry for entry in self._without_error() if self._lacks_calm_visits(entry)]:
+            if overtime.left <= _least_round_s(entries):
+                return
+            self._round(entries, overtime, "waiting for the device's fast state")
+
+    def _without_error(self) -> list[_Entry]:
         return [entry for entry in self._entries if entry.error is None]
 
     def _lacks_calm_visits(self, entry: _Entry) -> bool:
@@ -156,13 +219,11 @@ class _Interleaver:
             self._progress(clock.fraction, status)
 
     def _attempt(self, entry: _Entry, clock: Budget | None) -> None:
-        """Loads the model if need be. With a `clock`, it also takes its turn."""
+        """Loads the model if need be. With a `clock`, the model also takes its turn in a round."""
         while entry.error is None:
             try:
                 if entry not in self._loaded:
-                    model = self._device.load_user_model(Path(entry.path), entry.inputs)
-                    model.visits = entry.model.visits if entry.model else []
-                    entry.model = self._loaded[entry] = model
+                    self._load(entry)
                 if clock:
                     self._visit_or_wait(self._loaded[entry], clock)
                 return
@@ -170,10 +231,18 @@ class _Interleaver:
                 self._loaded.clear()
                 self._timer.forget_probe()
                 entry.faults += 1
-                entry.notes.append(f"The device was restarted after a fault: {error}")
-                entry.error = error if entry.faults >= _MOST_FAULTS else None
+                entry.warnings.append(f"The device was restarted after a fault: {error}")
+                if entry.faults >= _MOST_FAULTS:
+                    entry.error = error
             except (InputError, DeviceError) as error:
                 entry.error = error
+
+    def _load(self, entry: _Entry) -> None:
+        model = self._device.load_user_model(Path(entry.path), entry.inputs)
+        if entry.model:
+            model.visits = entry.model.visits
+        entry.model = model
+        self._loaded[entry] = model
 
     def _visit_or_wait(self, model: LoadedModel, clock: Budget) -> None:
         if self._timer.find_calm() or len(self._timer.disturbed_visits(model)) < _DISTURBED_VISITS:
@@ -182,6 +251,6 @@ class _Interleaver:
             self._timer.wait(clock.left)
 
 
-def _round_s(entries: Sequence[_Entry]) -> float:
-    """The least time that a visit to each takes."""
+def _least_round_s(entries: Sequence[_Entry]) -> float:
+    """Returns the least time that one visit to each model takes."""
     return math.fsum(entry.model.call_ms for entry in entries if entry.model) / 1000

@@ -12,22 +12,37 @@ from hwprof.graph.ops import Shape
 
 
 class UserModel:
+    """A user's ONNX file with fixed input shapes. Making one raises `InputError` if the file is damaged.
+
+    Attributes:
+        path: The file.
+        shapes: The shapes that the user gave for its inputs.
+        proto: The model as ONNX parses it.
+        inputs: The tensors to feed it.
+        notes: Warnings about what had to be assumed of the inputs.
+    """
+
     def __init__(self, path: Path, shapes: Mapping[str, Shape]) -> None:
-        self.path, self._shapes, self.model = path, shapes, open_model(path)
-        require_connected(self.model, path)
-        data_files(self.model, path)
-        self.inputs, self.notes = settle_inputs(self.model, shapes)
+        self.path = path
+        self.shapes = shapes
+        self.proto = open_model(path)
+        require_connected(self.proto, path)
+        data_files(self.proto, path)  # This raises an error if a file of weights cannot be used.
+        self.inputs, self.notes = settle_inputs(self.proto, shapes)
 
     def require_room(self, memory_bytes: int | None) -> None:
-        """A few bytes of ONNX can ask for terabytes. A model that our reader cannot follow is left to the runtime."""
+        """Raises `InputError` if the model cannot fit in this much memory: a few bytes of ONNX can ask for terabytes.
+
+        A model that hwprof's reader cannot follow is left to the runtime.
+        """
         try:
-            graph = from_onnx(self.model, self._shapes).graph
+            graph = from_onnx(self.proto, self.shapes).graph
         except InputError as error:
             if isinstance(error.__cause__, TooLargeError):
                 raise
             return
-        needed = max([graph.parameters, *(node.output.bytes for node in graph.nodes)])
-        if memory_bytes and needed > memory_bytes:
+        least_bytes = max([graph.parameters, *(node.output.bytes for node in graph.nodes)])
+        if memory_bytes and least_bytes > memory_bytes:
             raise InputError(
-                f"{self.path} needs at least {needed / 1e9:,.1f} GB, more than the device has. Make it smaller."
+                f"{self.path} needs at least {least_bytes / 1e9:,.1f} GB, more than the device has. Make it smaller."
             )

@@ -1,26 +1,27 @@
 """`collect`: opens a device and the table, and fills the one from the other."""
 
-import random
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
+from random import Random
 
 from hwprof.budget import DEFAULT_BUDGET, Budget, Progress, no_progress, parse_duration
+from hwprof.data.fast_state import level_of
+from hwprof.data.records import Record
 from hwprof.data.table import open_table
 from hwprof.data.workdir import PathLike, Workdir
-from hwprof.errors import InputError
 from hwprof.graph.ops import Shape
 from hwprof.profiler.collect.dry_run import compile_planned_graphs
-from hwprof.profiler.collect.loop import Collected, Collector
+from hwprof.profiler.collect.loop import Collected, Run, collect_from
+from hwprof.profiler.collect.pool import GraphPool
 from hwprof.profiler.collect.sampling.sampler import Sampler, Target
-from hwprof.profiler.collect.sampling.user_models import read_like_models
-from hwprof.profiler.devices.registry import DeviceOptions, open_device
-from hwprof.profiler.devices.zynq.collect import collect_without_board, open_source, profile_for
-from hwprof.profiler.devices.zynq.kind import PRECISION, ZYNQ
-from hwprof.profiler.devices.zynq.target import ZynqOptions, find_target
+from hwprof.profiler.collect.sampling.user_models import LikeModel, read_like_models
+from hwprof.profiler.devices.base import DeviceOptions
+from hwprof.profiler.devices.device import Device
+from hwprof.profiler.devices.registry import open_device, select_device
 from hwprof.writing import locked
 
+# The sampler learns from this many of the profile's newest records before it draws.
 _RECENT_RECORDS = 100
 
 
@@ -48,52 +49,115 @@ def collect(
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Collected:
-    """Profiles a device for `budget`, adding to what the work folder's table already holds.
+    """Times sampled networks and kernels on a device, and adds the rows to the work folder's table.
 
-    With `like`, it times those ONNX files and variations of them. `shapes` gives their dynamic sizes.
-    With `dry_run`, it only compiles what such a run would time, and stores nothing.
-    The options from `board` to `source` are for zynq.
+    Args:
+        device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
+        budget: How long to run, in seconds or as text such as "90s", "5m" or "2h".
+        space: The one family of networks to sample: "cnn", "stereo", "transformer" or "rcnet". By default, a mix of
+            the first three.
+        like: ONNX files to time, along with variations of them. With `space` too, the two share the draws.
+        shapes: The shapes of the inputs of the `like` models, by name. Dynamic axes vary around them.
+        name: The profile's name. By default, it is made from the device and its settings.
+        threads: The runtime's threads. By default, the profile's, or one.
+        precision: The precision to compute in. By default, the profile's or the device's first.
+        mode: On gpu, "eager", or "graph" for CUDA graphs. By default, the profile's, or "eager".
+        host: An SSH destination, if the device is on another machine.
+        env: The Python, environment or OpenVINO installation that has the runtime.
+        board: On zynq, the board. By default, the profile's, or zcu104.
+        clock_mhz: On zynq, the engine's clock. By default, the profile's or the board's.
+        lanes: On zynq, the channels that the engine computes at once. By default, the profile's, or as many as fit.
+        tile: On zynq, a tile's size in pixels. By default, the profile's, or 1024.
+        bitstream: On zynq, the .bit file to time on a board, with its .hwh beside it. It sets the design.
+        source: On zynq, "measured", "cosim", "synthesis" or "estimate". By default, the profile's or the best at hand.
+        seed: Seeds the sample. By default, the number of runs in the table, so that each run draws new graphs.
+        dry_run: Whether only to compile what such a run would time, and to store nothing.
+        workdir: The work folder. By default, $HWPROF_WORKDIR or ./hwprof-work.
+        progress: Is called now and then with the fraction done and a line of status.
+
+    Returns:
+        What the run added. For a dry run it is a `DryRun`, which also lists the graphs that did not compile.
+
+    Raises:
+        InputError: A file or an option cannot be used, the profile was collected under other conditions, or another
+            collection is running in the work folder.
+        HwprofError: The device did not start, timed no graph, or was lost for good. The rows until then are kept.
     """
-    clock, folder = Budget(parse_duration(budget)), Workdir(workdir)
-    likes = read_like_models(like, shapes or {})
-    sampler = Sampler(space, clock.seconds, likes)
-    zynq = find_target(device, folder, ZynqOptions(board, clock_mhz, lanes, tile, bitstream, source))
-    if zynq and not (bitstream or host):
-        unused = {"dry-run": dry_run, "env": env, "mode": mode, "threads": threads not in (None, 1)}
-        if given := [option for option, value in unused.items() if value]:
-            raise InputError(f"--{given[0]} means nothing for zynq without a board. Leave it out.")
-        if precision not in (None, PRECISION):
-            raise InputError(f"The engine computes in {PRECISION}. Leave --precision out.")
-        timer = open_source(zynq, source, folder)
-        sampler.keep_to(ZYNQ.families)
-        profile = profile_for(timer, zynq, name)
-        return collect_without_board(timer, profile, sampler.families, likes, seed, folder, clock, progress)
-    if source not in (None, "measured"):
-        raise InputError(f"A board gives measured rows. For --source {source}, leave --bitstream and --host out.")
-    options = DeviceOptions(threads, precision, mode, name, host, env, dry_run, Path(bitstream) if bitstream else None)
+    clock = Budget(parse_duration(budget))
+    folder = Workdir(workdir)
+    user_models = read_like_models(like, shapes or {})
+    sampler = Sampler(space, clock.seconds, user_models)
+    options = DeviceOptions(
+        threads=threads,
+        precision=precision,
+        mode=mode,
+        name=name,
+        host=host,
+        env=env,
+        offline=dry_run,
+        specific={
+            "board": board,
+            "clock": clock_mhz,
+            "lanes": lanes,
+            "tile": tile,
+            "bitstream": bitstream,
+            "source": source,
+        },
+    )
+
+    device_kind, stored = select_device(device, folder, options)
+    supplier = None
+    if device_kind:
+        supplier = device_kind.supplier_without_hardware(stored, options, folder, sampler, user_models)
+    if supplier:
+        with open_table(folder.table) as table:
+            seed = table.run_count() if seed is None else seed
+            run = Run(table, supplier.profile, clock, families=sampler.families, seed=seed)
+            return collect_from(supplier, run, progress)
+
     with open_device(device, folder, options) as opened:
-        profile, kind = opened.profile, opened.kind
-        runs, earlier = 0, []
-        if folder.table.exists():
-            with open_table(folder.table) as table:
-                runs, earlier = table.run_count(), [entry[1] for entry in table.records(profile.name, _RECENT_RECORDS)]
-        sampler.prepare(
-            Target(profile.precision, opened.memory_bytes, kind.ms_per_work, kind.adapt, kind.families), earlier
-        )
-        seed = runs if seed is None else seed
+        run_count, recent_records = _read_history(folder, opened.profile.name)
+        sampler.prepare(_sampling_target(opened), recent_records)
+        seed = run_count if seed is None else seed
         if dry_run:
-            return compile_planned_graphs(opened, sampler, random.Random(seed), clock, progress)
-        with _alone(folder, host):
-            for original in (entry.original for entry in likes):
-                assert original.file
-                opened.unload(opened.load_user_model(original.file, original.inputs))
+            return compile_planned_graphs(opened, sampler, Random(seed), clock, progress)
+        with _collection_lock(folder, host):
+            _require_loadable(opened, user_models)
             with open_table(folder.table) as table:
-                settings = {"budget_s": clock.seconds, "families": sampler.families, "seed": seed}
-                run = table.start_run(profile, settings)
-                return Collector(opened, table, run, sampler, random.Random(seed)).run(clock, progress)
+                run = Run(table, opened.profile, clock, families=sampler.families, seed=seed)
+                run.start()  # A profile with other conditions is refused before any time is spent.
+                opened.deadline = clock
+                earlier_level_ms = level_of(table.probe_readings(opened.profile.name))
+                return collect_from(GraphPool(opened, sampler, earlier_level_ms), run, progress)
 
 
-def _alone(folder: Workdir, host: str | None) -> AbstractContextManager[None]:
-    """Two collections on one machine would time each other."""
+def _read_history(folder: Workdir, profile: str) -> tuple[int, list[Record]]:
+    """Returns the number of runs in the table, and the profile's newest records. It does not create the table."""
+    if not folder.table.exists():
+        return 0, []
+    with open_table(folder.table) as table:
+        return table.run_count(), [record for _, record in table.records(profile, _RECENT_RECORDS)]
+
+
+def _sampling_target(device: Device) -> Target:
+    return Target(
+        precision=device.profile.precision,
+        memory_bytes=device.memory_bytes,
+        ms_per_work=device.kind.ms_per_work,
+        adapt=device.kind.adapt,
+        families=device.kind.families,
+    )
+
+
+def _require_loadable(device: Device, user_models: Sequence[LikeModel]) -> None:
+    """Raises `InputError` if the device refuses one of the user's files as it is."""
+    for user_model in user_models:
+        original = user_model.original
+        assert original.file
+        device.unload(device.load_user_model(original.file, original.inputs))
+
+
+def _collection_lock(folder: Workdir, host: str | None) -> AbstractContextManager[None]:
+    """Returns the work folder's lock for one machine, on which two collections would time each other."""
     lock = folder.root / f".collect-{zlib.crc32((host or '').encode()):08x}.lock"
     return locked(lock, f"Another collection is running in {folder.root}, and would disturb this one. Wait for it.")

@@ -1,4 +1,4 @@
-"""Turns a model's visits, with the runtime's own kernel counters, into timings of our graph's nodes."""
+"""Turns a model's visits, with the runtime's kernel counters, into timings of the graph's nodes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,21 +12,33 @@ from hwprof.profiler.timing.visits import Visit, device_time_of, latency_of
 
 
 def timed_record(record: Record, counters: CounterMap, visits: Sequence[Visit], best: Sequence[int]) -> Record:
-    """The record with a sample for every visit, and with the latencies of the visits at the places `best`."""
-    chosen = [visits[place] for place in best]
-    call = Timing(latency_of(chosen), [visit.median_ms for visit in visits], device_time_of(chosen))
-    # Counters give means, and a latency is a median. A stall of the host is not in a device's own clock.
-    to_median = np.array([1 if visit.device_ms else visit.median_ms / visit.mean_ms for visit in visits])
-    counted_ms = np.array([visit.kernels_ms for visit in visits]) * to_median[:, None]
-    launches_ms = np.array([visit.launches_ms for visit in chosen])
-    sampled = []
-    for names, indices in counters.groups:
-        launch_ms = float(np.median(launches_ms[:, indices].sum(axis=1))) if launches_ms.size else None
-        sampled.append(KernelRecord(names, Timing(0, counted_ms[:, indices].sum(axis=1).tolist(), None, launch_ms)))
+    """Returns the record with a sample for every visit, and with latencies from the visits at the indices `best`."""
+    best_visits = [visits[index] for index in best]
+    call = Timing(
+        latency_ms=latency_of(best_visits),
+        samples_ms=[visit.median_ms for visit in visits],
+        device_ms=device_time_of(best_visits),
+    )
+    sampled = _kernel_samples(counters, visits, best_visits)
     record = replace(record, call=call, kernels=sampled, visited_at=[visit.at for visit in visits])
     kernels = []
-    for kernel, in_best in zip(sampled, in_visits(record, best).kernels, strict=True):
-        assert kernel.timing and in_best.timing
-        timing = replace(kernel.timing, latency_ms=in_best.timing.latency_ms)
+    for kernel, in_best_visits in zip(sampled, in_visits(record, best).kernels, strict=True):
+        assert kernel.timing and in_best_visits.timing
+        timing = replace(kernel.timing, latency_ms=in_best_visits.timing.latency_ms)
         kernels.append(KernelRecord(kernel.nodes, timing if timing.latency_ms > 0 else None))
     return replace(record, kernels=kernels)
+
+
+def _kernel_samples(counters: CounterMap, visits: Sequence[Visit], best_visits: Sequence[Visit]) -> list[KernelRecord]:
+    """Returns each kernel with its time in every visit and its launch time. Its latency is left at zero."""
+    # Counters give means, and a latency is a median. A stall of the host is not in a device's own clock.
+    mean_to_median = np.array([1 if visit.device_ms else visit.median_ms / visit.mean_ms for visit in visits])
+    # Both have a row for each visit, and a column for each counter.
+    counted_ms = np.array([visit.kernels_ms for visit in visits]) * mean_to_median[:, None]
+    launches_ms = np.array([visit.launches_ms for visit in best_visits])
+    kernels = []
+    for node_names, columns in counters.groups:
+        samples_ms = counted_ms[:, columns].sum(axis=1).tolist()
+        launch_ms = float(np.median(launches_ms[:, columns].sum(axis=1))) if launches_ms.size else None
+        kernels.append(KernelRecord(node_names, Timing(latency_ms=0, samples_ms=samples_ms, launch_ms=launch_ms)))
+    return kernels

@@ -1,21 +1,27 @@
-"""`collect --dry-run`: compiles the graphs that a budget would buy, and times none."""
+"""`collect --dry-run`: compiles the graphs that a run of the same budget would time, and times none."""
 
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any
 
 from hwprof.budget import Budget, Progress
 from hwprof.errors import DeviceError
-from hwprof.profiler.collect.loop import Collected, load_timeout_s, timing_seconds
+from hwprof.profiler.collect.loop import Collected
+from hwprof.profiler.collect.pool import load_timeout_s, timing_seconds
 from hwprof.profiler.collect.sampling.sampler import Sampler
 from hwprof.profiler.collect.sampling.subject import Subject
 from hwprof.profiler.devices.device import Device
-from hwprof.profiler.devices.ncs2.memory import memory_problem
 
 
 @dataclass(frozen=True)
 class DryRun(Collected):
-    """`planned` graphs, of which `failed` did not compile. `estimated_s` is `compile_s` and a guess at the timing."""
+    """The result of a dry run. `networks` and `lone_kernels` count the graphs that compiled, and `failed` the others.
+
+    Attributes:
+        planned: The graphs that were drawn.
+        failures: For each graph that failed, its number, its family and the reason.
+        compile_s: The time that drawing and compiling them took.
+        estimated_s: That time plus an estimate of the time for their visits.
+    """
 
     planned: int = 0
     failures: list[str] = field(default_factory=list)
@@ -24,31 +30,55 @@ class DryRun(Collected):
 
 
 def compile_planned_graphs(device: Device, sampler: Sampler, rng: Random, clock: Budget, progress: Progress) -> DryRun:
-    """A real run starts with the same draws, then departs from them as it learns the device's speed."""
-    timing_s = 0.0
+    """Compiles sampled graphs until that, with their estimated visits, has filled the budget.
+
+    A real run starts with the same draws, then departs from them as it learns the device's speed.
+    """
+    planned = 0
+    networks = 0
+    lone_kernels = 0
     failures: list[str] = []
-    compiled: list[bool] = []
-    while (left_s := clock.left - timing_s) > 0 or not (compiled or failures):
+    timing_s = 0.0
+    while True:
+        left_s = clock.left - timing_s
+        if planned and left_s <= 0:
+            break
         subject = sampler.draw(rng, left_s)
-        record, number = subject.record, len(compiled) + len(failures) + 1
-        try:
-            problem = memory_problem(_compile(device, subject, load_timeout_s(clock)))
-        except DeviceError as error:
-            problem = str(error)
-        if problem:
-            failures.append(f"Graph {number} ({record.family}{', lone kernel' * record.lone}): {problem}")
+        record = subject.record
+        planned += 1
+        if problem := _compile_problem(device, subject, load_timeout_s(clock)):
+            description = f"{record.family}, lone kernel" if record.lone else record.family
+            failures.append(f"Graph {planned} ({description}): {problem}")
         else:
-            compiled.append(record.lone)
+            if record.lone:
+                lone_kernels += 1
+            else:
+                networks += 1
             timing_s += timing_seconds(sampler.estimate_ms(record.graph), record.lone)
-        progress(min((clock.spent + timing_s) / clock.seconds, 1), f"{len(compiled)} compiled, {len(failures)} failed")
+        fraction = min((clock.spent + timing_s) / clock.seconds, 1)
+        progress(fraction, f"{networks + lone_kernels} compiled, {len(failures)} failed")
     return DryRun(
-        device.profile.name, 0, len(failures), compiled.count(False), compiled.count(True), "estimate", device.warnings,
-        planned=len(compiled) + len(failures), failures=failures, compile_s=clock.spent,
+        profile=device.profile.name,
+        rows=0,
+        failed=len(failures),
+        networks=networks,
+        lone_kernels=lone_kernels,
+        source="estimate",
+        warnings=device.warnings,
+        planned=planned,
+        failures=failures,
+        compile_s=clock.spent,
         estimated_s=clock.spent + timing_s,
-    )  # fmt: skip
+    )
 
 
-def _compile(device: Device, subject: Subject, timeout_s: float) -> dict[str, Any]:
-    if subject.file:
-        return device.compile_only(subject.file, subject.inputs, (), timeout_s)
-    return device.compile_graph(subject.record.graph, (), timeout_s)
+def _compile_problem(device: Device, subject: Subject, timeout_s: float) -> str | None:
+    """Compiles a graph, and returns why the device could not run it, or None."""
+    try:
+        if subject.file:
+            compiled = device.compile_only(subject.file, subject.inputs, timeout_s=timeout_s)
+        else:
+            compiled = device.compile_graph(subject.record.graph, wanted=(), timeout_s=timeout_s)
+    except DeviceError as error:
+        return str(error)
+    return device.kind.compiled_problem(compiled)

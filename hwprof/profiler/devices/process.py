@@ -1,4 +1,4 @@
-"""The host's end of a worker process."""
+"""The host's end of a worker process, with which it exchanges lines of JSON."""
 
 import base64
 import json
@@ -14,52 +14,81 @@ from pathlib import Path
 from typing import Any
 
 from hwprof.errors import DeviceError, WorkerLostError
-from hwprof.profiler.devices.launch import Place
+from hwprof.profiler.devices.launch import WorkerLocation
 
-_LONGEST_REASON = 400
+_LONGEST_REASON_CHARACTERS = 400
 _SOURCE_LOCATION = re.compile(r"(?<!\S)\S+\.[ch]pp:\d+:? ")
-_GRACE_S = 3.0
-_PIECE_BYTES, _PIECE_TIMEOUT_S = 2 << 20, 60.0
+# The workers' exceptions whose text is written for users, and is shown as it is.
+_USER_FACING_ERRORS = ("Unavailable", "BadSetting")
+# How many lines of a worker's other output are kept, to explain a crash.
+_OUTPUT_LINES_KEPT = 3
+_EXIT_GRACE_S = 3.0
+_UPLOAD_CHUNK_BYTES = 2 << 20
+_UPLOAD_TIMEOUT_S = 60.0
 
 
 class RefusalError(DeviceError):
-    """What a worker raised: `type` is the name of its class, and `text` all that it said."""
+    """An exception that a worker raised. The message is a shortened form of its text.
 
-    def __init__(self, type: str, text: str) -> None:
-        self.type, self.text = type, " ".join(text.split())
-        reason = _SOURCE_LOCATION.sub("", self.text)
-        # Runtimes put the cause last.
-        reason = "… " + reason[-_LONGEST_REASON:].partition(" ")[2] if len(reason) > _LONGEST_REASON else reason
-        super().__init__(self.text if type in ("Unavailable", "BadSetting") else f"{type}: {reason}")
+    Attributes:
+        error_type: The name of the exception's class.
+        text: All that it said, on one line.
+    """
+
+    def __init__(self, error_type: str, text: str) -> None:
+        self.error_type = error_type
+        self.text = " ".join(text.split())
+        if error_type in _USER_FACING_ERRORS:
+            super().__init__(self.text)
+        else:
+            super().__init__(f"{error_type}: {_shortened(self.text)}")
+
+
+def _shortened(text: str) -> str:
+    """Drops C++ source locations, and the start of a long text, since runtimes put the cause last."""
+    reason = _SOURCE_LOCATION.sub("", text)
+    if len(reason) <= _LONGEST_REASON_CHARACTERS:
+        return reason
+    _, _, whole_words = reason[-_LONGEST_REASON_CHARACTERS:].partition(" ")
+    return f"… {whole_words}"
 
 
 class Worker:
-    def __init__(self, place: Place, script: Path, scratch: Path) -> None:
-        program = place.program(script)
+    """A running worker script, which answers one request at a time. A local one has `scratch` for temporary files."""
+
+    def __init__(self, location: WorkerLocation, script: Path, scratch: Path) -> None:
+        program = location.program(script)
         # A session of its own keeps Ctrl-C from the worker, which ends when its input closes.
         self._process = subprocess.Popen(
-            place.command,
+            location.command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
             start_new_session=True,
-            env=None if place.host else os.environ | {"TMPDIR": str(scratch)},
+            env=None if location.host else os.environ | {"TMPDIR": str(scratch)},
         )
-        self._lines: queue.Queue[str | None] = queue.Queue()
+        # In both queues, None marks the end.
+        self._outgoing: queue.Queue[str | None] = queue.Queue()
         self._replies: queue.Queue[dict[str, Any] | None] = queue.Queue()
-        self._chatter: deque[str] = deque(maxlen=3)
-        self._requests = 0
-        self._lines.put(program)
+        self._last_output: deque[str] = deque(maxlen=_OUTPUT_LINES_KEPT)
+        self._request_number = 0
+        self._outgoing.put(program)
         # Writing has a thread too, so that a stalled connection meets the time-out.
-        for job in (self._speak, self._listen):
+        for job in (self._write_requests, self._read_replies):
             threading.Thread(target=job, daemon=True).start()
 
     def ask(self, command: str, timeout_s: float, **arguments: Any) -> dict[str, Any]:
-        self._requests += 1
-        request = {"hwprof": self._requests, "command": command, "timeout_s": timeout_s, "arguments": arguments}
-        self._lines.put(json.dumps(request))
+        """Sends a request, and returns its result.
+
+        Raises:
+            RefusalError: The worker raised an exception, and can go on.
+            WorkerLostError: The worker ended, did not answer in time, or cannot go on. It is then closed.
+        """
+        self._request_number += 1
+        request = {"hwprof": self._request_number, "command": command, "timeout_s": timeout_s, "arguments": arguments}
+        self._outgoing.put(json.dumps(request))
         try:
             reply = self._replies.get(timeout=timeout_s)
         except queue.Empty:
@@ -67,7 +96,8 @@ class Worker:
             raise WorkerLostError(f"the worker gave no answer to '{command}' within {timeout_s:.0f} s") from None
         if reply is None:
             self.close()
-            raise WorkerLostError(f"the worker ended with status {self._process.returncode}: {' '.join(self._chatter)}")
+            output = " ".join(self._last_output)
+            raise WorkerLostError(f"the worker ended with status {self._process.returncode}: {output}")
         if "error" not in reply:
             return dict(reply["result"])
         refusal = RefusalError(reply["type"], reply["error"])
@@ -77,18 +107,21 @@ class Worker:
         raise refusal
 
     def upload(self, folder: Path, names: Sequence[str]) -> str:
-        """Copies a model's files to a worker on another machine, and gives the first one's path there."""
-        paths: list[str] = []
+        """Copies a model's files to a worker on another machine, and returns the first one's path there."""
+        remote_paths: list[str] = []
         for name in names:
-            with (folder / name).open("rb") as file:
-                for _ in range(0, (folder / name).stat().st_size + 1, _PIECE_BYTES):
-                    data = base64.b64encode(file.read(_PIECE_BYTES)).decode()
-                    paths.append(self.ask("upload", _PIECE_TIMEOUT_S, name=name, data=data, first=not paths)["path"])
-        return paths[0]
+            path = folder / name
+            with path.open("rb") as file:
+                # An empty file needs a chunk too.
+                for _ in range(path.stat().st_size // _UPLOAD_CHUNK_BYTES + 1):
+                    data = base64.b64encode(file.read(_UPLOAD_CHUNK_BYTES)).decode()
+                    reply = self.ask("upload", _UPLOAD_TIMEOUT_S, name=name, data=data, first=not remote_paths)
+                    remote_paths.append(reply["path"])
+        return remote_paths[0]
 
-    def close(self, grace_s: float = _GRACE_S) -> None:
-        """A worker that may end by itself releases its device in good order."""
-        self._lines.put(None)
+    def close(self, grace_s: float = _EXIT_GRACE_S) -> None:
+        """Ends the worker. It first gets `grace_s` to end by itself, and so to release its device in good order."""
+        self._outgoing.put(None)
         try:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace_s)
@@ -96,13 +129,13 @@ class Worker:
             self._process.kill()
             self._process.wait()
 
-    def _speak(self) -> None:
+    def _write_requests(self) -> None:
         assert self._process.stdin
-        with suppress(OSError), self._process.stdin as pipe:  # The listener reports a dead worker.
-            for line in iter(self._lines.get, None):
+        with suppress(OSError), self._process.stdin as pipe:  # The reading thread reports a dead worker.
+            for line in iter(self._outgoing.get, None):
                 print(line, file=pipe, flush=True)
 
-    def _listen(self) -> None:
+    def _read_replies(self) -> None:
         assert self._process.stdout
         with self._process.stdout as lines:
             for line in lines:
@@ -110,8 +143,8 @@ class Worker:
                     message = json.loads(line)
                 except ValueError:
                     message = None
-                if isinstance(message, dict) and message.get("hwprof") == self._requests:
+                if isinstance(message, dict) and message.get("hwprof") == self._request_number:
                     self._replies.put(message)
                 elif line.strip():
-                    self._chatter.append(line.strip()[:_LONGEST_REASON])
+                    self._last_output.append(line.strip()[:_LONGEST_REASON_CHARACTERS])
         self._replies.put(None)

@@ -1,42 +1,41 @@
-"""Keeps from a search the networks that its device refuses."""
+"""Keeps out of a search the networks that its device cannot run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hwprof.budget import Budget
 from hwprof.graph.graph import Graph
-from hwprof.hls.design import design_of
-from hwprof.hls.lowering.plan import problems_of
 from hwprof.profile import Profile
+from hwprof.profiler.devices.base import DeviceOptions, Screen
 from hwprof.profiler.devices.device import LONG_TIMEOUT_S, Device
-from hwprof.profiler.devices.ncs2.memory import memory_problem
 from hwprof.profiler.devices.process import RefusalError
-from hwprof.profiler.devices.registry import DeviceOptions, open_kind
-from hwprof.profiler.devices.zynq.kind import KIND
+from hwprof.profiler.devices.registry import open_kind, usable_kind
+
+# The compiler may overrun the search's budget by this share of it, and by a second.
+_OVERRUN_SHARE = 0.05
 
 
 @contextmanager
-def open_screen(
-    profile: Profile, host: str | None, env: str | None, clock: Budget
-) -> Iterator[Callable[[Graph], str | None] | None]:
-    """Yields a function that says why the device cannot run a graph, if it cannot.
+def open_screen(profile: Profile, host: str | None, env: str | None, clock: Budget) -> Iterator[Screen | None]:
+    """Yields a function that says why the profile's device cannot run a graph, if it cannot. It needs no hardware.
 
-    Only the stick and the engine refuse networks of our spaces, and neither needs hardware for that. Others get None.
-    The function raises `WorkerLostError` if the compiler gave no verdict.
+    Most devices run every network of hwprof's spaces, and get None. So does a profile that has no driver here.
+    The function raises `WorkerLostError` if a compiler gave no verdict.
     """
-    if profile.kind == KIND:
-        design = design_of(profile.hardware)
-        yield lambda graph: " ".join(problems_of(graph, design))
-    elif profile.kind == "ncs2":
+    device_kind = usable_kind(profile.kind)
+    if device_kind is None:
+        yield None
+    elif device_kind.screens_by_compiling:
         with open_kind(profile.kind, DeviceOptions(host=host, env=env, offline=True)) as compiler:
             yield lambda graph: _compiler_problem(compiler, graph, clock)
     else:
-        yield None
+        yield device_kind.screen_without_worker(profile)
 
 
 def _compiler_problem(compiler: Device, graph: Graph, clock: Budget) -> str | None:
+    timeout_s = min(max(clock.left, 0) + _OVERRUN_SHARE * clock.seconds + 1, LONG_TIMEOUT_S)
     try:
-        timeout_s = min(max(clock.left, 0) + clock.seconds / 20 + 1, LONG_TIMEOUT_S)
-        return memory_problem(compiler.compile_graph(graph, (), timeout_s))
+        compiled = compiler.compile_graph(graph, (), timeout_s)
     except RefusalError as error:
         return f"{error}."
+    return compiler.kind.compiled_problem(compiled)

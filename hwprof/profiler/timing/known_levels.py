@@ -25,14 +25,18 @@ from hwprof.profiler.devices.device import Device
 from hwprof.writing import replacing
 
 _REMEMBERED_S = 24 * 3600
-_MOST_REMEMBERED = 20_000
+_MOST_REMEMBERED_READINGS = 20_000
 
 
 def stored_level_ms(device: Device, named: str | None, workdir: Workdir) -> float | None:
-    """The fast level of the predictor file that `--device` has `named`, or else of the work folder's profile."""
+    """Returns the fast level in the predictor file that `--device` has `named`, or else in the work folder's table.
+
+    Either counts only if its profile is the same as the device's.
+    """
     if named and Path(named).is_file():
         with suppress(HwprofError):
-            if (fitted := read_predictor(Path(named))).profile == device.profile:
+            fitted = read_predictor(Path(named))
+            if fitted.profile == device.profile:
                 return fitted.fast_level_ms
     if workdir.table.exists():
         with suppress(HwprofError), open_table(workdir.table, BRIEF_WAIT_S) as table:
@@ -42,16 +46,19 @@ def stored_level_ms(device: Device, named: str | None, workdir: Workdir) -> floa
 
 
 def recent_level_ms(device: Device) -> float | None:
+    """Returns the fast level of the last day's readings in the cache."""
     return level_of(_recent_readings(device))
 
 
-def remember(device: Device, readings: Sequence[ProbeReading]) -> None:
-    """A cache that cannot be written costs only the memory, so that is no error."""
+def remember_readings(device: Device, readings: Sequence[ProbeReading]) -> None:
+    """Adds readings to the cache. If that cannot be written they are only forgotten, so it is no error."""
     with suppress(HwprofError), replacing(_cache_file(device)) as draft:
-        draft.write_text(json.dumps([*_recent_readings(device), *readings][-_MOST_REMEMBERED:]))
+        remembered = [*_recent_readings(device), *readings]
+        draft.write_text(json.dumps(remembered[-_MOST_REMEMBERED_READINGS:]))
 
 
 def _cache_file(device: Device) -> Path:
+    """Returns the file for this machine, host and conditions, whatever the profile is called."""
     identity = repr((platform.node(), device.host, replace(device.profile, name="")))
     return _folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
 

@@ -10,12 +10,14 @@ _INVERTED_BOTTLENECK = ((96, 1, 1), (96, 3, 96), (24, 1, 1))
 
 
 def probe_graph(batch: int = 1) -> Graph:
-    """It computes, and its maps outgrow a core's own cache, so a neighbour slows it at least as much as real networks.
+    """Returns the probe. Tables hold its times, so it must never change.
 
-    Tables hold its times, so it must never change.
+    It is heavy on arithmetic, and its feature maps outgrow a core's own cache, so another program slows it at least as
+    much as it slows real networks.
     """
     builder = GraphBuilder()
     x = builder.input("image", (batch, 16, 56, 56))
     for channels, kernel, groups in _INVERTED_BOTTLENECK * _BLOCKS:
-        x = builder.add(ops.Activation("Relu"), builder.add(conv2d(channels, kernel, groups=groups), x))
+        x = builder.add(conv2d(channels, kernel, groups=groups), x)
+        x = builder.add(ops.Activation("Relu"), x)
     return builder.build(builder.add(ops.Reduce("Mean", (2, 3)), x))

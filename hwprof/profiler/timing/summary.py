@@ -13,25 +13,38 @@ from hwprof.profiler.timing.timer import Timer
 from hwprof.profiler.timing.visits import LoadedModel, Visit, device_time_of, latency_of
 from hwprof.units import duration, milliseconds
 
+# A measurement wants this many calm visits.
 ENOUGH_VISITS = 5
-# The deviation of the logarithm that is assumed among too few visits to show their own.
-_WIDEST_SCATTER = 0.05
+# The standard deviation of the logarithm of the visits' times, where there are too few to estimate it.
+_ASSUMED_LOG_DEVIATION = 0.05
 # A visit takes about this long with its warm-up and its reading of the probe, besides its longest calls.
 _SHORTEST_VISIT_S = 0.06
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`latency_ms` is the time while nothing else disturbs the device, and `low_ms` to `high_ms` its 90% interval.
+    """The measured latency of one model.
 
-    `samples_ms` has the median of each calm visit; `latency_ms` is their median, and `p95_ms` is over their calls.
-    Without `saw_fast_state` there was no calm visit: these are then the fastest visits, and the latency is too high.
-    With too few calm visits, `more_time_s` is about the budget that would give enough.
-
-    If the device also ran slower for long spells, `disturbed_ms` is the time in that state, and `disturbed_share` its
-    part of the time. If the load itself brings that state on, as throttling does, `sustained_ms` has that time too.
-
-    Where the device tells, `device_ms` and `transfer_ms` split the latency, and `conditions` is its last state.
+    Attributes:
+        model: The file, as it was named.
+        device: The name of the device's profile.
+        shape: The shape of each input.
+        latency_ms: The time of one warm call while nothing else disturbs the device: the median of `samples_ms`.
+        low_ms: The lower end of the latency's 90% interval.
+        high_ms: The upper end of that interval.
+        p95_ms: The 95th percentile of the single calls in the calm visits.
+        samples_ms: The median call of each calm visit.
+        warnings: What the user should know about this measurement.
+        source: Always "measured".
+        saw_fast_state: Whether there was a calm visit. If not, the fastest visits stand in for the calm ones, and the
+            latency is too high.
+        more_time_s: With too few calm visits, about the budget that would give enough.
+        disturbed_ms: If the device also ran slower for long spells, the time of a call in that state.
+        disturbed_share: The part of the time that the device spent in that state.
+        sustained_ms: The same as `disturbed_ms`, if the load itself brings that state on, as throttling does.
+        device_ms: The part of the latency that was spent on the device, if it tells.
+        transfer_ms: The rest of the latency, if there is a `device_ms`.
+        conditions: The device's state in the last visit, such as its temperature, if it tells.
     """
 
     model: str
@@ -55,35 +68,43 @@ class Measurement:
 
 
 def summarise(
-    model: LoadedModel, timer: Timer, path: str, device: str, shape: dict[str, Shape], warnings: Sequence[str]
+    model: LoadedModel, timer: Timer, *, path: str, device: str, shape: dict[str, Shape], warnings: Sequence[str]
 ) -> Measurement:
-    """The measurement of the file at `path`, whose visits `timer` has made."""
-    visits, calm = timer.best_visits(model), len(timer.calm_visits(model))
-    latency_ms, device_ms, spread = latency_of(visits), device_time_of(visits), _spread(visits)
-    low_ms = latency_ms / spread
-    if not calm:
+    """Returns the measurement of the file at `path`, whose visits `timer` has made."""
+    visits = timer.best_visits(model)
+    calm_count = len(timer.calm_visits(model))
+    latency_ms = latency_of(visits)
+    device_ms = device_time_of(visits)
+    interval_factor = _interval_factor(visits)
+    low_ms = latency_ms / interval_factor
+    if not calm_count:
         # Networks are slowed no more than the probe is.
         assert timer.level_ms
-        low_ms /= max(visit.probe_ms or 0 for visit in visits) / timer.level_ms
-    more_time_s, warnings = None, list(warnings)
-    if calm < ENOUGH_VISITS:
-        more_time_s = _time_needed_s(model, timer, calm)
-        warnings.append(_too_few_visits(calm, low_ms, more_time_s))
+        probe_slowdown = max(visit.probe_ms or 0 for visit in visits) / timer.level_ms
+        low_ms /= probe_slowdown
+
+    warnings = list(warnings)
+    more_time_s = None
+    if calm_count < ENOUGH_VISITS:
+        more_time_s = _time_needed_s(model, timer, calm_count)
+        warnings.append(_too_few_visits_warning(calm_count, low_ms, more_time_s))
+
     disturbed_ms = None
-    if timer.disturbed_share and (disturbed := timer.disturbed_visits(model)):
+    disturbed = timer.disturbed_visits(model)
+    if timer.disturbed_share and disturbed:
         disturbed_ms = max(slow_state_of([visit.median_ms for visit in disturbed]), latency_ms)
-    p95_ms = float(np.percentile([call for visit in visits for call in visit.calls_ms], 95))
+    p95_ms = float(np.percentile([call_ms for visit in visits for call_ms in visit.calls_ms], 95))
     return Measurement(
         model=path,
         device=device,
         shape=shape,
         latency_ms=latency_ms,
         low_ms=low_ms,
-        high_ms=latency_ms * spread,
+        high_ms=latency_ms * interval_factor,
         p95_ms=max(p95_ms, latency_ms),
         samples_ms=[visit.median_ms for visit in visits],
         warnings=warnings,
-        saw_fast_state=calm > 0,
+        saw_fast_state=calm_count > 0,
         more_time_s=more_time_s,
         disturbed_ms=disturbed_ms,
         disturbed_share=timer.disturbed_share if disturbed_ms else 0.0,
@@ -94,26 +115,29 @@ def summarise(
     )
 
 
-def _spread(visits: Sequence[Visit]) -> float:
-    """The factor from the latency to either end of its interval."""
-    scatter = _WIDEST_SCATTER
+def _interval_factor(visits: Sequence[Visit]) -> float:
+    """Returns the factor from the latency to either end of its interval."""
+    log_deviation = _ASSUMED_LOG_DEVIATION
     if len(visits) >= ENOUGH_VISITS:
-        scatter = float(np.std(np.log([visit.median_ms for visit in visits]), ddof=1))
-    return math.exp(NORMAL_90 * math.hypot(LEAST_WANDER, scatter / math.sqrt(len(visits))))
+        log_deviation = float(np.std(np.log([visit.median_ms for visit in visits]), ddof=1))
+    standard_error = log_deviation / math.sqrt(len(visits))
+    return math.exp(NORMAL_90 * math.hypot(LEAST_WANDER, standard_error))
 
 
-def _time_needed_s(model: LoadedModel, timer: Timer, calm: int) -> int:
+def _time_needed_s(model: LoadedModel, timer: Timer, calm_count: int) -> int:
+    """Returns the budget with which another run would probably get enough calm visits."""
     needed_s = timer.time_needed_s(ENOUGH_VISITS * (_SHORTEST_VISIT_S + model.call_ms / 1000))
-    # A new run starts from no visits, and a slow spell may well last as long again.
     spent_s = timer.history[-1].taken_at - timer.history[0].taken_at if timer.history else 0
-    return max(needed_s, math.ceil(spent_s * (ENOUGH_VISITS / calm if calm else 2)))
+    # A new run starts from no visits, and a slow spell may well last as long again.
+    growth = ENOUGH_VISITS / calm_count if calm_count else 2
+    return max(needed_s, math.ceil(spent_s * growth))
 
 
-def _too_few_visits(calm: int, low_ms: float, more_time_s: int) -> str:
-    cure = f"Measure again with a --budget of about {duration(more_time_s)}"
-    if calm:
-        return f"There was time for only {calm} of {ENOUGH_VISITS} visits in the device's fast state. {cure}."
+def _too_few_visits_warning(calm_count: int, low_ms: float, more_time_s: int) -> str:
+    advice = f"Measure again with a --budget of about {duration(more_time_s)}"
+    if calm_count:
+        return f"There was time for only {calm_count} of {ENOUGH_VISITS} visits in the device's fast state. {advice}."
     return (
         "It never saw the fast state, so this is the time of a disturbed device. The latency may be as low as "
-        f"{milliseconds(low_ms)} ms. {cure}, best with other programs stopped."
+        f"{milliseconds(low_ms)} ms. {advice}, best with other programs stopped."
     )

@@ -12,7 +12,7 @@ from hwprof.errors import DeviceError, WorkerLostError
 from hwprof.profiler.devices.device import VISIT_MS, Device
 from hwprof.profiler.timing.probe import probe_graph
 from hwprof.profiler.timing.visits import LoadedModel, Visit
-from hwprof.profiler.timing.waiting import Waiting
+from hwprof.profiler.timing.waiting import RestPolicy
 
 # Longer than two of the scheduler's time slices, so that a program on the same core shows in the reading.
 _READING_MS = 10.0
@@ -25,50 +25,61 @@ _MOST_CORES_COMPARED = 8
 # After a rest, a core takes up to this long to reach its full clock.
 _WAKING_S = 0.2
 _LOAD_TIMEOUT_S = 60.0
+# A probe that the device refused is tried again after this long.
 _RELOAD_S = 30.0
 # The calm share that an estimate of the time needed assumes at worst.
 _LEAST_CALM_SHARE = 0.05
 
 
 class Timer:
-    """Times models on one device, and watches its state. `history` has readings of the probe, oldest first.
+    """Times models on one device, and watches its state.
 
     `known_level_ms` is the fast level of earlier runs, without which a run in a slow spell would take that for fast.
+
+    Attributes:
+        history: Readings of the probe, oldest first.
+        level_ms: The fast level: the lower of the known one and that of `history`.
     """
 
     def __init__(self, device: Device, known_level_ms: float | None = None) -> None:
         self.history: list[ProbeReading] = []
+        self.level_ms = known_level_ms
+        self._known_level_ms = known_level_ms
         self._device = device
-        self._known_level_ms = self.level_ms = known_level_ms
-        self._waiting = Waiting()
+        self._rest_policy = RestPolicy()
         self._probe: LoadedModel | None = None
         self._next_load_at = -math.inf
         # The core in use is the first. None stands for the cores that the system chooses.
         self._cores: deque[int | None] = deque(device.cores) if device.cores else deque([None])
+        # The probe's latest reading and its time, and the time of the latest one that went into the history.
         self._latest_ms: float | None = None
-        self._latest_at = self._recorded_at = -math.inf
+        self._latest_at = -math.inf
+        self._recorded_at = -math.inf
 
     @property
     def throttles(self) -> bool:
-        return self._waiting.throttles
+        """Whether the load itself was seen to bring slow spells on."""
+        return self._rest_policy.throttles
 
     @property
     def disturbed_share(self) -> float:
+        """The part of the time so far that the device spent in slow spells."""
         return disturbed_share(self.history, self.level_ms)
 
     def find_calm(self) -> bool:
-        """Whether the device is calm now. If its core is not, it moves on to the next."""
-        calm = is_calm(self._reading_ms(), self.level_ms)
+        """Returns whether the device is calm now. If the core in use is not, timing moves on to the next."""
+        calm = is_calm(self._fresh_reading_ms(), self.level_ms)
         if not calm and len(self._cores) > 1:
             self._cores.rotate(-1)
             calm = is_calm(self._read(), self.level_ms)
         if calm:
-            self._waiting.end_spell()
+            self._rest_policy.end_spell()
         return calm
 
     def wait(self, most_s: float) -> None:
         """Lets a moment of a slow spell pass, with the device at work on the probe or at rest."""
-        if not (rest_s := self._waiting.rest_s()):
+        rest_s = self._rest_policy.rest_s()
+        if not rest_s:
             self._read()
             return
         time.sleep(max(min(rest_s, most_s), 0))
@@ -78,49 +89,55 @@ class Timer:
 
     def visit(self, model: LoadedModel, span_ms: float = VISIT_MS) -> None:
         """Adds a visit to the model, whatever the device's state."""
-        before_ms = self._reading_ms()
+        before_ms = self._fresh_reading_ms()
         visit = self._device.visit(model, span_ms, self._cores[0])
         after_ms = self._read()
         probe_ms = None if before_ms is None or after_ms is None else max(before_ms, after_ms)
         model.visits.append(replace(visit, probe_ms=probe_ms))
 
     def calm_visits(self, model: LoadedModel) -> list[Visit]:
+        """Returns the model's visits between two calm readings, except those with a stall inside."""
         return [visit for visit in self.best_visits(model) if is_calm(visit.probe_ms, self.level_ms)]
 
     def disturbed_visits(self, model: LoadedModel) -> list[Visit]:
+        """Returns the model's visits before or after which the probe was slow."""
         return [visit for visit in model.visits if not is_calm(visit.probe_ms, self.level_ms)]
 
     def best_visits(self, model: LoadedModel) -> list[Visit]:
-        """The visits that give the model's latency: its calm ones or, if it has none, its fastest."""
-        return [model.visits[place] for place in self.best_places(model.visits)]
+        """Returns the visits that give the model's latency: its calm ones or, if it has none, its fastest."""
+        return [model.visits[index] for index in self.best_indices(model.visits)]
 
-    def best_places(self, visits: Sequence[Visit]) -> list[int]:
+    def best_indices(self, visits: Sequence[Visit]) -> list[int]:
+        """Returns the indices of the visits that `best_visits` would choose."""
         calm = [is_calm(visit.probe_ms, self.level_ms) for visit in visits]
         return fast_visits([visit.median_ms for visit in visits], calm)
 
     def time_needed_s(self, calm_s: float) -> int:
-        """About how long it takes to get `calm_s` in the fast state, if that stays as rare as it was."""
+        """Returns about how long it takes to get `calm_s` in the fast state, if that stays as rare as it was."""
         return math.ceil(calm_s / max(1 - self.disturbed_share, _LEAST_CALM_SHARE))
 
     def forget_probe(self) -> None:
-        """Call this when the worker that held the probe is lost."""
+        """Has the probe loaded again for the next reading. Call this when the worker that held it is lost."""
         self._probe = None
-        self._next_load_at = self._latest_at = -math.inf
+        self._next_load_at = -math.inf
+        self._latest_at = -math.inf
 
-    def _reading_ms(self) -> float | None:
+    def _fresh_reading_ms(self) -> float | None:
+        """Returns the latest reading if it is fresh, or else a new one."""
         return self._latest_ms if time.monotonic() - self._latest_at < _FRESH_S else self._read()
 
     def _read(self) -> float | None:
-        """Times the probe. None if the device refuses it."""
+        """Takes and returns a new reading of the probe. It is None if the device refuses the probe."""
         try:
             self._latest_ms = self._time_probe()
         except WorkerLostError:
             raise
         except DeviceError as error:
-            self._probe = self._latest_ms = None
+            self._probe = None
+            self._latest_ms = None
             self._device.warn(
-                "The device refused the network by which hwprof sees disturbances, so some timings were judged only "
-                f"by one another. It said: {error}"
+                "The device refused the network by which hwprof sees disturbances, so some timings were compared only "
+                f"with one another. It said: {error}"
             )
         self._latest_at = time.monotonic()
         due = len(self.history) < _FIRST_READINGS or self._latest_at - self._recorded_at >= _HISTORY_INTERVAL_S
@@ -133,7 +150,8 @@ class Timer:
             if time.monotonic() < self._next_load_at:
                 return None
             self._next_load_at = time.monotonic() + _RELOAD_S
-            self._probe = self._device.load_graph(probe_graph(self._device.kind.probe_batch), False, _LOAD_TIMEOUT_S)
+            graph = probe_graph(self._device.kind.probe_batch)
+            self._probe = self._device.load_graph(graph, counters=False, timeout_s=_LOAD_TIMEOUT_S)
             self._move_to_fastest_core(self._probe)
         return self._time_on(self._probe, self._cores[0])
 
@@ -142,9 +160,10 @@ class Timer:
         return self._device.visit(probe, _READING_MS, core).mean_ms
 
     def _move_to_fastest_core(self, probe: LoadedModel) -> None:
-        """Some processors have fast and slow cores, and a slow one would look calm by its own level."""
+        """Starts on the fastest core. Some processors also have slow ones, which look calm by their own level."""
         if len(self._cores) > 1:
-            compared = list(self._cores)[:: math.ceil(len(self._cores) / _MOST_CORES_COMPARED)]
+            stride = math.ceil(len(self._cores) / _MOST_CORES_COMPARED)
+            compared = list(self._cores)[::stride]
             fastest = min(compared, key=lambda core: self._time_on(probe, core))
             self._cores.rotate(-self._cores.index(fastest))
 

@@ -8,10 +8,16 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Visit:
-    """A burst of warm calls, and the mean time of each of the runtime's kernels in them.
+    """A burst of warm calls to one model. Only some devices tell `device_ms`, `launches_ms` and `conditions`.
 
-    Some devices also tell their own part of each call, the host's time for queueing each kernel, and their state.
-    `probe_ms` is the slower of the probe's readings before and after it.
+    Attributes:
+        calls_ms: The time of each call.
+        kernels_ms: The mean time of each of the runtime's kernels in those calls.
+        at: The Unix time at which it ended.
+        device_ms: The part of each call that was spent on the device.
+        launches_ms: The host's time for queueing each kernel.
+        conditions: The device's state, such as its temperature.
+        probe_ms: The slower of the probe's readings before and after it.
     """
 
     calls_ms: list[float]
@@ -33,7 +39,14 @@ class Visit:
 
 @dataclass
 class LoadedModel:
-    """A model that a worker holds. `call_ms` is its fastest time so far, by which its visits are planned."""
+    """A model that a worker holds.
+
+    Attributes:
+        key: The number by which the worker knows it.
+        call_ms: Its fastest time so far, by which its visits are planned.
+        kernels: The kernels that the runtime launches for it. Empty if it was loaded without counters.
+        visits: Its visits so far, which `Timer.visit` adds.
+    """
 
     key: int
     call_ms: float
@@ -42,10 +55,11 @@ class LoadedModel:
 
 
 def latency_of(visits: Sequence[Visit]) -> float:
+    """Returns the median of the visits' median calls."""
     return statistics.median(visit.median_ms for visit in visits)
 
 
 def device_time_of(visits: Sequence[Visit]) -> float | None:
-    """The part of the latency that was spent on the device, if it tells."""
+    """Returns the part of the latency that was spent on the device, if it tells."""
     medians = [statistics.median(visit.device_ms) for visit in visits if visit.device_ms]
     return min(statistics.median(medians), latency_of(visits)) if medians else None

@@ -7,26 +7,28 @@ _FIRST_REST_S = 1.0
 _LONGEST_REST_S = 25.0
 # The work before a rest grows faster than the rest does, so that rests take less and less of a long spell.
 _WORK_GROWTH = 2.5
-_RESTS_FOR_VERDICT = 3
+_SPELLS_THAT_SHOW_THROTTLING = 3
 
 
-class Waiting:
+class RestPolicy:
     """Decides whether the device keeps working during a slow spell, or rests.
 
     It mostly works, since calm moments are short and a core that wakes is slow at first. But throttling ends only with
     rest, so a spell that goes on is tried with rests of growing length. If three spells in a row end with a rest, each
-    after twice as much work in vain as the one before, the device `throttles`. It then rests in every spell at once.
+    after twice as much work as the one before, the device `throttles`. It then rests at the start of every spell.
     """
 
     def __init__(self) -> None:
         self.throttles = False
-        self._work_s, self._rest_s = _FIRST_WORK_S, _FIRST_REST_S
-        self._ended_by_rest = 0
+        # How long the device works in a spell before it rests, and how long it then rests.
+        self._work_s = _FIRST_WORK_S
+        self._rest_s = _FIRST_REST_S
+        self._spells_ended_by_rest = 0
         self._working_since: float | None = None
         self._just_rested = False
 
     def rest_s(self) -> float:
-        """How long the device should rest now, in a spell that is going on. Zero means that it keeps working."""
+        """Returns how long the device should rest now, in a spell that goes on. Zero means that it keeps working."""
         now = time.monotonic()
         if self._just_rested:
             self._rest_s = min(2 * self._rest_s, _LONGEST_REST_S)
@@ -38,12 +40,14 @@ class Waiting:
         return self._rest_s if self._just_rested else 0.0
 
     def end_spell(self) -> None:
-        """Call this whenever the device is calm."""
+        """Ends the slow spell, if there was one. Call this whenever the device is calm."""
         if self._just_rested:
-            self._ended_by_rest += 1
+            self._spells_ended_by_rest += 1
             self._work_s *= 2
         elif self._working_since is not None:
-            self._ended_by_rest = 0
+            self._spells_ended_by_rest = 0
             self._work_s = max(self._work_s, 2 * (time.monotonic() - self._working_since))
-        self.throttles = self.throttles or self._ended_by_rest >= _RESTS_FOR_VERDICT
-        self._working_since, self._just_rested = None, False
+        if self._spells_ended_by_rest >= _SPELLS_THAT_SHOW_THROTTLING:
+            self.throttles = True
+        self._working_since = None
+        self._just_rested = False

@@ -1,4 +1,4 @@
-"""Turns what the stick's compiler refuses into the model's own layers, each with a rewrite."""
+"""Traces a refusal of the stick's compiler to the model's layers, and suggests a rewrite for each."""
 
 import re
 import tempfile
@@ -24,42 +24,54 @@ _REWRITES = {
     "Mish": "Write it as x * tanh(softplus(x)).",
     "Einsum": "Write it with MatMul and Transpose.",
 }
-_OTHERWISE = "Replace it, or end the model before it and compute the rest on the host."
+_GENERAL_REWRITE = "Replace it, or end the model before it and compute the rest on the host."
 
 
-def explain(device: Device, path: Path, inputs: Sequence[Tensor], error: DeviceError) -> list[str]:
-    """The compiler stops at its first refusal, so refused layers are bridged over and it is asked again."""
-    model, problems = open_with_weights(path), []
+def explain_refusal(device: Device, path: Path, inputs: Sequence[Tensor], error: DeviceError) -> list[str]:
+    """Returns a problem for each unsupported layer of a model that the compiler refused with `error`.
+
+    The compiler stops at its first refusal. So the refused layers are replaced by Identity, and it is asked again.
+    """
+    model = open_with_weights(path)
+    problems = []
     while refused := _refused_nodes(model, error):
-        problems += [
-            f"Layer {node.name or node.output[0]!r} ({node.op_type}) is not supported. "
-            + _REWRITES.get(node.op_type, _OTHERWISE)
-            for node in refused
-        ]
         for node in refused:
+            rewrite = _REWRITES.get(node.op_type, _GENERAL_REWRITE)
+            problems.append(f"Layer {node.name or node.output[0]!r} ({node.op_type}) is not supported. {rewrite}")
             node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output[:1], node.name))
         try:
-            with tempfile.TemporaryDirectory(dir=device.scratch) as scratch:
-                onnx.save(model, bridged := Path(scratch, "bridged.onnx"))
-                device.compile_only(bridged, inputs)
+            _compile(device, model, inputs)
             return problems
         except WorkerLostError:
             break
-        except DeviceError as further:
-            error = further
-    if problems:  # A bridge has the wrong shape, so this error says nothing of the user's model.
-        return [*problems[:-1], f"{problems[-1]} The compiler could not go past it, so there may be more."]
+        except DeviceError as next_error:
+            error = next_error
+    if problems:  # An Identity may give the wrong shape, so the last error says nothing of the user's model.
+        problems[-1] += " The compiler could not go past it, so there may be more."
+        return problems
     if _TOO_LARGE.search(str(error)):
         return ["It has a tensor of 2 GB or more, far past the stick's memory. Use a smaller input, or fewer channels."]
     return [f"The compiler refuses it: {error}"]
 
 
+def _compile(device: Device, model: onnx.ModelProto, inputs: Sequence[Tensor]) -> None:
+    with tempfile.TemporaryDirectory(dir=device.scratch) as folder:
+        path = Path(folder, "bridged.onnx")
+        onnx.save(model, path)
+        device.compile_only(path, inputs)
+
+
 def _refused_nodes(model: onnx.ModelProto, error: DeviceError) -> list[onnx.NodeProto]:
-    text, nodes = error.text if isinstance(error, RefusalError) else "", model.graph.node
-    types = set()
+    """Returns every node of the types that an error names, since a type is refused wherever it stands."""
+    text = error.text if isinstance(error, RefusalError) else ""
+    nodes = model.graph.node
+    op_types = set()
     if match := _UNKNOWN_OPERATORS.search(text):
-        types = {name.rpartition(".")[2] for name in match[1].split(", ")}
+        op_types = {name.rpartition(".")[2] for name in match[1].split(", ")}
     elif match := _UNSUPPORTED_LAYER.search(text):
-        # A type is refused wherever it stands. The compiler has its own names for some.
-        types = {match[2], *(node.op_type for node in nodes if match[1] in (node.name, *node.output))}
-    return [node for node in nodes if node.op_type in types - {"Identity"}]
+        layer_name, layer_type = match.groups()
+        # The compiler has its own names for some types, so the layer is also looked up in the model.
+        op_types = {node.op_type for node in nodes if layer_name in (node.name, *node.output)}
+        op_types.add(layer_type)
+    op_types.discard("Identity")
+    return [node for node in nodes if node.op_type in op_types]

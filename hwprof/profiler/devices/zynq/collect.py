@@ -1,121 +1,146 @@
-"""`collect --device zynq` without a board."""
+"""`collect --device zynq` without a board: supplies the collection loop from AMD's tools or the cycle model."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from hwprof.budget import Budget, Progress
 from hwprof.data.records import Record
-from hwprof.data.table import open_table
-from hwprof.data.workdir import Workdir
 from hwprof.errors import DeviceError, InputError
-from hwprof.hls.amd.vitis import ToolTimeoutError, find_tool
+from hwprof.graph.graph import Graph
+from hwprof.hls.amd.vitis import ToolTimeoutError
 from hwprof.hls.lowering.layers import UnfitError
 from hwprof.hls.lowering.lower import supported_start
 from hwprof.hls.lowering.plan import Plan, make_plan
-from hwprof.hls.timing.recalibration import calibrated_schedule
 from hwprof.profile import UNKNOWN, Profile, check_name
-from hwprof.profiler.collect.loop import Collected
-from hwprof.profiler.collect.sampling import user_models as liked
+from hwprof.profiler.collect.loop import Run, Supplier
 from hwprof.profiler.collect.sampling.sampler import FAMILIES
-from hwprof.profiler.devices.zynq.kind import KIND, PRECISION, RUNTIME
-from hwprof.profiler.devices.zynq.sources import Cosimulation, CycleModel, Synthesis
-from hwprof.profiler.devices.zynq.target import SOURCES, Target
+from hwprof.profiler.collect.sampling.user_models import FAMILY as USER_FAMILY
+from hwprof.profiler.collect.sampling.user_models import LikeModel
+from hwprof.profiler.devices.base import DeviceOptions
+from hwprof.profiler.devices.zynq.sources import CycleModel
+from hwprof.profiler.devices.zynq.target import KIND_NAME, PRECISION, RUNTIME, Target
 
 # The cycle model is quick, and more than this would only slow `fit` down.
 MOST_NETWORKS = 500
-_SHARES = {"cnn": 0.65, "stereo": 0.35, "rcnet": 1.0, liked.FAMILY: 1.0}
-_MOST_FAILURES_IN_A_ROW, _MOST_IDLE_DRAWS = 6, 300
-_EXPLANATIONS = {
-    "estimate": "These rows are estimates from hwprof's cycle model. For better ones, give --bitstream and --host, or "
-    "put Vitis HLS on the PATH.",
-    "synthesis": "These rows are from synthesis reports, which assume mean trip counts and an ideal memory.",
-    "cosim": "These rows are from co-simulation, which assumes an ideal memory.",
-}
+# The weight of each family in a draw among those that were asked for.
+_FAMILY_WEIGHTS = {"cnn": 0.65, "stereo": 0.35, "rcnet": 1.0, USER_FAMILY: 1.0}
+# The run ends after this many networks in a row in which the source finds nothing to time.
+_MOST_UNUSABLE_DRAWS = 299
 
 
-def best_source() -> str:
-    tool = find_tool()
-    return "estimate" if tool is None else "cosim" if tool.cosimulates else "synthesis"
-
-
-def open_source(target: Target, wanted: str | None, workdir: Workdir) -> CycleModel:
-    source, tool = wanted or (target.stored.mode or "measured" if target.stored else best_source()), find_tool()
-    if source not in SOURCES:
-        raise InputError(f"Unknown --source {source!r}. Choose from: {', '.join(SOURCES)}.")
-    if source == "measured":
-        raise InputError("Measured rows need a board. Give --bitstream, with --host unless this is the board.")
-    if problems := target.design.problems():
-        raise UnfitError(problems)
-    if source == "estimate":
-        return CycleModel(target.design, calibrated_schedule(workdir, target.design))
-    if tool is None or (source == "cosim" and not tool.cosimulates):
-        raise InputError(f"Rows from {source} need vitis-run, vitis_hls or vivado_hls. Run AMD's settings64.sh first.")
-    return (Cosimulation if source == "cosim" else Synthesis)(target.design, tool, workdir.root / "hls-cache")
+def refuse_board_options(options: DeviceOptions) -> None:
+    """Raises `InputError` for an option that would have no effect without a board."""
+    is_given = {
+        "dry-run": options.offline,
+        "env": bool(options.env),
+        "mode": bool(options.mode),
+        "threads": options.threads not in (None, 1),
+    }
+    for option, given in is_given.items():
+        if given:
+            raise InputError(f"--{option} means nothing for zynq without a board. Leave it out.")
+    if options.precision not in (None, PRECISION):
+        raise InputError(f"The engine computes in {PRECISION}. Leave --precision out.")
 
 
 def profile_for(source: CycleModel, target: Target, name: str | None) -> Profile:
-    """Each source has a profile of its own, and so has a recalibrated model."""
-    basis, design = source.schedule.basis, source.design
-    runtime = RUNTIME + f", recalibrated on {basis} (fit {zlib.crc32(repr(source.schedule).encode()):08x})" * bool(
-        basis
-    )
-    default = f"{KIND}-{design.variant}-{source.name}" + "-recalibrated" * bool(basis)
-    profile = Profile(default, KIND, design.hardware, runtime, PRECISION, 1, UNKNOWN, source.name)
+    """Returns the profile for a source's rows. Each source has one of its own, and so has a recalibrated model."""
+    runtime = RUNTIME
+    default_name = f"{KIND_NAME}-{source.design.variant}-{source.name}"
+    if source.schedule.basis:
+        checksum = zlib.crc32(repr(source.schedule).encode())
+        runtime += f", recalibrated on {source.schedule.basis} (fit {checksum:08x})"
+        default_name += "-recalibrated"
     if target.stored and target.stored.mode == source.name:
-        name = name or target.stored.name
-    return replace(profile, name=check_name(name or default, "--name"))
+        default_name = target.stored.name
+    return Profile(
+        name=check_name(name or default_name, "--name"),
+        kind=KIND_NAME,
+        hardware=source.design.hardware,
+        runtime=runtime,
+        precision=PRECISION,
+        threads=1,
+        power_mode=UNKNOWN,
+        mode=source.name,
+    )
 
 
-def collect_without_board(
-    source: CycleModel, profile: Profile, families: Sequence[str], likes: Sequence[liked.LikeModel], seed: int | None,
-    workdir: Workdir, clock: Budget, progress: Progress,
-) -> Collected:  # fmt: skip
-    for like in likes:
-        make_plan(like.original.record.graph, source.design)
-    timed: list[tuple[int, bool]] = []
-    failures: list[str] = []
-    with open_table(workdir.table) as table:
-        seed, run, in_a_row = table.run_count() if seed is None else seed, None, 0
-        for record, plan in _draws(source, families, likes, Random(seed)):
-            if len(timed) >= MOST_NETWORKS or in_a_row >= _MOST_FAILURES_IN_A_ROW or (clock.left <= 0 and run):
-                break
-            try:
-                record, in_a_row = source.time(record, plan, clock), 0
-                timed.append((record.rows, record.lone))
-            except DeviceError as error:
-                failures.append(str(error))
-                if isinstance(error, ToolTimeoutError) and clock.left <= 0:
-                    failures[-1:] = [] if timed else [f"{error} Give a --budget of hours, or --source estimate."]
-                    break
-                record, in_a_row = replace(record, error=str(error), source=source.name), in_a_row + 1
-            run = run or table.start_run(profile, {"budget_s": clock.seconds, "families": families, "seed": seed})
-            with table.transaction():
-                table.save(run, record)
-            progress(max(clock.fraction, len(timed) / MOST_NETWORKS), f"{len(timed)} graphs, by {source.name}")
-    if not timed:
-        reason = failures[-1] if failures else "No layer is small enough. Use --source estimate, or smaller models."
-        raise DeviceError(f"No graph could be timed by {source.name}. {reason}")
-    lone, warnings = sum(is_lone for _, is_lone in timed), [_EXPLANATIONS[source.name], *source.warnings]
-    warnings += [f"`hwprof export` lists each failure. The last: {failure}" for failure in failures[-1:]]
-    rows = sum(count for count, _ in timed)
-    return Collected(profile.name, rows, len(failures), len(timed) - lone, lone, source.name, warnings)
+class BoardlessSupplier(Supplier):
+    """Draws networks that the engine can run, and has a source time them or one of their layers.
 
+    Making one raises `UnfitError` if the engine cannot run one of the user's models.
+    """
 
-def _draws(
-    source: CycleModel, families: Sequence[str], likes: Sequence[liked.LikeModel], rng: Random
-) -> Iterator[tuple[Record, Plan]]:
-    idle = 0
-    while (idle := idle + 1) < _MOST_IDLE_DRAWS:
-        (family,) = rng.choices(families, [_SHARES[family] for family in families])
-        drawn = rng.choice(likes).draw(rng).record.graph if family == liked.FAMILY else FAMILIES[family][0](rng)
-        if (graph := supported_start(drawn)) is None:
-            continue
+    # A tool can take an hour over one graph, so each is stored at once.
+    save_interval_s = 0.0
+
+    def __init__(
+        self, source: CycleModel, profile: Profile, families: Sequence[str], user_models: Sequence[LikeModel]
+    ) -> None:
+        for user_model in user_models:
+            make_plan(user_model.original.record.graph, source.design)
+        self.profile = profile
+        self.source_name = source.name
+        self._source = source
+        self._families = families
+        self._user_models = user_models
+        self._timeout: ToolTimeoutError | None = None
+
+    def step(self, run: Run) -> bool:
+        if run.graphs >= MOST_NETWORKS:
+            return False
+        drawn = self._draw(run.rng)
+        # Drawing may have used up the budget.
+        if drawn is None or not run.has_time:
+            return False
+        record, plan = drawn
         try:
-            plan = make_plan(graph, source.design)
-            if chosen := source.choose(Record(graph, family, lone=False), plan, rng):
-                idle = 0
-                yield chosen, make_plan(chosen.graph, source.design) if chosen.lone else plan
-        except UnfitError:
-            continue
+            timed = self._source.time(record, plan, run.clock)
+        except DeviceError as error:
+            if isinstance(error, ToolTimeoutError) and run.clock.left <= 0:
+                # The budget ended, which is no failure of the graph.
+                self._timeout = error
+                return False
+            run.add_failure(replace(record, source=self.source_name), error, is_fault=True)
+        else:
+            run.add(lambda: timed)
+        return True
+
+    def progress(self, run: Run) -> tuple[float, str]:
+        return max(run.clock.fraction, run.graphs / MOST_NETWORKS), f"{run.graphs} graphs, by {self.source_name}"
+
+    def warnings(self) -> list[str]:
+        return [self._source.caveat, *self._source.warnings]
+
+    def explain_empty_run(self, run: Run) -> str:
+        if self._timeout:
+            reason = f"{self._timeout} Give a --budget of hours, or --source estimate."
+        elif run.failures:
+            reason = run.failures[-1]
+        else:
+            reason = "No layer is small enough. Use --source estimate, or smaller models."
+        return f"No graph could be timed by {self.source_name}. {reason}"
+
+    def _draw(self, rng: Random) -> tuple[Record, Plan] | None:
+        """Returns the next graph to time with its plan, or None if the source finds nothing in many networks."""
+        design = self._source.design
+        for _ in range(_MOST_UNUSABLE_DRAWS):
+            (family,) = rng.choices(self._families, [_FAMILY_WEIGHTS[name] for name in self._families])
+            graph = supported_start(self._draw_network(family, rng))
+            if graph is None:
+                continue
+            try:
+                plan = make_plan(graph, design)
+                chosen = self._source.choose(Record(graph, family, lone=False), plan, rng)
+                if chosen:
+                    return chosen, make_plan(chosen.graph, design) if chosen.lone else plan
+            except UnfitError:
+                continue
+        return None
+
+    def _draw_network(self, family: str, rng: Random) -> Graph:
+        if family == USER_FAMILY:
+            return rng.choice(self._user_models).draw(rng).record.graph
+        generate = FAMILIES[family][0]
+        return generate(rng)
