@@ -21,17 +21,21 @@ _PROBE_MACS = probe_graph().macs
 
 
 def kernel_costs(graph):
+    """Returns the undisturbed milliseconds of each kernel, by the names of its nodes."""
     kernels = [kernel for kernel in FusionRules().kernels(graph) if kernel.nodes]
     return {tuple(n.name for n in k.nodes): 0.01 + 2e-8 * k.macs + 1e-7 * k.output.bytes for k in kernels}
 
 
 def true_ms(graph):
+    """Returns the undisturbed latency of a graph."""
     return _CALL_MS + sum(kernel_costs(graph.without_dead_nodes()).values())
 
 
 def spells(share, seed=0, cycle_s=10):
     """A neighbour that slows every core for `share` of the time, in spells of random length. It starts with one."""
-    rng, ends = Random(seed), [0.0]
+    rng = Random(seed)
+    # The times at which the state changes. Slow spells begin at the even indices.
+    ends = [0.0]
 
     def slowdown(machine):
         while ends[-1] <= machine.spent_s:
@@ -55,16 +59,26 @@ class Machine:
     """
 
     def __init__(self, monkeypatch):
-        self.slowdown, self.cores, self.own_clock, self.refuses_probe = spells(0), {0}, False, False
-        self.spent_s, self.heat_s, self.hot, self.core = 0.0, 0.0, False, 0
-        self.last_model, self.noise, self.graphs = None, Random(0), {}
+        # What a test may set.
+        self.slowdown = spells(0)
+        self.cores = {0}
+        self.own_clock = False
+        self.refuses_probe = False
+        # Its state.
+        self.spent_s = 0.0
+        self.heat_s = 0.0
+        self.hot = False
+        self.core = 0
+        self.last_model = None
+        self.noise = Random(0)
+        self.graphs = {}
         for name in ("monotonic", "perf_counter"):
             monkeypatch.setattr(time, name, lambda: self.spent_s)
         monkeypatch.setattr(time, "time", lambda: 1.8e9 + self.spent_s)
         monkeypatch.setattr(time, "sleep", self.rest)
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: self.cores, raising=False)
         monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: setattr(self, "core", min(cores)), raising=False)
-        monkeypatch.setattr(device, "Worker", lambda place, script, scratch: _Worker(self))
+        monkeypatch.setattr(device, "Worker", lambda location, script, scratch: _Worker(self))
         monkeypatch.setattr(_Kind, "graphs", self.graphs)
         monkeypatch.setattr(sampler, "_RIVALS", 1)
         monkeypatch.setitem(KINDS, "lab", _Kind("Made up.", Path(__file__)))
@@ -91,15 +105,20 @@ class _Model(hwprof_worker.Model):
     """After another model has run, its calls start 30% slower, and settle over the next few milliseconds."""
 
     def __init__(self, machine, graph):
-        self.machine, self.costs, self.inputs = machine, kernel_costs(graph), [t.name for t in graph.inputs]
-        self.fast_ms, self.coldness = true_ms(graph), 0
+        self.machine = machine
+        self.costs = kernel_costs(graph)
+        self.inputs = [tensor.name for tensor in graph.inputs]
+        self.fast_ms = true_ms(graph)
+        self.coldness = 0
 
     def call(self):
         machine = self.machine
         self.coldness = 0.3 if machine.last_model is not self else self.coldness * 0.6 ** max(self.fast_ms / 2, 1)
-        machine.last_model, warm_ms = self, self.fast_ms * machine.noise.gauss(1, 0.01)
+        machine.last_model = self
+        warm_ms = self.fast_ms * machine.noise.gauss(1, 0.01)
         self.device_ms = warm_ms if machine.own_clock else 0
-        machine.work((self.device_ms + (warm_ms + self.coldness * min(warm_ms, 5)) * machine.slowdown(machine)) / 1000)
+        host_ms = (warm_ms + self.coldness * min(warm_ms, 5)) * machine.slowdown(machine)
+        machine.work((self.device_ms + host_ms) / 1000)
 
     def after_call(self):
         return self.device_ms or None

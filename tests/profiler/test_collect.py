@@ -1,3 +1,5 @@
+"""What `collect` stores, and how it goes on after a fault."""
+
 import csv
 import sqlite3
 from contextlib import closing
@@ -6,15 +8,16 @@ from pathlib import Path
 
 import pytest
 from support import HELPERS, collect_until, read, recovered, stored
+from two_speed_device import Machine
 
 import hwprof
-from hwprof.budget import no_progress, parse_duration
+from hwprof.budget import parse_duration
 from hwprof.data.records import KernelRecord, Record, Timing
 from hwprof.data.table import open_table
 from hwprof.data.workdir import Workdir
 from hwprof.errors import InputError
 from hwprof.profile import Profile
-from hwprof.profiler.collect import loop as collector
+from hwprof.profiler.collect import pool
 from hwprof.profiler.devices.registry import KINDS
 
 PROFILE = Profile("lab", "cpu", "some CPU", "some runtime", "float32", 1, "unknown")
@@ -37,10 +40,21 @@ def test_the_table_has_all_three_kinds_of_row_with_raw_timings(workdir, cli):
     assert max(len(record.visited_at) for _, record in stored()) >= 2
 
 
+def test_a_collection_stores_all_three_kinds_of_row_with_every_visit(monkeypatch, cli):
+    Machine(monkeypatch)
+    collected = hwprof.collect("lab", budget=8, seed=0)
+    rows = exported(cli)
+    assert (len(rows), {row["scope"] for row in rows}) == (collected.rows, {"whole", "in_network", "alone"})
+    assert all(row["source"] == "measured" and float(row["latency_ms"]) > 0 and row["samples_ms"] for row in rows)
+    assert max(len(record.visited_at) for _, record in stored()) >= 2
+
+
 @pytest.mark.parametrize("space", ["stereo", "rcnet"])
-def test_a_second_run_adds_new_graphs(space, workdir, cli):
+@pytest.mark.slow
+def test_a_second_run_adds_new_graphs(space, cli):
+    hwprof.collect("cpu", budget=0.1)
     before = exported(cli)
-    added = cli("collect", "--budget", "2s", "--space", space, "--json").value
+    added = cli("collect", "--budget", "1s", "--space", space, "--json").value
     after = exported(cli)
     assert (added["rows"], added["failed"], added["source"]) == (len(after) - len(before), 0, "measured")
     assert after[: len(before)] == before
@@ -48,8 +62,9 @@ def test_a_second_run_adds_new_graphs(space, workdir, cli):
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("crash", "last words"), ("hang", "no answer"), ("error", "memory")])
+@pytest.mark.slow
 def test_a_fault_becomes_a_row_with_its_reason_and_collection_goes_on(fault, reason, monkeypatch):
-    monkeypatch.setattr(collector, "_LOAD_TIMEOUT_S", 5)
+    monkeypatch.setattr(pool, "_LONGEST_LOAD_TIMEOUT_S", 5)
     monkeypatch.setenv("FAULT", fault)
     monkeypatch.setitem(KINDS, "cpu", replace(KINDS["cpu"], script=HELPERS.joinpath("fake_worker.py")))
     assert collect_until(recovered, "cpu").failed == 1
@@ -59,7 +74,7 @@ def test_a_fault_becomes_a_row_with_its_reason_and_collection_goes_on(fault, rea
 
 
 def test_a_dry_run_stores_nothing(cli):
-    result = cli("collect", "--device", "ort", "--dry-run", "--budget", 2, "--json").value
+    result = cli("collect", "--device", "ort", "--dry-run", "--budget", 0.5, "--json").value
     assert (result["rows"], result["failed"], result["source"]) == (0, 0, "estimate")
     assert result["planned"] == result["networks"] + result["lone_kernels"] > 0
     assert not Path("hwprof-work").exists()
@@ -76,7 +91,7 @@ def test_an_interrupted_collection_keeps_its_rows():
 
 
 def test_other_settings_make_another_profile_and_never_mix(workdir, cli):
-    assert hwprof.collect("cpu", threads=2, budget=1, progress=no_progress).profile == "cpu-2threads"
+    assert hwprof.collect("cpu", threads=2, budget=0.1).profile == "cpu-2threads"
     assert "threads 1 against 2" in cli("collect", "--device", "cpu", "--threads", 2, "--name", "cpu", status=2).stderr
     assert "cpu, cpu-2threads" in cli("fit", status=2).stderr
     assert {row["profile"] for row in exported(cli, "--device", "cpu-2threads")} == {"cpu-2threads"}
@@ -85,9 +100,8 @@ def test_other_settings_make_another_profile_and_never_mix(workdir, cli):
 def test_records_come_back_whole_and_names_stay_text_in_csv(cli):
     graph = read('(float[1,8] x) => (y) { ["=cmd()"] y = Relu(x) }')
     kernels = [KernelRecord(("<output =cmd()>",), None), KernelRecord(("=cmd()",), Timing(1.0, [1.0], launch_ms=0.1))]
-    record = Record(
-        graph, "cnn", False, Timing(2.0, [2.0, 2.5], 1.5), kernels, None, "measured", [5.0], [{"streams": 1}]
-    )
+    call = Timing(2.0, [2.0, 2.5], device_ms=1.5)
+    record = Record(graph, "cnn", lone=False, call=call, kernels=kernels, visited_at=[5.0], conditions=[{"streams": 1}])
     with open_table(Workdir().table) as table, table.transaction():
         table.save(table.add_run(PROFILE, {}), record)
     assert replace(stored("lab")[0][1], graph=graph) == record

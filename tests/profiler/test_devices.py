@@ -11,8 +11,9 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from support import EXPORTS, conv_model, parse, read, save
+from support import EXPORTS, ROOT, conv_model, parse, read, save
 
+from hwprof.built_in_devices import BUILT_IN_DEVICES
 from hwprof.data.records import Record
 from hwprof.data.workdir import Workdir
 from hwprof.errors import DeviceError
@@ -29,17 +30,17 @@ from hwprof.profiler.devices.registry import KINDS, open_device
 full_runtimes = pytest.mark.parametrize("device", ["cpu", "ort"], indirect=True)
 
 
-@pytest.fixture(scope="module", params=["cpu", "ort", "gpu:CPU"])
+@pytest.fixture(scope="module", params=["cpu", "ort", pytest.param("gpu:CPU", marks=pytest.mark.slow)])
 def device(request, tmp_path_factory):
     with open_device(request.param, Workdir(tmp_path_factory.mktemp("empty"))) as opened:
         yield opened
 
 
 def timed_kernels(device, graph):
-    model = device.load_graph(graph, True, 60)
+    model = device.load_graph(graph, counters=True, timeout_s=60)
     model.visits = [device.visit(model, 2) for _ in range(3)]
     device.unload(model)
-    record = timed_record(Record(graph, "cnn", False), CounterMap(graph, model.kernels), model.visits, range(3))
+    record = timed_record(Record(graph, "cnn", lone=False), CounterMap(graph, model.kernels), model.visits, range(3))
     return record.kernels, model
 
 
@@ -90,12 +91,12 @@ def test_a_quantised_convolution_is_one_kernel_apart_from_the_next(device):
 
 
 @full_runtimes
+@pytest.mark.slow
 def test_collect_fit_and_predict_in_int8(device, cli):
     networks = 0
     while networks < 6:
-        networks += cli(
-            "collect", "--device", device.profile.kind, "--precision", "int8", "--budget", 5, "--json"
-        ).value["networks"]
+        options = "--device", device.profile.kind, "--precision", "int8", "--budget", 2, "--json"
+        networks += cli("collect", *options).value["networks"]
     cli("fit")
     (result,) = cli("predict", EXPORTS / "plain-int8-qdq.onnx", "--json").value
     assert (result["device"], result["latency_ms"] > 0) == (f"{device.profile.kind}-int8", True)
@@ -127,7 +128,7 @@ def test_an_unnamed_depthwise_layer_ran_inside_the_one_before_it(names, expected
     text = """(float[1,8,9,9] x) => (y) {
         [a] p = Conv(x, w) [b] q = Relu(p) [c] r = Conv<group=8>(q, v) [d] s = Relu(r) [e] y = Conv(s, w) }"""
     graph = read(text, w=(8, 8, 1, 1), v=(8, 1, 3, 3))
-    launched = [{"role": "compute", "names": own, "inputs": [index]} for index, own in enumerate(names)]
+    launched = [{"role": "compute", "names": nodes, "inputs": [index]} for index, nodes in enumerate(names)]
     groups = CounterMap(graph, [{"role": "input", "names": ["x"], "inputs": []}, *launched]).groups
     assert ["".join(nodes) for nodes, _ in groups] == expected
 
@@ -135,8 +136,8 @@ def test_an_unnamed_depthwise_layer_ran_inside_the_one_before_it(names, expected
 def test_a_refused_model_leaves_the_device_working(device):
     inputs = [Tensor("x", (1, 16, 56, 56))]
     with pytest.raises(DeviceError, match="Mystery"):
-        device.load(Path(save(parse("(float[1,16,56,56] x) => (y) { y = custom.Mystery(x) }"))), inputs, False)
-    assert device.load(Path(save(conv_model("N,16,H,W"))), inputs, False).call_ms > 0
+        device.load(Path(save(parse("(float[1,16,56,56] x) => (y) { y = custom.Mystery(x) }"))), inputs, counters=False)
+    assert device.load(Path(save(conv_model("N,16,H,W"))), inputs, counters=False).call_ms > 0
 
 
 def test_check_answers_with_the_runtimes_reason(device, cli):
@@ -162,6 +163,34 @@ def test_the_counters_of_an_openvino_accelerator_lead_back_to_nodes(monkeypatch)
         kernels, _ = timed_kernels(device, read(text, w=(32, 32, 3, 3)))
     assert device.profile.name == "openvino-CPU"
     assert {kernel.nodes for kernel in kernels if kernel.timing} >= {("c", "r"), ("y",)}
+
+
+def test_predicting_knows_each_built_in_device_and_its_precisions():
+    precisions = {name: device_kind.precisions for name, device_kind in KINDS.items()}
+    assert precisions == {name: facts.precisions for name, facts in BUILT_IN_DEVICES.items()}
+
+
+@pytest.mark.parametrize("name", ["cpu", "gpu", "ncs2", "zynq"])
+def test_only_the_registry_imports_a_devices_own_code(name):
+    devices = ROOT / "hwprof/profiler/devices"
+    pattern = re.compile(rf"hwprof\.profiler\.devices(\.| import .*\b){name}\b")
+    users = [path for path in (ROOT / "hwprof").rglob("*.py") if pattern.search(path.read_text(encoding="utf-8"))]
+    assert [path for path in users if path.parent != devices / name] == [devices / "registry.py"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("check model.onnx --device ort --board kv260", "--board is for --device zynq"),
+        ("measure model.onnx --device ort --bitstream engine.bit", "--bitstream is for --device zynq"),
+        ("collect --device ort --source estimate", "--source is for --device zynq"),
+        ("check model.onnx --device ort --blob model.blob", "Only ncs2 makes blobs"),
+        ("check model.onnx --device zynq --blob model.blob", "has no blobs"),
+    ],
+)
+def test_an_option_of_another_device_is_refused(command, message, cli):
+    save(conv_model())
+    assert message in cli(*command.split(), status=2).stderr
 
 
 def test_workers_keep_to_python_3_6_and_need_nothing_of_hwprof():
@@ -209,7 +238,7 @@ def test_an_operator_with_several_results_keeps_its_time(device):
     text = "(float[200,1,64] x) => (y) { [cell] y, h, c = LSTM<hidden_size=64>(x, w, r) }"
     path = Path(save(parse(text, w=(1, 256, 64), r=(1, 256, 64))))
     subject = LikeModel(path, {}).original
-    model = device.load(path, subject.inputs, True)
+    model = device.load(path, subject.inputs, counters=True)
     counters = CounterMap(subject.record.graph, model.kernels, subject.makers)
     kernels = timed_record(subject.record, counters, [device.visit(model, 5)], [0]).kernels
     assert max((k for k in kernels if k.timing), key=lambda k: k.timing.latency_ms).nodes == ("cell",)

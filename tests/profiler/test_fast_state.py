@@ -64,7 +64,8 @@ def errors(predicted):
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 0.8])
-def test_the_fast_latencies_are_recovered_and_the_slow_state_is_priced(machine, share):
+@pytest.mark.slow
+def test_the_fast_latencies_are_recovered_and_the_slow_state_is_predicted(machine, share):
     collected = collect(machine, spells(share), budget=60 + 80 * share)
     predicted = predictions()
     covered = np.array([not prediction.doubts for prediction in predicted])
@@ -81,6 +82,7 @@ def test_the_fast_latencies_are_recovered_and_the_slow_state_is_priced(machine, 
         assert (first.disturbed_ms, first.disturbed_share, collected.warnings) == (None, 0, [])
 
 
+@pytest.mark.slow
 def test_a_device_that_throttles_is_reported_with_its_sustained_time(machine, cli):
     assert collect(machine, throttling, budget=120).throttles
     predicted = predictions()
@@ -107,6 +109,7 @@ def test_the_interval_of_a_measurement_covers_a_clock_that_wanders_within_the_ca
     assert np.mean(covered) >= 0.9
 
 
+@pytest.mark.slow
 def test_safe_holds_the_limit_against_the_disturbed_time(machine, cli):
     collect(machine, spells(0.5))
     cli("fit")
@@ -119,6 +122,7 @@ def test_safe_holds_the_limit_against_the_disturbed_time(machine, cli):
     assert "PASS" in cli("predict", "model.onnx", "--max-latency", 1.01 * result["disturbed_ms"], "--safe").stdout
 
 
+@pytest.mark.slow
 def test_a_later_run_in_a_slow_spell_moves_no_prediction_and_asks_for_more_time(machine):
     assert collect(machine, spells(0), budget=25).drift is None
     before = errors(predictions())
@@ -129,6 +133,7 @@ def test_a_later_run_in_a_slow_spell_moves_no_prediction_and_asks_for_more_time(
     np.testing.assert_allclose(errors(predictions()), before)
 
 
+@pytest.mark.slow
 def test_an_earlier_run_in_a_slow_spell_is_left_out_once_the_fast_state_is_seen(machine):
     first = collect(machine, always_slow, budget=15)
     assert "disturbed throughout" in collect(machine, spells(0), budget=60).warnings[0]
@@ -136,6 +141,7 @@ def test_an_earlier_run_in_a_slow_spell_is_left_out_once_the_fast_state_is_seen(
     assert np.abs(errors(predictions())).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_with_too_few_calm_networks_the_interval_still_holds_the_fast_latency(machine):
     collect(machine, lambda machine: 1 if machine.spent_s < 4 else SLOWDOWN)
     assert "slower timings were fitted too" in hwprof.fit().warnings[0]
@@ -197,6 +203,7 @@ def test_the_cache_of_readings_expires_and_may_be_damaged(machine):
     assert measure(machine, spells(0)).latency_ms == pytest.approx(MODEL_MS, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_search_keeps_only_finalists_times_from_the_fast_state(machine):
     collect(machine, spells(0), budget=15)
     hwprof.fit()
@@ -216,7 +223,8 @@ def test_a_device_that_refuses_the_probe_is_still_timed(machine):
     assert not any(PROBE_MS in state for _, record in stored() for state in record.conditions)
 
 
-def test_fit_alone_mends_a_table_whose_visits_have_no_readings_of_their_own():
+@pytest.mark.slow
+def test_fit_alone_corrects_a_table_whose_visits_have_no_readings_of_their_own():
     """As hwprof 0.1 wrote it: the median of five visits, and a reading every second. It is slow for 70% of the time."""
 
     def slowdown(at):
@@ -230,17 +238,15 @@ def test_fit_alone_mends_a_table_whose_visits_have_no_readings_of_their_own():
         run = table.add_run(Profile("old", "cpu", "made up", "none", "float32", 1, "unknown"), {})
         table.save_probe_readings(run, [ProbeReading(at, slowdown(at)) for at in range(300)])
         for seed in range(60):
-            record, times = simulated(seed), [4.5 * seed + 2 * visit + 0.2 for visit in range(5)]
+            record = simulated(seed)
+            times = [4.5 * seed + 2 * visit + 0.2 for visit in range(5)]
             kernels = [KernelRecord(kernel.nodes, visited(kernel.timing, times)) for kernel in record.kernels]
             table.save(run, replace(record, call=visited(record.call, times), kernels=kernels, visited_at=times))
     fitted = hwprof.fit()
-    latency_model, unseen = (
-        LatencyModel(read_predictor(Workdir().predictor("old"))),
-        list(map(simulated, range(100, 120))),
-    )
-    assert (
-        np.mean([abs(latency_model.latency_ms(record.graph) / record.call.latency_ms - 1) for record in unseen]) < 0.03
-    )
+    latency_model = LatencyModel(read_predictor(Workdir().predictor("old")))
+    unseen = [simulated(seed) for seed in range(100, 120)]
+    misses = [abs(latency_model.latency_ms(record.graph) / record.call.latency_ms - 1) for record in unseen]
+    assert np.mean(misses) < 0.03
     assert (fitted.disturbed_share, fitted.disturbed_graphs > 0) == (pytest.approx(0.7, abs=0.01), True)
 
 

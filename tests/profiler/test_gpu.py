@@ -30,11 +30,13 @@ def card(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
 
 
+@pytest.mark.slow
 def test_without_a_card_nothing_runs_on_the_cpu(cli, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert "finds no NVIDIA GPU" in cli("collect", "--device", "gpu", status=1).stderr
 
 
+@pytest.mark.slow
 def test_collect_stores_transfers_launches_clocks_and_a_lack_of_memory(card, cli):
     result = collect_until(can_be_fitted, "gpu")
     records = [record for _, record in stored()]
@@ -55,10 +57,11 @@ def test_collect_stores_transfers_launches_clocks_and_a_lack_of_memory(card, cli
     ("options", "profile"),
     [("gpu --precision tf32", "gpu-tf32"), ("gpu:1 --precision float16 --mode graph", "gpu-1-float16-graph")],
 )
+@pytest.mark.slow
 def test_precisions_and_modes_are_separate_profiles(options, profile, card, cli, monkeypatch):
     if "tf32" in options:
         monkeypatch.setenv("TF32", "expected")
-    result = cli("collect", "--space", "stereo", "--budget", 1, "--device", *options.split(), "--json").value
+    result = cli("collect", "--space", "stereo", "--budget", 0.1, "--device", *options.split(), "--json").value
     launches = [k.timing.launch_ms for _, record in stored() for k in record.kernels if k.timing]
     assert (result["profile"], any(launches)) == (profile, "graph" not in options)
 
@@ -67,6 +70,7 @@ def test_a_launch_costs_nothing_while_there_is_a_backlog():
     assert with_waits(np.array([1.0, 10, 1, 1]), np.full(4, 2.0)).tolist() == [3, 11, 1, 1]
 
 
+@pytest.mark.slow
 def test_the_predictor_does_not_count_launches_twice():
     write_predictor(fitted_to([simulated(seed, launch_ms=0.2) for seed in range(60)]), Path("gpu.json"))
     latency_model = LatencyModel(read_predictor(Path("gpu.json")))

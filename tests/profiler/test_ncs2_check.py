@@ -23,7 +23,7 @@ from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 from hwprof.zoo.stereo.space import StereoSpace
 
-pytestmark = pytest.mark.usefixtures("ncs2_env")
+pytestmark = [pytest.mark.network, pytest.mark.usefixtures("ncs2_env")]
 
 
 def checked(cli, model, *options, status=0):
@@ -40,7 +40,7 @@ def test_setup_reuses_the_environment_and_names_the_licence_and_the_rules(cli):
     assert all(part in text for part in ("2021.4.2", "Intel OpenVINO Distribution License", '"2485"', '"f63b"'))
 
 
-def test_a_users_own_installation_is_tried_and_remembered(ncs2_env, cli):
+def test_a_users_installation_is_tried_and_remembered(ncs2_env, cli):
     Path("own/bin").mkdir(parents=True)
     script = f'touch "{Path.cwd()}/sourced"; export PATH="{ncs2_env}/bin:$PATH" LD_LIBRARY_PATH="{ncs2_env}/lib"'
     Path("own/bin/setupvars.sh").write_text(script)
@@ -51,7 +51,8 @@ def test_a_users_own_installation_is_tried_and_remembered(ncs2_env, cli):
 
 
 def test_a_mobilenet_compiles_and_its_blob_is_saved(cli):
-    builder, relu6 = GraphBuilder(), ops.Activation("Clip", (0.0, 6.0))
+    builder = GraphBuilder()
+    relu6 = ops.Activation("Clip", (0.0, 6.0))
     x = builder.add(conv2d(24, 3, 2), builder.input("image", (1, 3, 96, 96)))
     for _ in range(3):
         y = x
@@ -164,17 +165,20 @@ def test_the_compilers_own_stages_give_the_fusion_rules():
     assert kernels == ["cnrp", "d", "ae", "s", "f", "y"]
 
 
+@pytest.mark.slow
 def test_a_full_kitti_frames_correlation_fits_the_stick(cli):
     graph = deployed_graph(Genotype.parse("valid9x64"), (375, 1242), 128)
     assert checked(cli, with_weights(graph))["supported"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_needs_no_stick(cli):
-    text = cli("collect", "--device", "ncs2", "--dry-run", "--budget", 5).stdout
+    text = cli("collect", "--device", "ncs2", "--dry-run", "--budget", 2).stdout
     assert text.startswith("Compiled")
     assert "would take about" in text
 
 
+@pytest.mark.slow
 def test_a_search_drops_the_candidates_that_fail_check(toy, kitti, monkeypatch):
     fitted = read_predictor(toy)
     write_predictor(replace(fitted, profile=replace(fitted.profile, kind="ncs2")), Path("stick.json"))
@@ -186,7 +190,7 @@ def test_a_search_drops_the_candidates_that_fail_check(toy, kitti, monkeypatch):
         monkeypatch.setattr(memory, "STICK_BYTES", sizes[0] - 1)
         return memory.memory_problem(compiled)
 
-    monkeypatch.setattr("hwprof.profiler.devices.screening.memory_problem", refuse_the_first)
+    monkeypatch.setattr("hwprof.profiler.devices.ncs2.kind.memory_problem", refuse_the_first)
     result = hwprof.search(
         "stereo", "stick.json", data=kitti, disparities=16, frame=(32, 64), steps=1, updates=2, max_latency_ms=1e4
     )

@@ -11,6 +11,8 @@ from hwprof.errors import DeviceGoneError
 from hwprof.profiler.devices import device
 from hwprof.profiler.devices.registry import KINDS
 
+pytestmark = [pytest.mark.network, pytest.mark.slow]
+
 
 @pytest.fixture
 def sticks(ncs2_env, monkeypatch):
@@ -18,7 +20,7 @@ def sticks(ncs2_env, monkeypatch):
     monkeypatch.setattr(device, "_SHORTEST_TIMEOUT_S", 4)
 
 
-def test_without_a_stick_collect_gives_the_cure(ncs2_env, cli):
+def test_without_a_stick_collect_says_what_to_do(ncs2_env, cli):
     if next(entry for entry in cli("devices", "--json").value if entry["name"] == "ncs2")["available"]:
         pytest.skip("a stick is plugged in")
     message = cli("collect", "--device", "ncs2", status=1).stderr

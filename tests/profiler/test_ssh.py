@@ -14,19 +14,20 @@ import onnx
 import pytest
 from support import collect_until, conv_model, recovered, stored
 
-from hwprof.profiler.collect import loop as collector
-from hwprof.profiler.devices import device
-from hwprof.profiler.devices import process as worker
+from hwprof.profiler.collect import pool
+from hwprof.profiler.devices import device, process
 
 SSHD = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin")
-pytestmark = pytest.mark.skipif(not SSHD, reason="OpenSSH's server is not installed")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not SSHD, reason="OpenSSH's server is not installed")]
 
 
 class Cable:
     """Passes connections on to sshd. It can reset them, or go silent as a pulled cable does."""
 
     def __init__(self, port):
-        self.listener, self.ends, self.silent = socket.create_server(("127.0.0.1", 0)), [], []
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.ends = []
+        self.silent = []
         threading.Thread(target=self._accept, args=[port], daemon=True).start()
 
     def _accept(self, port):
@@ -89,10 +90,12 @@ def cable(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("cut", [Cable.reset, Cable.pull])
+@pytest.mark.network
 def test_collect_survives_a_cut_connection(cut, cable, ncs2_env, monkeypatch):
     """The far side has Python 3.9, NumPy and the runtime, and nothing of hwprof."""
-    for module, name in ((collector, "_LOAD_TIMEOUT_S"), (device, "_SHORTEST_TIMEOUT_S"), (worker, "_PIECE_TIMEOUT_S")):
-        monkeypatch.setattr(module, name, 5)
+    monkeypatch.setattr(pool, "_LONGEST_LOAD_TIMEOUT_S", 5)
+    monkeypatch.setattr(device, "_SHORTEST_TIMEOUT_S", 5)
+    monkeypatch.setattr(process, "_UPLOAD_TIMEOUT_S", 5)
     before = []
 
     def cut_once(records):
@@ -109,7 +112,8 @@ def test_collect_survives_a_cut_connection(cut, cable, ncs2_env, monkeypatch):
 
 
 def test_a_model_travels_with_its_weights_and_names_stay_text(cable, cli):
-    name, env = "it's $(touch ran); x.onnx", Path("my $(touch ran) python").absolute()
+    name = "it's $(touch ran); x.onnx"
+    env = Path("my $(touch ran) python").absolute()
     env.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
     env.chmod(0o755)
     onnx.save(conv_model(channels=4096), name, save_as_external_data=True, location="the weights")
@@ -119,7 +123,8 @@ def test_a_model_travels_with_its_weights_and_names_stay_text(cable, cli):
     assert not (Path.home() / "ran").exists()
 
 
-def test_a_board_without_the_runtime_or_a_login_gets_the_cure(cable, ncs2_env, cli):
+@pytest.mark.network
+def test_a_board_without_the_runtime_or_a_login_gets_advice(cable, ncs2_env, cli):
     options = "collect", "--device", "ort", "--host"
     assert "pip install onnxruntime" in cli(*options, "board", "--env", ncs2_env, status=2).stderr
     Path("user.pub").write_text("")

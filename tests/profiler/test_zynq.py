@@ -20,7 +20,8 @@ from hwprof.hls.lowering.plan import make_plan
 from hwprof.hls.timing.cycles import Schedule
 from hwprof.hls.timing.recalibration import calibrated_schedule, engine_conditions
 from hwprof.profile import Profile
-from hwprof.profiler.devices.zynq import collect as collection
+from hwprof.profiler.collect import loop
+from hwprof.profiler.devices.zynq import collect as zynq_collect
 from hwprof.profiler.devices.zynq.sources import CycleModel
 
 needs_tcl = pytest.mark.skipif(not shutil.which("tclsh"), reason="tclsh is not installed")
@@ -30,7 +31,7 @@ ARGUMENTS = {"vitis-run": "--mode hls --tcl hls.tcl", "vitis_hls": "-f hls.tcl",
 
 @pytest.fixture(autouse=True)
 def _few_graphs(monkeypatch):
-    monkeypatch.setattr(collection, "MOST_NETWORKS", 2)
+    monkeypatch.setattr(zynq_collect, "MOST_NETWORKS", 2)
     for name in ("XILINX_VITIS", "XILINX_HLS", "XILINX_VIVADO"):
         monkeypatch.delenv(name, raising=False)
 
@@ -44,7 +45,8 @@ def install(tmp_path, monkeypatch):
         script = f'[ "$*" = "{ARGUMENTS.get(name)}" ] && exec {run}'
         if name == "v++":
             script = f'grep -q ^syn.top=hwprof "$5" && {run} && mkdir "$7" && mv hls_project/solution "$7/hls"'
-        (tool := tmp_path / "amd/bin" / name).parent.mkdir(parents=True)
+        tool = tmp_path / "amd/bin" / name
+        tool.parent.mkdir(parents=True)
         tool.write_text(f"#!/bin/sh\n{script}\n")
         tool.chmod(0o755)
         monkeypatch.setenv("XILINX_VITIS", str(tmp_path / "amd"))
@@ -54,8 +56,9 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_estimates_are_labelled_from_collect_to_search(cli, kitti, monkeypatch):
-    monkeypatch.setattr(collection, "MOST_NETWORKS", 30)
+    monkeypatch.setattr(zynq_collect, "MOST_NETWORKS", 30)
     collected = cli("collect", "--device", "zynq", "--board", "KV260", "--space", "stereo", "--json").value
     assert (collected["profile"], collected["source"]) == ("zynq-kv260-estimate", "estimate")
     assert cli("fit", "--json").value["source"] == "estimate"
@@ -94,7 +97,8 @@ def test_the_options_of_the_engine_are_refused_for_another_device(cli):
 @needs_tcl
 @pytest.mark.parametrize("tool", [*ARGUMENTS, "v++"])
 def test_each_spelling_is_driven_and_its_results_are_cached(cli, install, tool, monkeypatch):
-    calls, source = install(tool), "synthesis" if tool == "v++" else "cosim"
+    calls = install(tool)
+    source = "synthesis" if tool == "v++" else "cosim"
     monkeypatch.setenv("STAND_IN_FAULT", "" if tool == "vitis-run" else "quick")
     assert [cli(*COLLECT, "--seed", 1).value["source"] for _ in range(2)] == [source] * 2
     assert calls() == (["csynth_design"] * 2 if tool == "v++" else ["csynth_design", "cosim_design", "cosim_design"])
@@ -105,10 +109,11 @@ def test_each_spelling_is_driven_and_its_results_are_cached(cli, install, tool, 
 
 
 @needs_tcl
+@pytest.mark.slow
 def test_lone_layers_from_cosimulation_are_enough_to_fit(cli, install, monkeypatch):
     install("vitis_hls")
     monkeypatch.setenv("STAND_IN_FAULT", "quick")
-    monkeypatch.setattr(collection, "MOST_NETWORKS", 30)
+    monkeypatch.setattr(zynq_collect, "MOST_NETWORKS", 30)
     cli(*COLLECT)
     cli("fit")
     assert cli("predict", save(conv_model()), "--json").value[0]["source"] == "cosim"
@@ -126,12 +131,13 @@ def test_lone_layers_from_cosimulation_are_enough_to_fit(cli, install, monkeypat
 def test_the_tools_failures_are_rows_without_a_time(cli, install, monkeypatch, fault, source, message):
     install("vitis_hls")
     monkeypatch.setenv("STAND_IN_FAULT", fault)
-    monkeypatch.setattr(collection, "_MOST_FAILURES_IN_A_ROW", 2)
+    monkeypatch.setattr(loop, "_MOST_FAULTS_IN_A_ROW", 2)
     assert message in cli(*COLLECT, "--source", source, status=1).stderr
     assert [(record.call, message in record.error) for _, record in stored()] == [(None, True)] * 2
 
 
 @needs_tcl
+@pytest.mark.slow
 def test_a_hung_tool_is_stopped_with_the_budget(cli, install, monkeypatch):
     install("vitis_hls")
     monkeypatch.setenv("STAND_IN_FAULT", "hang")
@@ -155,20 +161,19 @@ def test_board_times_recalibrate_the_model():
     with open_table(Workdir().table) as table, table.transaction():
         run = table.add_run(Profile("board", "zynq", design.hardware, "", "fixed16", 1, ""), {})
         for graph in map(random_graph, range(12)):
-            record = board.time(Record(graph, "cnn", False), make_plan(graph, design), Budget(1))
+            record = board.time(Record(graph, "cnn", lone=False), make_plan(graph, design), Budget(1))
             table.save(run, replace(record, source="measured", conditions=[engine_conditions(design, None)]))
     found = calibrated_schedule(Workdir(), design)
     assert (found.memory_latency, found.transfer_factor, found.compute_factor) == pytest.approx((150, 1.6, 1.2), 0.05)
     assert calibrated_schedule(Workdir(), choose_design()) == Schedule()
 
 
+@pytest.mark.slow
 def test_a_board_is_timed_through_its_worker(cli, monkeypatch):
     cli("hls", save(conv_model("1,16,9,11")), "--out", "project", "--lanes", 8)
     bitstream = stand_in_bitstream(Path("project"))
-    assert (
-        "no module 'pynq'"
-        in cli("measure", "model.onnx", "--device", "zynq", "--bitstream", bitstream, status=2).stderr
-    )
+    refused = cli("measure", "model.onnx", "--device", "zynq", "--bitstream", bitstream, status=2)
+    assert "no module 'pynq'" in refused.stderr
     monkeypatch.setenv("PYTHONPATH", str(STAND_INS))
     result = collect_until(lambda records: sum(r.rows for r in records) > 20, "zynq", bitstream=bitstream)
     assert (result.profile, result.source) == ("zynq-zcu104-8x1024", "measured")
