@@ -131,6 +131,8 @@ class DeviceKind:
     probe_batch: ClassVar[int] = 1
     # The time for one unit of the sampler's work, about one MAC. A cautious guess, which real times soon replace.
     ms_per_work: ClassVar[float] = 1e-7
+    # Whether a model's outputs are in the host's memory as soon as they are computed.
+    shares_host_memory: ClassVar[bool] = False
     # Whether `check` can return the compiled model.
     makes_blobs: ClassVar[bool] = False
     # Whether a search gives each candidate to the device's compiler, which must then work without hardware.

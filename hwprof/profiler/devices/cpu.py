@@ -9,13 +9,20 @@ from hwprof.profiler.devices.base import Availability, DeviceKind, UnitChoice
 from hwprof.profiler.devices.device import Device
 from hwprof.profiler.devices.launch import WORKERS
 
-CPU = DeviceKind(
+
+class _HostCpu(DeviceKind):
+    """A runtime on the host's own processor."""
+
+    shares_host_memory = True
+
+
+CPU = _HostCpu(
     description="The CPU, through OpenVINO.",
     script=WORKERS / "openvino_worker.py",
     precisions=BUILT_IN_DEVICES["cpu"].precisions,
     install="Run `pip install openvino`.",
 )
-ORT = DeviceKind(
+ORT = _HostCpu(
     description="The CPU, through ONNX Runtime.",
     script=WORKERS / "ort_worker.py",
     precisions=BUILT_IN_DEVICES["ort"].precisions,
