@@ -1,3 +1,5 @@
+"""`hwprof report`: writes the HTML report."""
+
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -40,8 +42,8 @@ def report(
     if as_json:
         print_json(result)
     else:
-        counts = {"Devices": result.profiles, "models": result.models, "searches": result.searches}
-        say(f"Wrote {result.out}. {'; '.join(f'{title}: {len(names)}' for title, names in counts.items())}.")
+        counts = f"Devices: {len(result.profiles)}; models: {len(result.models)}; searches: {len(result.searches)}"
+        say(f"Wrote {result.out}. {counts}.")
         print_warnings(result.warnings)
     if result.errors:
         raise Exit(InputError.exit_status)

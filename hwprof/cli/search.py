@@ -1,3 +1,5 @@
+"""`hwprof search`: searches for networks that are accurate, and fast on a device."""
+
 from typing import Annotated
 
 from typer import Exit, Option
@@ -97,6 +99,9 @@ def search(
             workdir=workdir,
             progress=progress,
         )
-    (print_json if as_json else show)(result)
+    if as_json:
+        print_json(result)
+    else:
+        show(result)
     if result.best is None:
         raise Exit(NO)

@@ -1,1 +1,1 @@
-"""Architecture search: spaces, strategies and training tasks."""
+"""Architecture search: its strategies, the engine that runs them, its results, and the tasks that train candidates."""

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
 from random import Random
 from typing import Any, Generic, NamedTuple
 
@@ -18,22 +17,26 @@ from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profile import IMPORTED
 from hwprof.zoo.space import Candidate, NoNetworkError, Space
 
+# How many random networks of the space an imported predictor must cover.
 _COVERAGE_SAMPLES = 10
-_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+_SUFFIX_FACTORS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+_COUNT_PATTERN = r"(?P<number>\d{1,15}(?:\.\d*)?(?:e\+?\d\d?)?)\s*(?P<suffix>[kmgb]?)"
 
 
 def parse_count(count: str | float | None, option: str) -> int | None:
+    """Returns the number that text such as `300k` or `2.4M` stands for. An error names `option`."""
     if count is None:
         return None
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d*)?(?:e\+?\d\d?)?)\s*([kmgb]?)", str(count).strip().lower())
-    if not match or (value := round(float(match[1]) * _MULTIPLES[match[2]])) < 1:
+    match = re.fullmatch(_COUNT_PATTERN, str(count).strip().lower())
+    value = round(float(match["number"]) * _SUFFIX_FACTORS[match["suffix"]]) if match else 0
+    if value < 1:
         raise InputError(f"{option} {count} is not a positive count. Write it like 2400000, 300k or 2.4M.")
     return value
 
 
 @dataclass(frozen=True)
 class Limits:
-    """They hold together."""
+    """The latency, parameter and MAC limits that a candidate must all meet. The gate holds the latency limit."""
 
     gate: Gate = field(default_factory=Gate)
     parameters: int | None = None
@@ -41,14 +44,22 @@ class Limits:
 
     @property
     def given(self) -> dict[str, float]:
+        """The limits that are set, by the name of their option."""
         limits = {"--max-latency": self.gate.max_latency_ms, "--max-params": self.parameters, "--max-macs": self.macs}
         return {option: limit for option, limit in limits.items() if limit is not None}
 
 
 class Cost(NamedTuple):
-    """`key` is equal for candidates that are one network. `load` is the largest share that it takes of any limit.
+    """What is known of a candidate before it is trained.
 
-    With its perfect `accuracy`, its energy is the lowest that the candidate could reach.
+    Attributes:
+        key: Equal for candidates that are the same network.
+        latency_ms: The predicted latency.
+        macs: The number of multiply-adds.
+        parameters: The number of learned parameters.
+        load: The largest share that it takes of any limit. It is 0 in a search without limits.
+        allowed: Whether it meets every limit.
+        accuracy: Perfect, so that the energy of a cost is the lowest that the candidate could reach.
     """
 
     key: Hashable
@@ -61,14 +72,16 @@ class Cost(NamedTuple):
 
     @property
     def size(self) -> float:
+        """What orders candidates from small to large: the load, or without limits the latency."""
         return self.load or self.latency_ms
 
 
-_NO_NETWORK = Cost(None, math.inf, 0, 0, math.inf, False)
+# The cost of a candidate whose choices do not go together.
+_NO_NETWORK = Cost(key=None, latency_ms=math.inf, macs=0, parameters=0, load=math.inf, allowed=False)
 
 
 class Costs(Generic[Candidate]):
-    """Builds and prices each candidate once."""
+    """A cache of costs, so that each candidate is built once and each network's latency is predicted once."""
 
     def __init__(
         self,
@@ -77,68 +90,99 @@ class Costs(Generic[Candidate]):
         latency_ms: Callable[[Graph], float],
         passes_gate: Callable[[Graph], bool] = lambda graph: True,
     ) -> None:
-        """`passes_gate` adds what the latency alone cannot show: the interval, and the doubtful parts."""
-        self._space, self._limits, self._latency_ms, self._passes_gate = space, limits.given, latency_ms, passes_gate
+        """`passes_gate` checks what the latency alone cannot show: the interval, and the doubtful parts."""
+        self._space = space
+        self._limits = limits.given
+        self._latency_ms = latency_ms
+        self._passes_gate = passes_gate
         self._by_candidate: dict[Candidate, Cost] = {}
         self._by_identity: dict[Hashable, Cost] = {}
 
     @property
     def over_limit(self) -> int:
+        """How many different networks have been found to break a limit."""
         return sum(not cost.allowed for cost in self._by_identity.values())
 
     def of(self, candidate: Candidate) -> Cost:
+        """Returns the candidate's cost."""
         if candidate not in self._by_candidate:
-            try:
-                graph = self._space.to_graph(candidate)
-            except NoNetworkError:
-                return self._by_candidate.setdefault(candidate, _NO_NETWORK)
-            if (identity := self._space.identity(candidate, graph)) not in self._by_identity:
-                self._by_identity[identity] = self._price(graph)
-            self._by_candidate[candidate] = self._by_identity[identity]
+            self._by_candidate[candidate] = self._of_new_candidate(candidate)
         return self._by_candidate[candidate]
 
-    def _price(self, graph: Graph) -> Cost:
-        costs = self._latency_ms(graph), graph.macs, graph.learned_parameters
-        taken = dict(zip(("--max-latency", "--max-macs", "--max-params"), costs, strict=True))
-        load = max((taken[option] / limit for option, limit in self._limits.items()), default=0)
-        return Cost(len(self._by_identity), *costs, load, load <= 1 and self._passes_gate(graph))
+    def _of_new_candidate(self, candidate: Candidate) -> Cost:
+        try:
+            graph = self._space.to_graph(candidate)
+        except NoNetworkError:
+            return _NO_NETWORK
+        identity = self._space.identity(candidate, graph)
+        if identity not in self._by_identity:
+            self._by_identity[identity] = self._of_new_network(graph)
+        return self._by_identity[identity]
+
+    def _of_new_network(self, graph: Graph) -> Cost:
+        latency_ms = self._latency_ms(graph)
+        macs = graph.macs
+        parameters = graph.learned_parameters
+        used = {"--max-latency": latency_ms, "--max-macs": macs, "--max-params": parameters}
+        load = max((used[option] / limit for option, limit in self._limits.items()), default=0)
+        return Cost(
+            key=len(self._by_identity),
+            latency_ms=latency_ms,
+            macs=macs,
+            parameters=parameters,
+            load=load,
+            allowed=load <= 1 and self._passes_gate(graph),
+        )
 
 
 def costs_for(task: Task[Any], latency_model: LatencyModel, limits: Limits) -> Costs[Any]:
-    """A search would drift to what the predictor wrongly finds cheap, so gaps are refused unless the gate allows."""
-    space, gate, profile = task.space, limits.gate, latency_model.parameters.profile
-    plain = _graphs(space, space.starts(), 1)
-    if profile.kind == IMPORTED and not gate.allow_unknown:
-        samples = _graphs(space, [space.sample(Random(draw)) for draw in range(_COVERAGE_SAMPLES)], _COVERAGE_SAMPLES)
-        if strange := next((graph for graph in (*plain, *samples) if not latency_model.covers(graph)), None):
-            missing = ", ".join(latency_model.predict(strange).unknown_operators)
+    """Returns the costs of the task's candidates, as `latency_model` predicts them.
+
+    A search would drift to whatever the predictor wrongly finds cheap. So a predictor with gaps in this space is
+    refused, unless the gate allows unknown operators.
+    """
+    gate = limits.gate
+    first_start = _graphs(task.space, task.space.starts(), most=1)
+    if not gate.allow_unknown:
+        if latency_model.parameters.profile.kind == IMPORTED:
+            samples = [task.space.sample(Random(seed)) for seed in range(_COVERAGE_SAMPLES)]
+            _require_coverage(latency_model, first_start + _graphs(task.space, samples, most=_COVERAGE_SAMPLES))
+        if gate.has_limit and first_start:
+            _require_known_operators(latency_model, first_start[0], task.sampling)
+
+    def passes_gate(graph: Graph) -> bool:
+        return not gate.has_limit or not gate.problems(latency_model.predict(graph))
+
+    return Costs(task.space, limits, latency_model.latency_ms, passes_gate)
+
+
+def _require_coverage(latency_model: LatencyModel, graphs: Iterable[Graph]) -> None:
+    for graph in graphs:
+        if not latency_model.covers(graph):
+            missing = ", ".join(latency_model.predict(graph).unknown_operators) or "networks of these shapes"
             raise InputError(
-                f"Predictor {profile.name!r} does not cover this space: it has no rows for "
-                f"{missing or 'networks of these shapes'}. Collect on the "
-                "device, or import measurements of such networks, or pass --force to search on guessed latencies."
+                f"Predictor {latency_model.parameters.profile.name!r} does not cover this space: it has no rows for "
+                f"{missing}. Collect on the device, or import measurements of such networks, or pass --force to "
+                "search on guessed latencies."
             )
-    if (
-        gate.has_limit
-        and not gate.allow_unknown
-        and plain
-        and (unknown := latency_model.predict(plain[0]).unknown_operators)
-    ):
-        device = shlex.quote(profile.name)
+
+
+def _require_known_operators(latency_model: LatencyModel, graph: Graph, sampling: str) -> None:
+    """`sampling` is the options of `hwprof collect` that would cover the graph."""
+    if unknown := latency_model.predict(graph).unknown_operators:
+        device = shlex.quote(latency_model.parameters.profile.name)
         raise InputError(
             f"--max-latency cannot be kept, since the table has no rows for {', '.join(unknown)}. "
-            f"Run `hwprof collect --device {device} {task.sampling}`, then `hwprof fit --device {device}`."
+            f"Run `hwprof collect --device {device} {sampling}`, then `hwprof fit --device {device}`."
         )
-    return Costs(
-        space,
-        limits,
-        latency_model.latency_ms,
-        lambda graph: not (gate.has_limit and gate.problems(latency_model.predict(graph))),
-    )
 
 
 def _graphs(space: Space[Candidate], candidates: Iterable[Candidate], most: int) -> list[Graph]:
+    """Returns the graphs of the first `most` candidates that are networks."""
     graphs: list[Graph] = []
-    for candidate in takewhile(lambda _: len(graphs) < most, candidates):
+    for candidate in candidates:
+        if len(graphs) >= most:
+            break
         with suppress(NoNetworkError):
             graphs.append(space.to_graph(candidate))
     return graphs

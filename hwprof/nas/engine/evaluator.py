@@ -14,33 +14,40 @@ from hwprof.zoo.space import Candidate
 
 # After this many proposals in a row that need no training, the neighbourhood is used up.
 _MOST_IDLE_PROPOSALS = 2000
-_PROPOSALS_A_WORKER = 20
+# A proposal that there is no time left for counts as this many idle ones, since looking on would waste the rest.
+_LATE_PROPOSAL_WEIGHT = _MOST_IDLE_PROPOSALS // 20
+# How many proposals a round may look at to find work for each worker after the first.
+_PROPOSALS_PER_WORKER = 20
 # No candidate may take more of the time than this, unless the first took half as much. Its retraining would not fit.
-_LARGEST_SHARE = 0.15
+_LARGEST_TIME_SHARE = 0.15
 
 
-class OffCourseError(Exception):
-    """Under another allowance, or with other workers, a resumed search has left the course that its journal records."""
+class ReplayDivergedError(Exception):
+    """A resumed search has made other choices than its journal records, as with another allowance or other workers."""
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """A search ends after `steps` candidates or `seconds`, whichever comes first."""
+    """What a strategy may spend. It ends after `steps` candidates or `seconds`, whichever comes first."""
 
     seconds: float = math.inf
     steps: int | None = None
 
 
 class Evaluator(Generic[Candidate]):
-    """The `CandidateEvaluator` of a real search."""
+    """The `CandidateEvaluator` of a real search, which gets energies from the journal or by training."""
 
     def __init__(
         self, trainings: TrainingQueue[Candidate], costs: Costs[Candidate], energy: Energy, allowance: Allowance
     ) -> None:
-        self._trainings, self._costs, self._energy, self._allowance = trainings, costs, energy, allowance
+        self._trainings = trainings
+        self._costs = costs
+        self._energy = energy
+        self._allowance = allowance
+        # What became of each network, by the key of its cost.
         self._known: dict[Hashable, Trial | Refusal] = {}
         self._history: dict[Candidate, float] = {}
-        self._idle = 0
+        self._idle_proposals = 0
 
     def cost(self, candidate: Candidate) -> Cost:
         return self._costs.of(candidate)
@@ -49,55 +56,81 @@ class Evaluator(Generic[Candidate]):
         return self._history
 
     def trial(self, candidate: Candidate | None) -> Trial | None:
+        """Returns the training of the candidate's network, if it has had one."""
         entry = None if candidate is None else self._known.get(self.cost(candidate).key)
         return entry if isinstance(entry, Trial) else None
 
     def progress(self) -> float:
-        """By steps where their number is given. The clock then changes the course only when time is running out."""
-        spent_s, (seconds, steps) = self._trainings.spent_s, (self._allowance.seconds, self._allowance.steps)
-        if self._idle > _MOST_IDLE_PROPOSALS or spent_s >= seconds or self._trainings.must_end:
+        """Returns the share of the allowance that is spent.
+
+        It goes by the steps where their number is given. The clock then changes a strategy's choices only when time is
+        running out: it counts from 0 at half of the time to 1 at the end.
+        """
+        spent_s = self._trainings.spent_s
+        seconds = self._allowance.seconds
+        if self._idle_proposals > _MOST_IDLE_PROPOSALS or spent_s >= seconds or self._trainings.must_end:
             return 1.0
-        return max(len(self._trainings.trials) / steps, 2 * spent_s / seconds - 1) if steps else spent_s / seconds
+        if not self._allowance.steps:
+            return spent_s / seconds
+        return max(len(self._trainings.trials) / self._allowance.steps, 2 * spent_s / seconds - 1)
 
     def energies(self, proposals: Iterable[Proposal[Candidate]]) -> list[tuple[Proposal[Candidate], float | None]]:
         steps_left = (self._allowance.steps or math.inf) - len(self._trainings.trials)
-        width, asked, wanted = min(self._trainings.width(), steps_left), [], {}
+        width = min(self._trainings.width(), steps_left)
+        taken: list[Proposal[Candidate]] = []
+        requests: dict[Hashable, Request[Candidate]] = {}
         for proposal in proposals:
-            asked.append(proposal)
-            self._idle += 1
+            taken.append(proposal)
+            self._idle_proposals += 1
             cost = self.cost(proposal.candidate)
-            is_new = cost.allowed and cost.key not in self._known and cost.key not in wanted
-            if is_new and self._energy(cost) <= proposal.ceiling and self._affords(proposal.candidate):
-                wanted[cost.key] = Request(proposal.candidate, cost, self.trial(proposal.parent))
-            if len(wanted) >= width or len(asked) > _PROPOSALS_A_WORKER * (width - 1):
+            is_new = cost.key not in self._known and cost.key not in requests
+            if is_new and self._is_worth_training(proposal, cost):
+                requests[cost.key] = Request(proposal.candidate, cost, parent=self.trial(proposal.parent))
+            if len(requests) >= width or len(taken) > _PROPOSALS_PER_WORKER * (width - 1):
                 break
-        if wanted:
-            self._evaluate(list(wanted.values()))
-        trials = [(proposal, self.trial(proposal.candidate)) for proposal in asked]
-        return [(proposal, self._energy(trial) if trial else None) for proposal, trial in trials]
+        if requests:
+            self._evaluate(list(requests.values()))
+        return [(proposal, self._known_energy(proposal.candidate)) for proposal in taken]
 
-    def _affords(self, candidate: Candidate) -> bool:
-        if not (trials := self._trainings.trials):
+    def _known_energy(self, candidate: Candidate) -> float | None:
+        trial = self.trial(candidate)
+        return self._energy(trial) if trial else None
+
+    def _is_worth_training(self, proposal: Proposal[Candidate], cost: Cost) -> bool:
+        return cost.allowed and self._energy(cost) <= proposal.ceiling and self._has_time_for(proposal.candidate)
+
+    def _has_time_for(self, candidate: Candidate) -> bool:
+        trials = self._trainings.trials
+        if not trials:
             return True
-        seconds, forecast_s = self._allowance.seconds, self._trainings.forecast_s(candidate)
-        most_s = max(_LARGEST_SHARE * seconds, 2 * trials[0].training_s)
+        seconds = self._allowance.seconds
+        forecast_s = self._trainings.forecast_s(candidate)
         if forecast_s / 2 > seconds - self._trainings.spent_s:
-            self._idle += _MOST_IDLE_PROPOSALS // 20  # Time is nearly up, and looking on would waste the rest.
+            self._idle_proposals += _LATE_PROPOSAL_WEIGHT
             return False
-        return forecast_s <= most_s or not self._trainings.task.trains
+        longest_s = max(_LARGEST_TIME_SHARE * seconds, 2 * trials[0].training_s)
+        return forecast_s <= longest_s or not self._trainings.task.trains
 
     def _evaluate(self, requests: Sequence[Request[Candidate]]) -> None:
-        replayed = [self._trainings.replay(request.candidate) for request in requests]
-        others = [] if all(replayed) else self._trainings.catch_up()
-        self._learn([*filter(None, replayed), *others])
-        if any(isinstance(entry, Trial) for entry in others):
-            raise OffCourseError
-        self._learn(self._trainings.run([r for r in requests if self.cost(r.candidate).key not in self._known]))
+        """Takes the results from the journal where it has them, and trains the rest.
 
-    def _learn(self, entries: Iterable[Trial | Refusal]) -> None:
+        Raises:
+            ReplayDivergedError: If a training is needed while the journal still held trials that nobody asked for.
+        """
+        replayed = [self._trainings.replay(request.candidate) for request in requests]
+        not_asked_for = [] if all(replayed) else self._trainings.catch_up()
+        self._remember([*filter(None, replayed), *not_asked_for])
+        if any(isinstance(entry, Trial) for entry in not_asked_for):
+            raise ReplayDivergedError
+        unknown = [request for request in requests if self.cost(request.candidate).key not in self._known]
+        self._remember(self._trainings.run(unknown))
+
+    def _remember(self, entries: Iterable[Trial | Refusal]) -> None:
         for entry in entries:
             candidate = self._trainings.task.space.parse(entry.architecture)
             self._known[self.cost(candidate).key] = entry
-            self._history[candidate] = self._energy(entry) if isinstance(entry, Trial) else math.inf
             if isinstance(entry, Trial):
-                self._idle = 0
+                self._history[candidate] = self._energy(entry)
+                self._idle_proposals = 0
+            else:
+                self._history[candidate] = math.inf

@@ -1,4 +1,4 @@
-"""Retrains the best candidates on equal terms, and measures them."""
+"""Chooses the best candidates as finalists, retrains them on equal terms, and measures them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,62 +12,83 @@ from hwprof.predictors.model.latency import FittedParameters
 from hwprof.profiler.devices.registry import DeviceOptions, open_profile
 from hwprof.profiler.measure import measure_on
 
-# Loading a network and visiting it take at least this many calls, and more than the second many teach nothing new.
-_FEWEST_CALLS, _MOST_CALLS = 3, 8
+# Loading a network and visiting it take at least this many calls.
+_FEWEST_CALLS = 3
+# More calls than these teach nothing new.
+_MOST_CALLS = 8
 _LEAST_MEASURING_S = 0.5
+# How long measuring may wait for a disturbed device to become calm.
 _LONGEST_WAIT_S = 60.0
 
 
-class Final:
-    """Trains from scratch, as many as fit before the search's clock shows `seconds`."""
+def shortlist(trials: Sequence[Trial], energy: Energy, transfers: bool) -> list[Trial]:
+    """Returns the trials in the order in which they become finalists: the leaders and the front's ends come first.
 
-    def __init__(self, trainings: TrainingQueue[Any], seconds: float) -> None:
-        self._trainings, self._seconds = trainings, seconds
+    Inherited weights favour late candidates, so with `transfers` the start is among the first.
+    """
+    leaders = ranked(trials, energy)
+    front = pareto_front(trials)
+    start = trials[:1] if transfers else []
+    most_accurate = front[-1]
+    fastest = front[0]
+    middle = front[len(front) // 2]
+    in_order = [leaders[0], *start, *leaders[:2], most_accurate, fastest, *leaders[:3], middle, *leaders]
+    return list(dict.fromkeys(in_order))
+
+
+class FinalRound:
+    """Trains finalists from scratch, as many as fit before the search's clock shows `deadline_s`."""
+
+    def __init__(self, trainings: TrainingQueue[Any], deadline_s: float) -> None:
+        self._trainings = trainings
+        self._deadline_s = deadline_s
         self._entries = trainings.replay_finalists()
 
     def contest(self, trials: Sequence[Trial], energy: Energy) -> list[Trial]:
-        """All get one seed, and are returned with those of earlier runs. The winner then gets the task's others."""
+        """Retrains the trials with one seed, and returns them with the finalists that the journal held already.
+
+        The best is then trained with the task's other seeds too.
+        """
         self._train([(trial, 0) for trial in trials])
         finalists = [entry for entry in self._entries if isinstance(entry, Trial) and not entry.repeat]
-        seeds = range(1, self._trainings.task.seeds)
-        self._train([(winner, repeat) for winner in ranked(finalists, energy)[:1] for repeat in seeds])
+        if finalists:
+            best = ranked(finalists, energy)[0]
+            self._train([(best, repeat) for repeat in range(1, self._trainings.task.seeds)])
         return finalists
 
     def _train(self, wanted: Sequence[tuple[Trial, int]]) -> None:
-        trainings, parse = self._trainings, self._trainings.task.space.parse
+        """Trains each network with its `repeat`, unless that has been done or there is no time for it."""
+        space = self._trainings.task.space
         done = {(entry.architecture, entry.repeat if isinstance(entry, Trial) else 0) for entry in self._entries}
         waiting = [
-            Request(parse(trial.architecture), trial, final=True, repeat=repeat)
+            Request(space.parse(trial.architecture), cost=trial, final=True, repeat=repeat)
             for trial, repeat in wanted
             if (trial.architecture, repeat) not in done
         ]
-        # Without the leader there would be no contest.
-        while (fitting := list(filter(self._fits, waiting))) and (self._entries or fitting[0] is waiting[0]):
-            chosen = fitting[: trainings.width()]
-            self._entries += trainings.run(chosen)
+        while fitting := [request for request in waiting if self._fits(request)]:
+            if not self._entries and fitting[0] is not waiting[0]:
+                break  # Without the leader there would be no contest.
+            chosen = fitting[: self._trainings.width()]
+            self._entries += self._trainings.run(chosen)
             waiting = [request for request in waiting if request not in chosen]
 
     def _fits(self, request: Request[Any]) -> bool:
-        return self._trainings.spent_s + self._trainings.forecast_s(request.candidate, final=True) <= self._seconds
-
-
-def shortlist(trials: Sequence[Trial], energy: Energy, transfers: bool) -> list[Trial]:
-    """The leaders and the ends of the front. Inherited weights favour late candidates, so the start is among them."""
-    leaders, front = ranked(trials, energy), pareto_front(trials)
-    start, middle = trials[:1] if transfers else [], front[len(front) // 2]
-    return list(dict.fromkeys([leaders[0], *start, *leaders[:2], front[-1], front[0], *leaders[:3], middle, *leaders]))
+        return self._trainings.spent_s + self._trainings.forecast_s(request.candidate, final=True) <= self._deadline_s
 
 
 def measure(
     trials: Sequence[Trial], journal: Journal, fitted: FittedParameters, options: DeviceOptions, left_s: float
 ) -> str:
-    """The first of `trials`, as far as the time goes. Returns why the very first has no measurement, if it has none.
+    """Measures as many of `trials` as fit in `left_s`, the earlier ones first, and writes their times in the journal.
 
     Only a time from the device's fast state counts, since that is what `fitted` predicts.
+
+    Returns:
+        Why the first trial got no measurement, or an empty string if it got one.
     """
     chosen: list[Trial] = []
     for trial in trials:
-        if trial.onnx not in journal.measured_ms and _seconds([*chosen, trial], _FEWEST_CALLS) <= left_s:
+        if trial.onnx not in journal.measured_ms and _measuring_s([*chosen, trial], _FEWEST_CALLS) <= left_s:
             chosen.append(trial)
         elif not chosen:
             return "the budget left no time for it."
@@ -75,7 +96,7 @@ def measure(
         with open_profile(fitted.profile, options) as device:
             if differences := fitted.profile.differences(device.profile):
                 return f"the predictor is for another device ({'; '.join(differences)})."
-            clock = Budget(min(left_s, _seconds(chosen, _MOST_CALLS)))
+            clock = Budget(min(left_s, _measuring_s(chosen, _MOST_CALLS)))
             files = [journal.folder / trial.onnx for trial in chosen]
             overtime_s = min(left_s - clock.seconds, _LONGEST_WAIT_S)
             results = measure_on(device, files, {}, clock, overtime_s=overtime_s, level_ms=fitted.fast_level_ms)
@@ -89,5 +110,6 @@ def measure(
     return "" if results[0].saw_fast_state else "the device was disturbed throughout. Run `hwprof measure` on it."
 
 
-def _seconds(trials: Sequence[Trial], calls: int) -> float:
+def _measuring_s(trials: Sequence[Trial], calls: int) -> float:
+    """Returns about how long it takes to measure the trials with `calls` calls each."""
     return sum(max(calls * trial.latency_ms / 1000, _LEAST_MEASURING_S) for trial in trials)

@@ -1,4 +1,4 @@
-"""Runs trainings: here, or through `cluster` on Dask's workers."""
+"""The interface of what runs training jobs, and the runner that uses this process. `cluster` has the other one."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,33 +10,44 @@ _ATTEMPTS = 2
 
 
 class Done(NamedTuple):
+    """The outcome of a job that succeeded, with the time that it took."""
+
     score: Score
     seconds: float
 
 
 class Failed(NamedTuple):
+    """The outcome of a job that failed, with the reason."""
+
     problem: str
 
 
 class JobRunner(Protocol):
+    """Runs training jobs, perhaps several at once."""
+
     def width(self) -> int:
-        """How many jobs it can run at once, as things stand."""
+        """Returns how many jobs it can run at once, as things stand."""
 
     def run(self, jobs: Sequence[Job[Any]]) -> Iterator[tuple[Job[Any], Done | Failed]]:
-        """As they end. When the budget is spent, it may give up the rest."""
+        """Yields each job with its outcome as it ends. When the budget is spent, it may give up the rest."""
 
 
 def perform(task: Task[Any], job: Job[Any]) -> Done | Failed:
+    """Trains one job here. A candidate that fails is tried once more."""
     for _ in range(_ATTEMPTS):
         start = time.monotonic()
         try:
-            return Done(task.train(job), time.monotonic() - start)
+            score = task.train(job)
         except CandidateError as error:
             problem = str(error)
+        else:
+            return Done(score, time.monotonic() - start)
     return Failed(problem)
 
 
-class OwnProcess:
+class InProcessRunner:
+    """The `JobRunner` that trains one job after another in the search's process."""
+
     def __init__(self, task: Task[Any]) -> None:
         self._task = task
 
@@ -44,4 +55,5 @@ class OwnProcess:
         return 1
 
     def run(self, jobs: Sequence[Job[Any]]) -> Iterator[tuple[Job[Any], Done | Failed]]:
-        return ((job, perform(self._task, job)) for job in jobs)
+        for job in jobs:
+            yield job, perform(self._task, job)

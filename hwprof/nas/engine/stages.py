@@ -1,7 +1,7 @@
-"""The course of any search: from a start, through a strategy, to the finalists."""
+"""The stages of any search, and their shares of the budget: the start, the strategy, and the finalists' contest."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from random import Random
@@ -9,30 +9,54 @@ from typing import Any
 
 from hwprof.budget import Budget
 from hwprof.errors import InputError
-from hwprof.nas.engine.evaluator import Allowance, Evaluator, OffCourseError
-from hwprof.nas.engine.finalists import Final, shortlist
+from hwprof.nas.engine.evaluator import Allowance, Evaluator, ReplayDivergedError
+from hwprof.nas.engine.finalists import FinalRound, shortlist
 from hwprof.nas.engine.start import Starts, find_starts
 from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.limits import Costs
 from hwprof.nas.objectives import ENERGIES, ERROR, ranked
 from hwprof.nas.results.journal import Trial
 from hwprof.nas.results.result import Addition, GreedyRun
-from hwprof.nas.strategies import STRATEGIES, Strategy
-from hwprof.nas.strategies.greedy import candidates_needed
+from hwprof.nas.strategies import STRATEGIES, Strategy, greedy
 from hwprof.nas.strategies.problem import Growth, Problem
 from hwprof.nas.tasks.base import Task
 
-# The shares of the budget by which the strategy and the finalists' trainings end. Measuring has the rest.
-_SEARCHED, _RETRAINED = 0.66, 0.95
-_FEWEST_UPDATES, _USUAL_UPDATES, _MOST_UPDATES = 10, 60, 5000
-_STEPS_A_FINALIST = 4
+# The share of the budget by which the strategy ends, where finalists are trained after it.
+_SEARCH_BUDGET_SHARE = 0.66
+# The share of the budget by which all training ends. Measuring has the rest.
+_TRAINING_BUDGET_SHARE = 0.95
+
+# The length of a candidate's training: its bounds under a budget, and its value where steps end the search.
+_FEWEST_UPDATES = 10
+_MOST_UPDATES = 5000
+_UPDATES_WITH_STEPS = 60
+# A start is quick enough if it gets through this many updates in a candidate's time.
+_QUICK_START_UPDATES = 3 * _FEWEST_UPDATES
+# A candidate's time in seconds is this factor times the root of the budget, but at most this share of the budget.
+_CANDIDATE_TIME_FACTOR = 0.75
+_CANDIDATE_BUDGET_SHARE = 1 / 8
 # How many times as long as its start a grown network takes to train, on average.
-_GROWTH = 1.5
+_GROWN_TIME_FACTOR = 1.5
+
+# For a strategy that starts from a random candidate: how many are drawn, and how many times as long as the usual
+# start one may take to train.
+_START_DRAWS = 100
+_DRAWN_TIME_FACTOR = 2
+
+# Where steps end the search, it has this many finalists, and one more for every few steps.
+_FEWEST_FINALISTS = 2
+_STEPS_PER_FINALIST = 4
 
 
 @dataclass(frozen=True)
 class SearchOutcome:
-    """`start` is the network that greedy runs grew from, trained like the finalists if there are any."""
+    """What the stages of a search leave besides its candidates.
+
+    Attributes:
+        finalists: The networks that were trained again on equal terms, without `start`.
+        start: The network that greedy runs grew from, trained like the finalists if there are any.
+        runs: The greedy runs.
+    """
 
     finalists: list[Trial] = field(default_factory=list)
     start: Trial | None = None
@@ -46,7 +70,15 @@ class SearchOutcome:
 
 @dataclass(frozen=True)
 class SearchStages:
-    """`seconds` is infinite where only `steps` ends the search."""
+    """Plans and runs the stages of a search.
+
+    Attributes:
+        strategy: A key of `STRATEGIES`.
+        energy: A key of `ENERGIES`.
+        seconds: The budget. It is infinite where only `steps` ends the search.
+        steps: The most candidates to train, if that is limited.
+        seed: Seeds the choice of the start, and the strategy.
+    """
 
     strategy: str
     energy: str
@@ -65,92 +97,156 @@ class SearchStages:
 
     @property
     def method(self) -> Strategy:
+        """The strategy that `strategy` names."""
         return STRATEGIES[self.strategy]
 
     def starts(self, task: Task[Any], costs: Costs[Any], clock: Budget) -> Starts[Any]:
-        def is_quick(candidate: Any) -> bool:
-            return not task.trains or task.nominal_seconds(candidate, 3 * _FEWEST_UPDATES, False) <= self._candidate_s
+        """Returns the candidates to start from. A greedy strategy can start only from the space's smallest."""
+        if self.method.grows:
+            return self._greedy_start(task, costs)
 
-        if not self.method.grows:
-            return find_starts(task.space, costs, self.energy == ERROR, is_quick, Random(self.seed), clock)
+        def is_quick(candidate: Any) -> bool:
+            return not task.trains or task.nominal_seconds(candidate, _QUICK_START_UPDATES, False) <= self._candidate_s
+
+        return find_starts(
+            task.space, costs, near_limit=self.energy == ERROR, is_quick=is_quick, rng=Random(self.seed), clock=clock
+        )
+
+    def candidates_needed(self, task: Task[Any], costs: Costs[Any]) -> int:
+        """Returns about how many candidates the strategy needs to get through the space, or 0 if that is not known."""
+        if self.method.grows:
+            return greedy.candidates_needed(task.space, costs.of)
+        positions = {element.position for element in task.space.elements()}
+        return 2 * len(positions)
+
+    def candidates_expected(self, task: Task[Any], start: Any, updates: int, speed_up: int) -> float:
+        """Returns about how many candidates the steps and the budget allow.
+
+        Nothing tells how long a user's scoring function will take, so there only the steps count.
+        """
+        by_steps = self.steps or math.inf
+        if not task.trains:
+            return by_steps
+        candidate_s = task.nominal_seconds(start, updates, False)
+        if self.method.grows:
+            candidate_s *= _GROWN_TIME_FACTOR
+        return min(by_steps, _SEARCH_BUDGET_SHARE * self.seconds * speed_up / candidate_s)
+
+    def updates(self, task: Task[Any], start: Any, candidates_needed: int, speed_up: int) -> int:
+        """Returns the training steps for each candidate: as many as the start completes in its share of the budget."""
+        if not task.trains:
+            return 0
+        if self.steps:
+            return _UPDATES_WITH_STEPS
+        seconds = self._candidate_s
+        if self.method.grows:
+            search_s = _SEARCH_BUDGET_SHARE * self.seconds * speed_up
+            seconds = min(seconds, search_s / candidates_needed / _GROWN_TIME_FACTOR)
+        overhead_s = task.nominal_seconds(start, 0, False)
+        update_s = task.nominal_seconds(start, 1, False) - overhead_s
+        return min(max(round((seconds - overhead_s) / update_s), _FEWEST_UPDATES), _MOST_UPDATES)
+
+    def run(self, trainings: TrainingQueue[Any], costs: Costs[Any], starts: Starts[Any]) -> SearchOutcome:
+        """Runs the strategy, and then the finalists' contest. Afterwards `trainings` holds the candidates."""
+        task = trainings.task
+        budget_share = _SEARCH_BUDGET_SHARE if task.trains else _TRAINING_BUDGET_SHARE
+        allowance = Allowance(budget_share * self.seconds, self.steps)
+        evaluator = Evaluator(trainings, costs, ENERGIES[self.energy], allowance)
+        problem = Problem(task.space, evaluator, Random(self.seed), favours_size=self.energy == ERROR)
+        self._run_strategy(problem, trainings, starts)
+        trainings.catch_up()
+        if not trainings.trials:
+            return SearchOutcome()
+
+        runs = [_greedy_run(growth, starts.candidates[0], evaluator) for growth in problem.growths]
+        greedy_start = evaluator.trial(starts.candidates[0]) if self.method.grows else None
+        if not task.trains:
+            return SearchOutcome(start=greedy_start, runs=runs)
+        ends = _ends_of(problem.growths, evaluator)
+        if greedy_start and ends:
+            return self._contest_of_greedy_runs(trainings, greedy_start, ends, runs)
+        contestants = shortlist(trainings.trials, ENERGIES[self.energy], trainings.transfers)
+        return SearchOutcome(finalists=self._contest(trainings, contestants))
+
+    @property
+    def _candidate_s(self) -> float:
+        """A candidate's time. A longer budget buys both more and longer trainings: 20 s each in twelve minutes."""
+        if self.steps:
+            return math.inf
+        return min(_CANDIDATE_TIME_FACTOR * self.seconds**0.5, _CANDIDATE_BUDGET_SHARE * self.seconds)
+
+    def _greedy_start(self, task: Task[Any], costs: Costs[Any]) -> Starts[Any]:
         if not task.space.elements():
             raise InputError(
                 f"--strategy {self.strategy} fills empty positions, which this space lacks. "
                 "Use it on rcnet, on rcnet-small or on a space with `choices`, or choose another --strategy."
             )
-        cost = costs.of(smallest := task.space.starts()[0])
-        return Starts([smallest] * cost.allowed, cost)
+        smallest = task.space.starts()[0]
+        cost = costs.of(smallest)
+        return Starts([smallest] if cost.allowed else [], nearest=cost)
 
-    def needed(self, task: Task[Any], costs: Costs[Any]) -> int:
-        """About how many candidates the strategy needs to get through the space. Zero where that is not known."""
-        if self.method.grows:
-            return candidates_needed(task.space, costs.of)
-        return 2 * len({element.position for element in task.space.elements()})
-
-    def updates(self, task: Task[Any], start: Any, needed: int, width: int = 1) -> int:
-        """Every candidate trains for as many as take the start a candidate's time."""
-        if self.steps or not task.trains:
-            return _USUAL_UPDATES * task.trains
-        seconds = self._candidate_s
-        if self.method.grows:
-            seconds = min(seconds, _SEARCHED * self.seconds * width / needed / _GROWTH)
-        none, one = (task.nominal_seconds(start, count, False) for count in (0, 1))
-        return min(max(round((seconds - none) / (one - none)), _FEWEST_UPDATES), _MOST_UPDATES)
-
-    def expected(self, task: Task[Any], start: Any, updates: int, width: int = 1) -> float:
-        """About how many candidates the budget allows. Nothing tells how long a user's own function will take."""
-        each_s = task.nominal_seconds(start, updates, False) * (_GROWTH if self.method.grows else 1)
-        return min(self.steps or math.inf, _SEARCHED * self.seconds * width / each_s if task.trains else math.inf)
-
-    def run(self, trainings: TrainingQueue[Any], costs: Costs[Any], starts: Starts[Any]) -> SearchOutcome:
-        """`trainings` holds the candidates."""
-        task, energy, rng = trainings.task, ENERGIES[self.energy], Random(self.seed)
-        allowance = Allowance((_SEARCHED if task.trains else _RETRAINED) * self.seconds, self.steps)
-        evaluator = Evaluator(trainings, costs, energy, allowance)
-        problem = Problem(task.space, evaluator, rng, self.energy == ERROR)
-        drawn = [task.space.sample(rng) for _ in range(100 * self.method.draws)]
-        most_s = 2 * trainings.forecast_s(starts.candidates[0])
+    def _run_strategy(self, problem: Problem[Any], trainings: TrainingQueue[Any], starts: Starts[Any]) -> None:
+        """Runs the strategy from the first start that can be trained."""
+        drawn = _drawn_starts(problem, trainings, starts.candidates[0]) if self.method.draws else []
         try:
-            for start in [*(c for c in drawn if trainings.forecast_s(c) <= most_s), *starts.candidates]:
+            for start in [*drawn, *starts.candidates]:
                 if problem.energy(start) is not None:
                     self.method.run(problem, start)
                     break
                 if trainings.spent_s > self.seconds or trainings.must_end:
                     break
-        except OffCourseError:
-            self.method.run(problem, task.space.parse(ranked(trainings.trials, energy)[0].architecture))
-        trainings.catch_up()
-        if not trainings.trials:
-            return SearchOutcome()
-        runs = [_described(growth, starts.candidates[0], evaluator.trial) for growth in problem.growths]
-        origin = evaluator.trial(starts.candidates[0]) if self.method.grows else None
-        if not task.trains:
-            return SearchOutcome([], origin, runs)
-        most = min(2 + self.steps // _STEPS_A_FINALIST if self.steps else math.inf, task.most_finalists)
-        final = Final(trainings, _RETRAINED * self.seconds)
-        grown = [growth for growth in problem.growths if growth.steps]
-        ends = [evaluator.trial(growth.steps[-1][1]) for growth in [g for g in grown if g.complete] or grown]
-        if not (origin and ends):
-            return SearchOutcome(
-                final.contest(shortlist(trainings.trials, energy, trainings.transfers)[: int(most)], energy)
-            )
-        # The runs' ends compete with their start. A short training would flatter the smaller networks on the way.
-        leader, *others = ranked(list(filter(None, ends)), energy)
-        contestants = list(dict.fromkeys([*ranked([leader, origin], energy), *others]))
-        trained = final.contest(contestants[: int(most)], energy)
-        start = next((trial for trial in trained if trial.architecture == origin.architecture), None)
-        return SearchOutcome([trial for trial in trained if trial != start], start, runs)
+        except ReplayDivergedError:
+            best = ranked(trainings.trials, ENERGIES[self.energy])[0]
+            self.method.run(problem, problem.space.parse(best.architecture))
 
-    @property
-    def _candidate_s(self) -> float:
-        """A longer budget buys both more candidates and longer trainings: 20 s each in twelve minutes."""
-        return math.inf if self.steps else min(0.75 * self.seconds**0.5, self.seconds / 8)
+    def _contest_of_greedy_runs(
+        self, trainings: TrainingQueue[Any], start: Trial, ends: Sequence[Trial], runs: list[GreedyRun]
+    ) -> SearchOutcome:
+        """Lets the runs' ends compete with their start. A short training would flatter the networks on the way."""
+        energy = ENERGIES[self.energy]
+        leader, *others = ranked(ends, energy)
+        contestants = list(dict.fromkeys([*ranked([leader, start], energy), *others]))
+        retrained = self._contest(trainings, contestants)
+        retrained_start = next((trial for trial in retrained if trial.architecture == start.architecture), None)
+        finalists = [trial for trial in retrained if trial != retrained_start]
+        return SearchOutcome(finalists=finalists, start=retrained_start, runs=runs)
+
+    def _contest(self, trainings: TrainingQueue[Any], contestants: Sequence[Trial]) -> list[Trial]:
+        """Retrains the first of the contestants, as many as the task, the steps and the budget allow."""
+        most = trainings.task.most_finalists
+        if self.steps:
+            most = min(most, int(_FEWEST_FINALISTS + self.steps // _STEPS_PER_FINALIST))
+        final_round = FinalRound(trainings, deadline_s=_TRAINING_BUDGET_SHARE * self.seconds)
+        return final_round.contest(contestants[:most], ENERGIES[self.energy])
 
 
-def _described(growth: Growth[Any], start: Any, trial_of: Callable[[Any], Trial | None]) -> GreedyRun:
-    trials = list(filter(None, map(trial_of, [start, *(candidate for _, candidate in growth.steps)])))
+def _drawn_starts(problem: Problem[Any], trainings: TrainingQueue[Any], usual_start: Any) -> list[Any]:
+    """Returns random candidates that do not take much longer to train than the usual start."""
+    drawn = [problem.space.sample(problem.rng) for _ in range(_START_DRAWS)]
+    longest_s = _DRAWN_TIME_FACTOR * trainings.forecast_s(usual_start)
+    return [candidate for candidate in drawn if trainings.forecast_s(candidate) <= longest_s]
+
+
+def _ends_of(growths: Sequence[Growth[Any]], evaluator: Evaluator[Any]) -> list[Trial]:
+    """Returns the last network of each complete greedy run or, if no run that grew is complete, of each that grew."""
+    grown = [growth for growth in growths if growth.steps]
+    complete = [growth for growth in grown if growth.complete]
+    ends = [evaluator.trial(growth.steps[-1].candidate) for growth in complete or grown]
+    return [trial for trial in ends if trial]
+
+
+def _greedy_run(growth: Growth[Any], start: Any, evaluator: Evaluator[Any]) -> GreedyRun:
+    """Returns a greedy run as the result describes it."""
+    candidates = [start, *(step.candidate for step in growth.steps)]
+    trials = [trial for trial in map(evaluator.trial, candidates) if trial]
     additions = [
-        Addition(str(element), str(grown), after.accuracy, after.accuracy - before.accuracy, after.latency_ms)
-        for (element, grown), (before, after) in zip(growth.steps, pairwise(trials), strict=True)
+        Addition(
+            element=str(step.element),
+            architecture=str(step.candidate),
+            accuracy=after.accuracy,
+            gain=after.accuracy - before.accuracy,
+            latency_ms=after.latency_ms,
+        )
+        for step, (before, after) in zip(growth.steps, pairwise(trials), strict=True)
     ]
     return GreedyRun(growth.ratio, growth.complete, additions)

@@ -1,8 +1,7 @@
-"""Where a search starts."""
+"""Finds the candidates that a search may start from."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import takewhile
 from random import Random
 from typing import Generic
 
@@ -10,50 +9,72 @@ from hwprof.budget import Budget
 from hwprof.nas.limits import Cost, Costs
 from hwprof.zoo.space import Candidate, Space
 
-_DRAWS, _MOST_DRAWS = 200, 3000
+# Where none of the space's starts meets the limits: the random candidates to try, and then the mutations.
+_DRAWS = 200
+_MOST_MUTATIONS = 3000
 _MOST_STARTS = 10
+_MOST_LARGE_STARTS = _MOST_STARTS // 2
 
 
 @dataclass(frozen=True)
 class Starts(Generic[Candidate]):
-    """`candidates` are feasible, and the first that the device can run is the one to take.
+    """The candidates that a search may start from.
 
-    `least` is of the network that came nearest to the limits.
+    Attributes:
+        candidates: All meet the limits. The search takes the first that the device can run.
+        nearest: The cost of the smallest network found. Where none meets the limits, that one came nearest.
     """
 
     candidates: list[Candidate]
-    least: Cost
+    nearest: Cost
 
 
 def find_starts(
     space: Space[Candidate],
     costs: Costs[Candidate],
+    *,
     near_limit: bool,
     is_quick: Callable[[Candidate], bool],
     rng: Random,
     clock: Budget,
 ) -> Starts[Candidate]:
-    """The space's own starts where one is feasible, else draws.
+    """Returns those of the space's starts that meet the limits or, if none does, random candidates that do.
 
-    `near_limit` asks for the largest that trains quickly enough for the budget. Otherwise it is the smallest.
+    With `near_limit`, the first is the largest that `is_quick` enough to train within the budget. Otherwise it is the
+    smallest.
     """
     sizes: dict[Candidate, float] = {}
 
-    def feasible_of(candidates: Iterable[Candidate]) -> list[Candidate]:
-        for candidate in takewhile(lambda _: clock.left > 0 or not sizes, candidates):
+    def feasible_after_trying(candidates: Iterable[Candidate]) -> list[Candidate]:
+        for candidate in candidates:
+            if clock.left <= 0 and sizes:
+                break
             sizes[candidate] = costs.of(candidate).size
         return [candidate for candidate in sizes if costs.of(candidate).allowed]
 
-    feasible = feasible_of(space.starts()) or feasible_of(space.sample(rng) for _ in range(_DRAWS))
+    feasible = feasible_after_trying(space.starts())
+    if not feasible:
+        feasible = feasible_after_trying(space.sample(rng) for _ in range(_DRAWS))
     smallest = min(sizes, key=sizes.__getitem__)
-    for _ in range(_MOST_DRAWS):
+    # Random draws may all miss a tight limit that mutating the smallest can reach.
+    for _ in range(_MOST_MUTATIONS):
         if feasible or clock.left <= 0:
             break
-        # Random draws may all miss a tight limit that mutating the smallest can reach.
-        cost = costs.of(child := space.mutate(smallest, rng))
-        sizes[child], feasible = cost.size, [child] * cost.allowed
+        child = space.mutate(smallest, rng)
+        cost = costs.of(child)
+        sizes[child] = cost.size
+        if cost.allowed:
+            feasible = [child]
         smallest = min(child, smallest, key=sizes.__getitem__)
+
     feasible.sort(key=sizes.__getitem__)
-    first = [candidate for candidate in feasible if near_limit and is_quick(candidate)][::-1]
-    spread = first[:: len(first) // (_MOST_STARTS // 2) + 1]
-    return Starts(list(dict.fromkeys([*spread, *feasible]))[:_MOST_STARTS], costs.of(smallest))
+    large = _spread_from_largest([candidate for candidate in feasible if is_quick(candidate)]) if near_limit else []
+    candidates = list(dict.fromkeys([*large, *feasible]))
+    return Starts(candidates[:_MOST_STARTS], nearest=costs.of(smallest))
+
+
+def _spread_from_largest(smallest_first: list[Candidate]) -> list[Candidate]:
+    """Returns the largest and a few evenly spaced smaller ones, in case the device refuses the larger."""
+    largest_first = smallest_first[::-1]
+    stride = len(largest_first) // _MOST_LARGE_STARTS + 1
+    return largest_first[::stride]

@@ -12,18 +12,29 @@ from typing import Generic, NamedTuple
 from hwprof.budget import Budget
 from hwprof.errors import WorkerLostError
 from hwprof.graph.graph import Graph
-from hwprof.nas.engine.runners import Done, Failed, JobRunner, OwnProcess
+from hwprof.nas.engine.runners import Done, Failed, InProcessRunner, JobRunner
 from hwprof.nas.limits import Cost
 from hwprof.nas.results.journal import Journal, Refusal, Trial
 from hwprof.nas.tasks.base import Job, Task
 from hwprof.zoo.space import Candidate
 
-_TRIALS_FOR_PACE = 5
+# A forecast goes by the speed of this many of the latest trainings.
+_TRIALS_FOR_FORECAST = 5
 # A search ends after this many rounds in a row in which every candidate failed.
 _MOST_FAILED_ROUNDS = 10
 
 
 class Request(NamedTuple, Generic[Candidate]):
+    """A training that is asked for.
+
+    Attributes:
+        candidate: What to train.
+        cost: Anything that has its predicted latency, MACs and parameters.
+        parent: The trial whose weights it may inherit.
+        final: Whether it trains as a finalist.
+        repeat: Which of a finalist's seeds it gets.
+    """
+
     candidate: Candidate
     cost: Cost | Trial
     parent: Trial | None = None
@@ -32,6 +43,16 @@ class Request(NamedTuple, Generic[Candidate]):
 
 
 class TrainingQueue(Generic[Candidate]):
+    """Turns requests into entries of the journal, and replays the entries that are there already.
+
+    Attributes:
+        transfers: Whether a candidate inherits its parent's weights.
+        resumed: How many trainings the journal held at the outset.
+        trials: The candidates that have been trained or replayed so far, without the finalists.
+        without_verdict: The candidates that were left out because the device's compiler gave no answer.
+        spent_s: The search's clock: the time of all that has been trained, refused or replayed so far.
+    """
+
     def __init__(
         self,
         task: Task[Candidate],
@@ -43,117 +64,172 @@ class TrainingQueue(Generic[Candidate]):
         announce: Callable[[str], None] = lambda status: None,
     ) -> None:
         """`problem_of` says why the device cannot run a graph, if it cannot. It may be slow."""
-        self.task, self.journal, self.transfers = task, journal, transfers and task.trains
-        self._clock, self._runner = clock, runner or OwnProcess(task)
-        self._problem_of, self._announce = problem_of, announce
-        self._waiting: list[Trial | Refusal] = [*journal.of(Trial), *journal.of(Refusal)]
-        self._paces: list[float] = []
-        self._last_entry_s, self._failed_rounds = 0.0, 0
+        self.task = task
+        self.journal = journal
+        self.transfers = transfers and task.trains
         self.resumed = len(journal.of(Trial))
         self.trials: list[Trial] = []
         self.without_verdict: list[Refusal] = []
         self.spent_s = 0.0
+        self._clock = clock
+        self._runner = runner or InProcessRunner(task)
+        self._problem_of = problem_of
+        self._announce = announce
+        self._not_replayed: list[Trial | Refusal] = [*journal.of(Trial), *journal.of(Refusal)]
+        # For each training, its real time over the task's nominal time.
+        self._speed_ratios: list[float] = []
+        # What `clock` showed at the last new entry.
+        self._last_entry_s = 0.0
+        self._failed_rounds = 0
 
     @property
     def unrecorded_s(self) -> float:
+        """The real time since the last new entry, which `spent_s` does not have yet."""
         return self._clock.spent - self._last_entry_s
 
     @property
     def must_end(self) -> bool:
-        """The whole budget may also go on what leaves no entry, such as building a user's networks."""
-        overdue = not self._waiting and self.spent_s + self.unrecorded_s >= self._clock.seconds
+        """Whether candidates keep failing, or the whole budget is gone.
+
+        It may also go on what leaves no entry, such as building a user's networks.
+        """
+        overdue = not self._not_replayed and self.spent_s + self.unrecorded_s >= self._clock.seconds
         return overdue or self._failed_rounds >= _MOST_FAILED_ROUNDS
 
     def width(self) -> int:
+        """Returns how many candidates can be trained at once."""
         return self._runner.width()
 
     def forecast_s(self, candidate: Candidate, final: bool = False) -> float:
-        pace = statistics.median(self._paces[-_TRIALS_FOR_PACE:] or [1])
+        """Returns how long the candidate should take to train, going by the latest trainings."""
+        speed_ratio = statistics.median(self._speed_ratios[-_TRIALS_FOR_FORECAST:] or [1])
         updates = self.journal.updates * (self.task.final_length if final else 1)
-        return pace * self.task.nominal_seconds(candidate, updates, final)
+        return speed_ratio * self.task.nominal_seconds(candidate, updates, final)
 
     def replay(self, candidate: Candidate) -> Trial | Refusal | None:
-        """What the journal holds of this candidate."""
-        return next(iter(self._take(lambda entry: not entry.final and entry.architecture == str(candidate))), None)
+        """Replays and returns what the journal holds of this candidate, if anything."""
+        entries = self._replay(lambda entry: not entry.final and entry.architecture == str(candidate))
+        return entries[0] if entries else None
 
     def catch_up(self) -> list[Trial | Refusal]:
-        """The journal's candidates that were not asked for again, as happens under another budget."""
-        return self._take(lambda entry: not entry.final)
+        """Replays and returns the journal's candidates that were not asked for again, as under another budget."""
+        return self._replay(lambda entry: not entry.final)
 
     def replay_finalists(self) -> list[Trial | Refusal]:
-        return self._take(lambda entry: entry.final)
+        """Replays and returns the journal's finalists."""
+        return self._replay(lambda entry: entry.final)
 
     def run(self, requests: Sequence[Request[Candidate]]) -> list[Trial | Refusal]:
-        """At once. Each is written down as it ends, and they are returned in the order asked for."""
+        """Trains one round of requests at once, and returns their entries in the order asked for.
+
+        Each is written in the journal as it ends. A job that the runner gave up has no entry.
+        """
         entries: dict[Request[Candidate], Trial | Refusal] = {}
-        jobs = dict[Job[Candidate], Request[Candidate]]()
+        jobs: dict[Job[Candidate], Request[Candidate]] = {}
         for request in requests:
             if refusal := self._screen(request):
                 entries[request] = refusal
             else:
-                jobs[self._job(request, {job.out.name for job in jobs})] = request
+                jobs[self._job(request, reserved_files={job.out.name for job in jobs})] = request
         if jobs:
-            first, *others = jobs
-            self._announce(f"training {first.out.stem}: {first.candidate}" + f", and {len(others)} more" * bool(others))
+            self._announce(_status(list(jobs)))
             for job, outcome in self._runner.run(list(jobs)):
-                entries[jobs[job]] = self._record(self._entry(job, jobs[job].cost, outcome))
+                request = jobs[job]
+                entries[request] = self._entry(job, request.cost, outcome)
+                self._record(entries[request])
+
         ordered = [entries[request] for request in requests if request in entries]
         for entry in ordered:
             self._count(entry)
-        failed = any(isinstance(entry, Refusal) and entry.failed for entry in ordered)
-        self._failed_rounds = 0 if any(isinstance(entry, Trial) for entry in ordered) else self._failed_rounds + failed
+        if any(isinstance(entry, Trial) for entry in ordered):
+            self._failed_rounds = 0
+        elif any(isinstance(entry, Refusal) and entry.failed for entry in ordered):
+            self._failed_rounds += 1
         return ordered
 
     def _screen(self, request: Request[Candidate]) -> Refusal | None:
+        """Returns the refusal of a candidate that the device cannot run."""
         if request.final or self._problem_of is None:
             return None
         try:
             problem = self._problem_of(self.task.space.to_graph(request.candidate))
         except WorkerLostError as error:
             # A time-out is no verdict. It stays out of the journal, so that a resumed search asks again.
-            refusal = Refusal(str(request.candidate), f"No verdict: {error}.", self.unrecorded_s, failed=True)
+            refusal = Refusal(str(request.candidate), f"No verdict: {error}.", seconds=self.unrecorded_s, failed=True)
             self._last_entry_s += refusal.seconds
             self.without_verdict.append(refusal)
             return refusal
         if not problem:
             return None
-        self._record(refusal := Refusal(str(request.candidate), problem, self.unrecorded_s))
+        refusal = Refusal(str(request.candidate), problem, seconds=self.unrecorded_s)
+        self._record(refusal)
         return refusal
 
-    def _job(self, request: Request[Candidate], reserved: set[str]) -> Job[Candidate]:
-        task, folder, stage = self.task, self.journal.folder, "finalist" if request.final else "candidate"
-        taken = reserved | {trial.onnx for trial in self.journal.of(Trial)}
-        out = next(name for number in itertools.count(1) if (name := f"{stage}-{number:03}.onnx") not in taken)
+    def _job(self, request: Request[Candidate], reserved_files: set[str]) -> Job[Candidate]:
+        folder = self.journal.folder
         parent = folder / request.parent.onnx if request.parent and self.transfers else None
-        length = task.final_length if request.final else task.first_length if self.transfers and not parent else 1
+        if request.final:
+            length = self.task.final_length
+        elif self.transfers and parent is None:
+            length = self.task.first_length
+        else:
+            length = 1
         return Job(
-            request.candidate, self.journal.updates * length, request.final, parent, folder / out, request.repeat
+            candidate=request.candidate,
+            updates=self.journal.updates * length,
+            final=request.final,
+            parent=parent,
+            out=folder / self._free_file_name("finalist" if request.final else "candidate", reserved_files),
+            repeat=request.repeat,
         )
+
+    def _free_file_name(self, stage: str, reserved_files: set[str]) -> str:
+        taken = reserved_files | {trial.onnx for trial in self.journal.of(Trial)}
+        names = (f"{stage}-{number:03}.onnx" for number in itertools.count(1))
+        return next(name for name in names if name not in taken)
 
     def _entry(self, job: Job[Candidate], cost: Cost | Trial, outcome: Done | Failed) -> Trial | Refusal:
         if isinstance(outcome, Failed):
-            return Refusal(str(job.candidate), outcome.problem, self.unrecorded_s, failed=True, final=job.final)
+            return Refusal(str(job.candidate), outcome.problem, seconds=self.unrecorded_s, failed=True, final=job.final)
         return Trial(
-            str(job.candidate), job.final, outcome.score.accuracy, cost.latency_ms, cost.macs, cost.parameters,
-            job.out.name, job.parent.name if job.parent else None, job.updates, outcome.seconds, self.unrecorded_s,
-            outcome.score.details, job.repeat,
-        )  # fmt: skip
+            architecture=str(job.candidate),
+            final=job.final,
+            accuracy=outcome.score.accuracy,
+            latency_ms=cost.latency_ms,
+            macs=cost.macs,
+            parameters=cost.parameters,
+            onnx=job.out.name,
+            parent=job.parent.name if job.parent else None,
+            updates=job.updates,
+            training_s=outcome.seconds,
+            seconds=self.unrecorded_s,
+            details=outcome.score.details,
+            repeat=job.repeat,
+        )
 
-    def _take(self, is_wanted: Callable[[Trial | Refusal], bool]) -> list[Trial | Refusal]:
-        taken = list(filter(is_wanted, self._waiting))
-        for entry in taken:
-            self._waiting.remove(entry)
+    def _replay(self, is_wanted: Callable[[Trial | Refusal], bool]) -> list[Trial | Refusal]:
+        entries = [entry for entry in self._not_replayed if is_wanted(entry)]
+        for entry in entries:
+            self._not_replayed.remove(entry)
             self._count(entry)
-        return taken
+        return entries
 
-    def _record(self, entry: Trial | Refusal) -> Trial | Refusal:
+    def _record(self, entry: Trial | Refusal) -> None:
         self._last_entry_s += entry.seconds
         self.journal.append(entry)
-        return entry
 
     def _count(self, entry: Trial | Refusal) -> None:
+        """Moves the search's clock, its forecasts and its trials on by an entry, whether new or replayed."""
         self.spent_s += entry.seconds
         if isinstance(entry, Trial):
-            nominal_s = self.task.nominal_seconds(self.task.space.parse(entry.architecture), entry.updates, entry.final)
-            self._paces.append(entry.training_s / nominal_s)
-            self.trials += [entry] * (not entry.final)
+            candidate = self.task.space.parse(entry.architecture)
+            nominal_s = self.task.nominal_seconds(candidate, entry.updates, entry.final)
+            self._speed_ratios.append(entry.training_s / nominal_s)
+            if not entry.final:
+                self.trials.append(entry)
+
+
+def _status(jobs: Sequence[Job[Candidate]]) -> str:
+    first, *others = jobs
+    status = f"training {first.out.stem}: {first.candidate}"
+    return f"{status}, and {len(others)} more" if others else status

@@ -2,27 +2,66 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
+from hwprof.nas.engine import finalists
+from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.objectives import Energy, ranked
+from hwprof.nas.results.file import candidates_of
 from hwprof.nas.results.journal import Journal, Trial
+from hwprof.predictors.model.latency import FittedParameters
+from hwprof.profiler.devices.registry import DeviceOptions
+
+# Measuring may take a search this far, as a share of its budget, less the time that is kept for the result and plots.
+_MEASURING_BUDGET_SHARE = 1.05
+_SUMMING_UP_S = 5.0
 
 
 def contenders(retrained: Sequence[Trial], journal: Journal, energy: Energy) -> list[Trial]:
-    """Those that can win, best first: the `retrained` within the limit or, if there are none, such candidates."""
-    candidates = [trial for trial in journal.of(Trial) if not trial.final]
-    return ranked(_within_limit(retrained, journal) or _within_limit(candidates, journal), energy)
+    """Returns the networks that can win, best first.
+
+    They are the `retrained` ones within the latency limit or, if there are none, the candidates within it.
+    """
+    return ranked(_within_limit(retrained, journal) or _within_limit(candidates_of(journal), journal), energy)
+
+
+def measure_winner(
+    trainings: TrainingQueue[Any],
+    retrained: Sequence[Trial],
+    *,
+    energy: Energy,
+    fitted: FittedParameters,
+    device_options: DeviceOptions,
+    budget_s: float,
+) -> list[str]:
+    """Measures the leading contenders, and goes on for as long as that leaves a winner that was not measured.
+
+    The measurements go into the journal. Returns a warning if the winner could not be measured.
+    """
+    journal = trainings.journal
+    while True:
+        leaders = contenders(retrained, journal, energy)[: trainings.task.most_finalists]
+        if not leaders or leaders[0].onnx in journal.measured_ms:
+            return []
+        left_s = _MEASURING_BUDGET_SHARE * budget_s - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
+        if reason := finalists.measure(leaders, journal, fitted, device_options, left_s):
+            return [f"The best network was not measured: {reason}"]
 
 
 def _within_limit(trials: Sequence[Trial], journal: Journal) -> list[Trial]:
-    """A network that was not measured is taken to exceed its prediction as the measured ones do."""
-    limit_ms, measured_ms = journal.settings["--max-latency"], journal.measured_ms
-    measured = [trial for trial in journal.of(Trial) if trial.onnx in measured_ms]
+    """Returns the trials that meet the latency limit.
+
+    A network that was not measured is taken to exceed its prediction as the measured ones do.
+    """
+    limit_ms = journal.settings["--max-latency"]
+    ms_by_file = journal.measured_ms
+    measured = [trial for trial in journal.of(Trial) if trial.onnx in ms_by_file]
     if limit_ms is None or not measured:
         return list(trials)
-    ratio = max(statistics.median(measured_ms[trial.onnx] / trial.latency_ms for trial in measured), 1)
-    by_architecture = {trial.architecture: measured_ms[trial.onnx] for trial in measured}
+    slowdown = max(statistics.median(ms_by_file[trial.onnx] / trial.latency_ms for trial in measured), 1)
+    ms_by_architecture = {trial.architecture: ms_by_file[trial.onnx] for trial in measured}
 
     def expected_ms(trial: Trial) -> float:
-        return measured_ms.get(trial.onnx) or by_architecture.get(trial.architecture) or ratio * trial.latency_ms
+        return ms_by_file.get(trial.onnx) or ms_by_architecture.get(trial.architecture) or slowdown * trial.latency_ms
 
     return [trial for trial in trials if expected_ms(trial) <= limit_ms]

@@ -1,1 +1,1 @@
-"""What a search stores and returns: its journal, its result and its warnings."""
+"""What a search stores and returns: its journal, its result, its warnings and its plots."""

@@ -1,4 +1,4 @@
-"""A search's networks as its result names them, and `result.json`."""
+"""Turns a journal's trials into the networks of a result, and reads and writes `result.json`."""
 
 import json
 import statistics
@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-import dacite
-
+from hwprof.documents import DAMAGE, decode
 from hwprof.errors import InputError, require_known_version
 from hwprof.nas.objectives import ENERGIES
 from hwprof.nas.results.journal import Journal, Trial
@@ -19,39 +18,55 @@ _FILE_NAME = "result.json"
 
 
 def candidates_of(journal: Journal) -> list[Trial]:
+    """Returns the journal's trials without the finalists."""
     return [trial for trial in journal.of(Trial) if not trial.final]
 
 
-def describe(trials: Iterable[Trial], journal: Journal) -> list[Network]:
-    networks, measured_ms = [], journal.measured_ms
-    for trial in trials:
-        costs, path = (trial.latency_ms, trial.macs, trial.parameters), str(journal.folder / trial.onnx)
-        about = measured_ms.get(trial.onnx), trial.details, _spread(trial, journal)
-        networks.append(Network(trial.architecture, trial.accuracy, *costs, path, *about))
-    return networks
+def as_networks(trials: Iterable[Trial], journal: Journal) -> list[Network]:
+    """Returns the trials as a result lists them, with the measurements and the other seeds that the journal has."""
+    measured_ms = journal.measured_ms
+    return [
+        Network(
+            architecture=trial.architecture,
+            accuracy=trial.accuracy,
+            latency_ms=trial.latency_ms,
+            macs=trial.macs,
+            parameters=trial.parameters,
+            onnx=str(journal.folder / trial.onnx),
+            measured_ms=measured_ms.get(trial.onnx),
+            details=trial.details,
+            spread=_spread(trial, journal),
+        )
+        for trial in trials
+    ]
 
 
 def read_result(folder: Path) -> SearchResult | None:
-    """None if the search has never finished."""
-    if not (path := folder / _FILE_NAME).exists():
+    """Returns the stored result of the search in `folder`, or None if it has never finished."""
+    path = folder / _FILE_NAME
+    if not path.exists():
         return None
     try:
         document = json.loads(path.read_bytes())
         require_known_version(document.pop("version"), FORMAT_VERSION, path)
         if document["energy"] not in ENERGIES:
             raise ValueError("an unknown energy")
-        return dacite.from_dict(SearchResult, document, dacite.Config(cast=[tuple]))
-    except (AttributeError, LookupError, OSError, TypeError, ValueError, dacite.DaciteError) as error:
+        return decode(SearchResult, document)
+    except (OSError, *DAMAGE) as error:
         raise InputError(f"{path} is damaged. Delete it, or run that search again with --run to write it.") from error
 
 
 def write_result(result: SearchResult, folder: Path) -> None:
+    """Stores the result in the search's folder."""
     with replacing(folder / _FILE_NAME) as draft:
         draft.write_text(json.dumps({"version": FORMAT_VERSION, **asdict(result)}, indent=1), encoding="utf-8")
 
 
 def _spread(trial: Trial, journal: Journal) -> float | None:
+    """Returns the standard deviation of a finalist's accuracy, if it was trained with several seeds."""
     if not trial.final:
         return None
-    seeds = [t.accuracy for t in journal.of(Trial) if t.final and t.architecture == trial.architecture]
-    return statistics.stdev(seeds) if len(seeds) > 1 else None
+    accuracies = [
+        other.accuracy for other in journal.of(Trial) if other.final and other.architecture == trial.architecture
+    ]
+    return statistics.stdev(accuracies) if len(accuracies) > 1 else None

@@ -1,14 +1,23 @@
-"""What a search returns."""
+"""What a search returns. The fields' names are also the keys of `--json` and of `result.json`."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Network:
-    """`latency_ms` is predicted. `accuracy` is a fraction, on held-out data; for stereo it is one less the refined D1.
+    """A network that a search trained.
 
-    `spread` is the standard deviation of the accuracy over seeds, for a network that was trained with several.
-    A stereo network's `details` has `d1_raw`, and `refinement_ms`, the time that refining a frame took on this machine.
+    Attributes:
+        architecture: The candidate, as its space writes it. That of a `SearchSpace` is JSON.
+        accuracy: A fraction, on held-out data. For stereo it is one less the refined D1.
+        latency_ms: The predicted latency.
+        macs: The number of multiply-adds.
+        parameters: The number of learned parameters.
+        onnx: The path of its file.
+        measured_ms: Its latency in the device's fast state, or None if that was not measured.
+        details: The task's further figures. A stereo network has `d1_raw`, and `refinement_ms`, the time that refining
+            a frame took on the machine that trained it.
+        spread: The standard deviation of the accuracy over seeds, for a network that was trained with several.
     """
 
     architecture: str
@@ -24,7 +33,15 @@ class Network:
 
 @dataclass(frozen=True)
 class Addition:
-    """`element` is written as position=choice. The rest describes the network that it made, as a candidate."""
+    """One step of a greedy run.
+
+    Attributes:
+        element: What the step added, written as position=choice.
+        architecture: The network that this made.
+        accuracy: That network's accuracy as a candidate, before any retraining.
+        gain: How much more accurate it is than the network before.
+        latency_ms: Its predicted latency.
+    """
 
     element: str
     architecture: str
@@ -35,7 +52,13 @@ class Addition:
 
 @dataclass(frozen=True)
 class GreedyRun:
-    """It is `complete` if nothing else would fit."""
+    """One run of a greedy strategy, from the start network onwards.
+
+    Attributes:
+        ratio: What it divides gains by: `per ms`, `uniform`, `per parameter` or `per MAdd`.
+        complete: Whether it ended because nothing else would fit.
+        additions: Its steps, in order.
+    """
 
     ratio: str
     complete: bool
@@ -44,13 +67,35 @@ class GreedyRun:
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`best` has the lowest `energy` within the limits, as measured where it could be. It is None if nothing is.
+    """What a search found.
 
-    It and `front`, which is fastest first, are from among the `finalists` and a retrained `start`, or from all
-    candidates if none was trained again. If all of the former are over the limit, `best` is a candidate.
-    `evaluations` counts the candidates, and `resumed` the trainings that were in the journal already.
-    `unsupported` counts what the device's compiler refused, and `failed` what could not be scored.
-    `source` is that of the rows behind the predictor. Greedy strategies give their `start` and their `runs`.
+    `best` and `front` are from among the `finalists` and a retrained `start`, or from all candidates if none was
+    retrained. If all retrained networks are over the limit as measured, `best` is a candidate.
+
+    Attributes:
+        space: The name of the space. That of a `SearchSpace` is `own`.
+        strategy: The name of the strategy.
+        device: The name of the predictor's profile.
+        source: Where the rows behind the predictor came from, such as `measured` or `imported`.
+        energy: The name of what was minimised.
+        frame: The height and width that latencies are predicted for, where the task has such.
+        held_out: The names of the data that the networks were scored on.
+        refine: The refinement that stereo networks were scored with.
+        over_limit: How many networks were left untrained because they break a limit.
+        unsupported: How many the device's compiler refused.
+        failed: How many could not be scored.
+        evaluations: How many candidates were trained, those of the journal included.
+        resumed: How many trainings were in the journal already.
+        best: The network with the lowest energy within the limits, as measured where it could be. None if there is
+            no such network.
+        front: The Pareto front of accuracy and predicted latency, fastest first.
+        finalists: The networks that were retrained on equal terms, best first.
+        start: The network that a greedy strategy grew from.
+        runs: The runs of a greedy strategy.
+        run: The name by which the search can be resumed. None if it trained nothing.
+        folder: The folder with its journal, networks and plots. None if it trained nothing.
+        plots: The path of each plot, by its name.
+        warnings: What the user should know before trusting the result.
     """
 
     space: str
@@ -78,6 +123,10 @@ class SearchResult:
 
     @property
     def shown(self) -> list[Network]:
-        """The networks that a table of the result lists."""
-        retrained = [*self.finalists, *filter(None, [self.start])] if self.finalists else self.front
-        return [*retrained, self.best] if self.best and self.best not in retrained else retrained
+        """The networks that a table of the result lists: the retrained ones or else the front, and the best."""
+        networks = list(self.finalists or self.front)
+        if self.finalists and self.start:
+            networks.append(self.start)
+        if self.best and self.best not in networks:
+            networks.append(self.best)
+        return networks

@@ -1,4 +1,4 @@
-"""Search strategies, by name."""
+"""The search strategies, by their names for --strategy."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,9 +11,13 @@ from hwprof.nas.strategies.walks import anneal, late_acceptance, late_acceptance
 
 
 class Strategy(NamedTuple):
-    """With `transfers`, a child inherits its parent's weights.
+    """A search algorithm, and what it needs from the engine.
 
-    One that `draws` starts from a random candidate, and one that `grows` from the space's smallest.
+    Attributes:
+        run: Takes the problem and a candidate to start from, and returns the best candidate that it finds.
+        transfers: Whether a child inherits its parent's weights.
+        draws: Whether it starts from a random candidate.
+        grows: Whether it is greedy: it starts from the space's smallest candidate, and adds elements.
     """
 
     run: Callable[[Problem[Any], Any], Any]
@@ -22,7 +26,8 @@ class Strategy(NamedTuple):
     grows: bool = False
 
 
-# FastStereoNet's.
+# The six scenarios that FastStereoNet compares. `lahc` is late acceptance hill climbing, `sa` simulated annealing,
+# and `tl` transfer learning.
 SCENARIOS = {
     "lahc+sa+tl": Strategy(late_acceptance_then_anneal, transfers=True),
     "lahc+sa": Strategy(late_acceptance_then_anneal),

@@ -11,7 +11,13 @@ from hwprof.zoo.space import Candidate, Element, Space
 
 
 class Proposal(NamedTuple, Generic[Candidate]):
-    """A candidate is not trained if its costs alone keep it above `ceiling`. It may inherit from `parent`."""
+    """A candidate whose energy a strategy asks for.
+
+    Attributes:
+        candidate: What to train.
+        ceiling: The highest energy that would be of use. It is not trained if its costs alone keep it above that.
+        parent: The candidate whose weights it may inherit.
+    """
 
     candidate: Candidate
     ceiling: float = math.inf
@@ -19,40 +25,60 @@ class Proposal(NamedTuple, Generic[Candidate]):
 
 
 class CandidateEvaluator(Protocol[Candidate]):
-    def energies(self, proposals: Iterable[Proposal[Candidate]]) -> list[tuple[Proposal[Candidate], float | None]]:
-        """Takes the first proposal, and more as far as they keep the workers busy.
+    """Gives a strategy the costs and energies of candidates, and keeps its budget."""
 
-        The energy is None for a candidate that is infeasible, has failed, or cannot come under its ceiling.
+    def energies(self, proposals: Iterable[Proposal[Candidate]]) -> list[tuple[Proposal[Candidate], float | None]]:
+        """Returns the first proposal with its energy, and as many of the next ones as keep the workers busy.
+
+        `proposals` may be endless. The energy is None for a candidate that is infeasible, has failed, or cannot come
+        under its ceiling.
         """
 
-    def cost(self, candidate: Candidate) -> Cost: ...
+    def cost(self, candidate: Candidate) -> Cost:
+        """Returns what is known of a candidate without training it."""
 
     def history(self) -> dict[Candidate, float]:
-        """The energies so far. That of a candidate that failed, or that the device refused, is infinite."""
+        """Returns the energies so far. That of a candidate that failed, or that the device refused, is infinite."""
 
     def progress(self) -> float:
-        """The share of the budget that is spent."""
+        """Returns the share of the budget that is spent."""
+
+
+class GrowthStep(NamedTuple, Generic[Candidate]):
+    """An element that a greedy run added, and the candidate that this made."""
+
+    element: Element
+    candidate: Candidate
 
 
 @dataclass(frozen=True)
 class Growth(Generic[Candidate]):
-    """One greedy run: each element, with the candidate that it made. It is `complete` if no other would fit."""
+    """One greedy run, named by its `ratio`. It is `complete` if no other element would fit."""
 
     ratio: str
-    steps: list[tuple[Element, Candidate]]
+    steps: list[GrowthStep[Candidate]]
     complete: bool
 
 
 @dataclass
 class Problem(Generic[Candidate]):
-    """`favours_size` says that the energy is the error alone. Strategies fill `changes` and `growths`."""
+    """All that a strategy sees of a search, and what strategies note down for later stages.
+
+    Attributes:
+        rng: The only source of chance that a strategy may use.
+        favours_size: Whether the energy is the error alone, so that larger networks tend to do better.
+        energy_changes: The changes from parent to child that walks have seen. Annealing's temperatures come from them.
+        growths: The runs of a greedy strategy.
+    """
 
     space: Space[Candidate]
-    judge: CandidateEvaluator[Candidate]
+    evaluator: CandidateEvaluator[Candidate]
     rng: Random
     favours_size: bool = True
-    changes: list[float] = field(default_factory=list)
+    energy_changes: list[float] = field(default_factory=list)
     growths: list[Growth[Candidate]] = field(default_factory=list)
 
     def energy(self, candidate: Candidate) -> float | None:
-        return self.judge.energies([Proposal(candidate)])[0][1]
+        """Returns the energy of one candidate, or None if it is infeasible or has failed."""
+        _, energy = self.evaluator.energies([Proposal(candidate)])[0]
+        return energy

@@ -1,0 +1,135 @@
+"""What a search does before its first training: it reads its inputs, finds its start and opens its journal."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hwprof.budget import Budget, Progress
+from hwprof.data.workdir import Workdir
+from hwprof.errors import InputError
+from hwprof.nas.engine.options import SearchOptions
+from hwprof.nas.engine.start import Starts
+from hwprof.nas.limits import Costs, costs_for
+from hwprof.nas.results.journal import PREDICTOR_NAME, Journal, open_journal
+from hwprof.nas.tasks.base import Task
+from hwprof.predictors.file import read_predictor
+from hwprof.predictors.model.latency import LatencyModel
+from hwprof.predictors.staleness import staleness_warnings
+from hwprof.writing import replacing, unwritable
+
+_CHECKSUM_DIGITS = 8
+
+
+@dataclass(frozen=True)
+class PreparedSearch:
+    """A search whose predictor and data have been read. Nothing of it has been written yet.
+
+    Attributes:
+        predictor_bytes: The content of the file that `latency_model` was read from.
+        predictor_warnings: The signs that the predictor is stale.
+        starts: The candidates to start from. There are none if nothing meets the limits.
+        candidates_needed: About how many candidates the strategy needs, or 0 where that is not known.
+    """
+
+    options: SearchOptions
+    latency_model: LatencyModel
+    predictor_bytes: bytes
+    predictor_warnings: list[str]
+    task: Task[Any]
+    costs: Costs[Any]
+    starts: Starts[Any]
+    candidates_needed: int
+
+
+def prepare_search(options: SearchOptions, work: Workdir, clock: Budget, progress: Progress) -> PreparedSearch:
+    """Reads the predictor and the task's data, and finds the candidates to start from."""
+    predictor_path = work.choose_predictor(options.device)
+    latency_model = LatencyModel(read_predictor(predictor_path))
+    predictor_bytes = predictor_path.read_bytes()
+    predictor_warnings = staleness_warnings(latency_model.parameters, predictor_path, work)
+    progress(0, "reading the data")
+    task = options.task_kind.load()
+    costs = costs_for(task, latency_model, options.limits)
+    starts = options.stages.starts(task, costs, clock)
+    return PreparedSearch(
+        options=options,
+        latency_model=latency_model,
+        predictor_bytes=predictor_bytes,
+        predictor_warnings=predictor_warnings,
+        task=task,
+        costs=costs,
+        starts=starts,
+        candidates_needed=options.stages.candidates_needed(task, costs) if starts.candidates else 0,
+    )
+
+
+@contextmanager
+def open_search_journal(prepared: PreparedSearch, work: Workdir) -> Iterator[Journal]:
+    """Opens the journal of the named search, or of a new one, and puts a copy of the predictor beside it."""
+    settings = _settings(prepared)
+    updates = _updates(prepared)
+    run = prepared.options.run
+    folder = work.searches / run if run else _new_folder(work)
+    with open_journal(folder, settings, updates) as journal:
+        # A later `fit` must not leave the search without its predictor.
+        with replacing(folder / PREDICTOR_NAME) as draft:
+            draft.write_bytes(prepared.predictor_bytes)
+        yield journal
+
+
+def _settings(prepared: PreparedSearch) -> dict[str, Any]:
+    """Returns all that must stay the same for the search to be resumed, by the names that messages use."""
+    options = prepared.options
+    gate = options.limits.gate
+    fitted = prepared.latency_model.parameters
+    checksum = hashlib.sha256(prepared.predictor_bytes).hexdigest()[:_CHECKSUM_DIGITS]
+    return {
+        "--space": options.task_kind.name,
+        "--strategy": options.stages.strategy,
+        "--energy": options.stages.energy,
+        "--seed": options.stages.seed,
+        "--max-latency": gate.max_latency_ms,
+        "--max-params": options.limits.parameters,
+        "--max-macs": options.limits.macs,
+        "--safe": gate.safe,
+        "--force": gate.allow_unknown,
+        "--updates": options.updates,
+        "--from-scratch": options.from_scratch or None,
+        **prepared.task.settings,
+        "the predictor": f"{fitted.profile.name} {checksum}",
+        "source": fitted.source,
+    }
+
+
+def _updates(prepared: PreparedSearch) -> int:
+    """Returns the length of a candidate's training, and refuses a budget that the first one alone would exceed."""
+    options = prepared.options
+    task = prepared.task
+    start = prepared.starts.candidates[0]
+    updates = options.updates or options.stages.updates(task, start, prepared.candidates_needed, options.speed_up)
+    if task.trains:
+        first_updates = updates * task.first_length if options.transfers else updates
+        first_s = task.nominal_seconds(start, first_updates, False)
+        if first_s > options.stages.seconds:
+            cure = "Raise --budget, or lower --updates" if options.updates else "Raise --budget"
+            raise InputError(f"One candidate takes about {first_s:.0f} s. {cure}.")
+    return updates
+
+
+def _new_folder(work: Workdir) -> Path:
+    """Makes a folder that is named for the time. Making it claims the name among searches that start together."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    count = 0
+    while True:
+        folder = work.searches / (f"{stamp}-{count}" if count else stamp)
+        try:
+            folder.mkdir(parents=True)
+            return folder
+        except OSError as error:
+            if not folder.is_dir():
+                raise unwritable(work.searches, error) from error
+        count += 1
