@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 from scipy.ndimage import maximum_filter
@@ -12,36 +13,58 @@ from hwprof.data.stereo.metrics import wrong_pixels
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.plots.figures import save
 
-_WORST_SHOWN = 6
+# The error, in pixels, at the top of its colour scale.
+_WORST_SHOWN_ERROR = 6
+# The percentile of a map's disparities that is at the top of its colour scale.
+_TOP_PERCENTILE = 99
 
 
 def write_colours(disparity: np.ndarray, path: Path) -> None:
-    """From blue at zero to red at the map's 99th percentile."""
-    colours = colormaps["turbo"](disparity / max(float(np.percentile(np.nan_to_num(disparity), 99)), 1), bytes=True)
-    Image.fromarray(colours[..., :3]).save(path, "PNG")
+    """Saves the map as a PNG, from blue at zero to red at its 99th percentile."""
+    top = max(float(np.percentile(np.nan_to_num(disparity), _TOP_PERCENTILE)), 1)
+    rgba = colormaps["turbo"](disparity / top, bytes=True)
+    Image.fromarray(rgba[..., :3]).save(path, "PNG")
 
 
 def plot_disparity(pair: StereoPair, disparity: np.ndarray, path: Path) -> None:
-    """The left image, the map and its error."""
-    height, width = pair.frame
-    wide = width > 2 * height
-    size = (10, max(3 * 9 * height / width, 3) + 1.2) if wide else (15, min(4.4 * height / width, 12) + 0.6)
-    figure = Figure(figsize=size, layout="constrained")
-    image_axes, map_axes, error_axes = figure.subplots(*((3, 1) if wide else (1, 3)))
+    """Saves a figure of the pair's left image, the disparity map, and its error against the ground truth."""
+    figure, (image_axes, map_axes, error_axes) = _three_panels(pair)
     image_axes.imshow(pair.left)
     image_axes.set_title(f"{pair.name}: left image", parse_math=False)
+
     shown = map_axes.imshow(disparity, cmap="turbo", vmin=0, vmax=np.nanmax(pair.truth), interpolation="nearest")
     map_axes.set_title("disparity")
     figure.colorbar(shown, ax=map_axes, label="pixels", shrink=0.85, aspect=12)
-    known, error = np.isfinite(pair.truth), np.nan_to_num(np.abs(disparity - pair.truth), nan=-1)
-    # A laser's points are too sparse to see, so they spread into their unknown neighbours.
-    error = np.ma.masked_less(np.where(known, error, maximum_filter(error, 3)), 0)
+
     colours = colormaps["RdYlBu_r"].with_extremes(bad="black")
-    shown = error_axes.imshow(error, cmap=colours, vmin=0, vmax=_WORST_SHOWN, interpolation="nearest")
-    error_axes.set_title(
-        f"error, black where unknown: D1 {wrong_pixels(disparity, pair.truth).sum() / known.sum():.2%}"
-    )
+    error = _visible_error(disparity, pair.truth)
+    shown = error_axes.imshow(error, cmap=colours, vmin=0, vmax=_WORST_SHOWN_ERROR, interpolation="nearest")
+    d1 = wrong_pixels(disparity, pair.truth).sum() / np.isfinite(pair.truth).sum()
+    error_axes.set_title(f"error, black where unknown: D1 {d1:.2%}")
     figure.colorbar(shown, ax=error_axes, label="pixels", shrink=0.85, aspect=12, extend="max")
+
     for axes in (image_axes, map_axes, error_axes):
         axes.set_axis_off()
     save(figure, path)
+
+
+def _three_panels(pair: StereoPair) -> tuple[Figure, list[Axes]]:
+    """Returns a figure whose panels lie above one another for a wide frame, and side by side for any other."""
+    height, width = pair.frame
+    if width > 2 * height:
+        # Three pictures that are each 9 inches wide, and room for their titles.
+        figure = Figure(figsize=(10, max(3 * 9 * height / width, 3) + 1.2), layout="constrained")
+        return figure, list(figure.subplots(nrows=3, ncols=1))
+    # Each picture is 4.4 inches wide.
+    figure = Figure(figsize=(15, min(4.4 * height / width, 12) + 0.6), layout="constrained")
+    return figure, list(figure.subplots(nrows=1, ncols=3))
+
+
+def _visible_error(disparity: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Returns the absolute error, masked where it is unknown.
+
+    A laser's points are too sparse to see, so they spread into their unknown neighbours.
+    """
+    error = np.nan_to_num(np.abs(disparity - truth), nan=-1)
+    spread = np.where(np.isfinite(truth), error, maximum_filter(error, size=3))
+    return np.ma.masked_less(spread, 0)

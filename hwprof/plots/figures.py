@@ -1,4 +1,4 @@
-"""Saves figures, as files or for a page."""
+"""Saves figures, as files or for a page, and holds the marks that all plots share."""
 
 import base64
 from io import BytesIO
@@ -13,11 +13,13 @@ from hwprof.writing import replacing
 # The marks of times that were taken on hardware, and of all others.
 TIMED_MARK: dict[str, Any] = {"color": "#14568f", "fillstyle": "full"}
 GUESSED_MARK: dict[str, Any] = {"color": "#b86400", "fillstyle": "none"}
-_PAGE_DPI, _SHARPNESS = 100, 2
+_PAGE_DPI = 100
+# An embedded image has this many pixels for each of the page's, so that it is sharp on dense screens.
+_PIXEL_RATIO = 2
 
 
 class Picture(NamedTuple):
-    """`address` holds the image itself. The sizes are the page's pixels."""
+    """An image for a web page. `address` is a data URL that holds the image itself. The sizes are the page's pixels."""
 
     address: str
     width: int
@@ -25,15 +27,19 @@ class Picture(NamedTuple):
 
 
 def save(figure: Figure, path: Path, dpi: int = 110) -> None:
+    """Writes the figure to `path`, whole or not at all."""
     with replacing(path) as draft:
         figure.savefig(draft, dpi=dpi)
 
 
 def embedded(figure: Figure, inches: tuple[float, float] = (4.8, 3.9)) -> Picture:
-    """Small enough that its text can be read on a phone. A palette takes a third of the bytes."""
+    """Returns the figure as a picture for a page. The default size is small enough to read its text on a phone."""
     figure.set_size_inches(inches)
-    figure.savefig(drawn := BytesIO(), format="png", dpi=_PAGE_DPI * _SHARPNESS, pil_kwargs={"compress_level": 0})
+    drawn = BytesIO()
+    figure.savefig(drawn, format="png", dpi=_PAGE_DPI * _PIXEL_RATIO, pil_kwargs={"compress_level": 0})
+    # With a palette it takes a third of the bytes.
     image = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    image.save(packed := BytesIO(), "PNG")
-    address = f"data:image/png;base64,{base64.b64encode(packed.getvalue()).decode()}"
-    return Picture(address, image.width // _SHARPNESS, image.height // _SHARPNESS)
+    compressed = BytesIO()
+    image.save(compressed, "PNG")
+    address = f"data:image/png;base64,{base64.b64encode(compressed.getvalue()).decode()}"
+    return Picture(address, width=image.width // _PIXEL_RATIO, height=image.height // _PIXEL_RATIO)

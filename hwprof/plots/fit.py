@@ -1,5 +1,6 @@
-"""Predicted against measured latency."""
+"""Plots of predicted against measured latency."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,17 +13,34 @@ from hwprof.data.records import TIMED
 from hwprof.plots.figures import GUESSED_MARK, TIMED_MARK, save
 
 _MOST_POINTS = 10_000
+# The panels in a row: for up to a few of them, and for more.
+_FEW_PANELS = 12
+_COLUMNS_FOR_FEW = 4
+_COLUMNS_FOR_MANY = 6
+_PANEL_WIDTH_INCHES = 2.7
+_PANEL_HEIGHT_INCHES = 2.6
+_TITLES_INCHES = 0.7
+# The top of an axis is at least this many times its bottom, so that it has a labelled power of ten.
+_LEAST_AXIS_RATIO = 30
 
 
 def plot_predicted_against_measured(
     panels: Mapping[str, tuple[np.ndarray, np.ndarray]], title: str, source: str, path: Path
 ) -> None:
-    """Each panel has measured and predicted times, in that order. The band is ±10%."""
-    across = min(len(panels), 4) if len(panels) <= 12 else 6
-    down = max(-(-len(panels) // across), 1)
-    figure = Figure(figsize=(2.7 * across, 2.6 * down + 0.7), layout="constrained")
+    """Saves a grid of scatter plots, each with a band of ±10%.
+
+    Args:
+        panels: For each panel's title, the measured and the predicted times, in that order.
+        title: The title of the whole figure.
+        source: Where the measured times came from.
+        path: The file to write.
+    """
+    columns = min(len(panels), _COLUMNS_FOR_FEW) if len(panels) <= _FEW_PANELS else _COLUMNS_FOR_MANY
+    rows = math.ceil(len(panels) / columns)
+    inches = (_PANEL_WIDTH_INCHES * columns, _PANEL_HEIGHT_INCHES * rows + _TITLES_INCHES)
+    figure = Figure(figsize=inches, layout="constrained")
     for index, (label, (measured, predicted)) in enumerate(panels.items(), 1):
-        _draw(figure.add_subplot(down, across, index, title=label), measured, predicted, source)
+        _draw(figure.add_subplot(rows, columns, index, title=label), measured, predicted, source)
     figure.suptitle(f"{title} (band: ±10%)")
     figure.supxlabel(f"{source} latency (ms)")
     figure.supylabel("predicted latency (ms)")
@@ -30,20 +48,22 @@ def plot_predicted_against_measured(
 
 
 def panel_figure(measured: np.ndarray, predicted: np.ndarray, source: str) -> Figure:
+    """Returns one such scatter plot as a figure by itself."""
     figure = Figure()
-    figure.subplots_adjust(0.3, 0.22, 0.93, 0.97)
+    figure.subplots_adjust(left=0.3, bottom=0.22, right=0.93, top=0.97)
     _draw(figure.add_subplot(xlabel=f"{source} (ms)", ylabel="predicted (ms)"), measured, predicted, source)
     return figure
 
 
 def _draw(axes: Axes, measured: np.ndarray, predicted: np.ndarray, source: str) -> None:
-    span = np.array([measured.min() / 2, measured.max() * 2])
-    span[1] = max(span[1], 30 * span[0])
+    bottom = measured.min() / 2
+    top = max(measured.max() * 2, _LEAST_AXIS_RATIO * bottom)
+    span = np.array([bottom, top])
     axes.set(xscale="log", yscale="log", xlim=span, ylim=span)
     axes.fill_between(span, 0.9 * span, 1.1 * span, color="0.75", linewidth=0)
-    shown, mark = slice(None, None, len(measured) // _MOST_POINTS + 1), TIMED_MARK if source in TIMED else GUESSED_MARK
-    size = 2 if source in TIMED else 4
-    axes.plot(measured[shown], predicted[shown], "o", markersize=size, markeredgewidth=0.5, alpha=0.6, **mark)
+    stride = len(measured) // _MOST_POINTS + 1
+    mark = {"markersize": 2, **TIMED_MARK} if source in TIMED else {"markersize": 4, **GUESSED_MARK}
+    axes.plot(measured[::stride], predicted[::stride], "o", markeredgewidth=0.5, alpha=0.6, **mark)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_locator(NullLocator())
         axis.set_major_formatter("{x:g}")

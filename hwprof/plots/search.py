@@ -1,93 +1,197 @@
-"""Pictures of a search's course and results."""
+"""Plots of a search's progress and results."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hwprof.nas.objectives import LABELS, Judged
-from hwprof.nas.results.result import SearchResult
 from hwprof.plots.figures import GUESSED_MARK, TIMED_MARK, save
 
+_FIGURE_INCHES = (7, 4.6)
+_GRID_ALPHA = 0.3
+# The limit is drawn only below this many times the slowest candidate, so that it does not squeeze the points.
+_FARTHEST_LIMIT_RATIO = 3
+_RUN_MARKERS = "osD^"
+_BAR_WIDTH = 0.4
 
-def front_figure(candidates: Sequence[Judged], result: SearchResult, limit_ms: float | None, label: str) -> Figure:
-    """Hollow marks are predictions, and filled ones measurements."""
 
-    def points(chosen: Sequence[Judged]) -> tuple[list[float], list[float]]:
-        return [network.latency_ms for network in chosen], [100 * (1 - network.accuracy) for network in chosen]
+class Point(NamedTuple):
+    """A network's predicted latency, and its accuracy as a fraction."""
 
-    figure = Figure(figsize=(7, 4.6), layout="constrained")
-    axes = figure.add_subplot(ylabel=label)
-    size = f", {result.frame[0]}×{result.frame[1]}" if result.frame else ""
-    axes.set_title(f"Networks for {result.device}{size}", parse_math=False)
-    axes.set_xlabel(f"predicted latency (ms), from {result.source} rows")
-    axes.plot(*points(candidates), "o", color="0.65", fillstyle="none", label="candidates")
-    if result.finalists:
-        axes.plot(*points(result.finalists), "s", label="finalists, retrained", **GUESSED_MARK)
-    if result.start:
-        axes.plot(*points([result.start]), "^", markersize=12, label="the start network", **GUESSED_MARK)
-    front = "the finalists' Pareto front" if result.finalists else "Pareto front"
-    axes.plot(*points(result.front), "s-", drawstyle="steps-post", label=front, **GUESSED_MARK)
-    if result.best:
-        axes.plot(*points([result.best]), "*", markersize=18, label=f"lowest {LABELS[result.energy]}", **GUESSED_MARK)
-    if timed := [network for network in result.shown if network.measured_ms]:
-        (predicted, errors), measured = points(timed), [network.measured_ms or 0 for network in timed]
-        axes.hlines(errors, predicted, measured, color="0.5", linestyle=":", linewidth=1)
-        axes.plot(measured, errors, "D", markersize=5, label="the same, measured", **TIMED_MARK)
-    if limit_ms and limit_ms < 3 * max(points(candidates)[0]):
-        axes.axvline(limit_ms, color="C3", linestyle="--", label="latency limit")
-    axes.grid(alpha=0.3)
+    latency_ms: float
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class FrontPlot:
+    """The data for a plot of error against predicted latency.
+
+    Attributes:
+        device: The name of the profile that the latencies are for.
+        frame: The height and width that they are predicted at, if the task has such.
+        source: Where the predictor's rows came from.
+        error_label: The label of the vertical axis.
+        energy_label: What `best` has the least of.
+        limit_ms: The latency limit, if there is one.
+        candidates: Every candidate that was trained.
+        finalists: The networks that were retrained.
+        front: The Pareto front, fastest first.
+        start: The network that a greedy search grew from.
+        best: The winner.
+        measured: The networks that were measured, each with its measured latency.
+    """
+
+    device: str
+    frame: tuple[int, int] | None
+    source: str
+    error_label: str
+    energy_label: str
+    limit_ms: float | None
+    candidates: list[Point]
+    finalists: list[Point]
+    front: list[Point]
+    start: Point | None
+    best: Point | None
+    measured: list[tuple[Point, float]]
+
+
+@dataclass(frozen=True)
+class GrowthPlot:
+    """The data for a plot of greedy runs.
+
+    Attributes:
+        source: Where the predictor's rows came from.
+        start: The network that every run grew from.
+        runs: Each run's networks after the start, by the name of its ratio.
+        spread: The standard deviation of the winner's accuracy over seeds, if that is known.
+    """
+
+    source: str
+    start: Point
+    runs: dict[str, list[Point]]
+    spread: float | None
+
+
+def front_figure(plot: FrontPlot) -> Figure:
+    """Returns the plot of error against latency. Hollow marks are predictions, and filled ones measurements."""
+    figure = Figure(figsize=_FIGURE_INCHES, layout="constrained")
+    axes = figure.add_subplot(ylabel=plot.error_label)
+    size = f", {plot.frame[0]}×{plot.frame[1]}" if plot.frame else ""
+    axes.set_title(f"Networks for {plot.device}{size}", parse_math=False)
+    axes.set_xlabel(_latency_label(plot.source))
+
+    def draw(points: Sequence[Point], style: str, **options: Any) -> None:
+        axes.plot(_latencies(points), _error_percentages(points), style, **options)
+
+    draw(plot.candidates, "o", color="0.65", fillstyle="none", label="candidates")
+    if plot.finalists:
+        draw(plot.finalists, "s", label="finalists, retrained", **GUESSED_MARK)
+    if plot.start:
+        draw([plot.start], "^", markersize=12, label="the start network", **GUESSED_MARK)
+    front_label = "the finalists' Pareto front" if plot.finalists else "Pareto front"
+    draw(plot.front, "s-", drawstyle="steps-post", label=front_label, **GUESSED_MARK)
+    if plot.best:
+        draw([plot.best], "*", markersize=18, label=f"lowest {plot.energy_label}", **GUESSED_MARK)
+    if plot.measured:
+        predicted = [point for point, _ in plot.measured]
+        measured_ms = [latency_ms for _, latency_ms in plot.measured]
+        errors = _error_percentages(predicted)
+        axes.hlines(errors, _latencies(predicted), measured_ms, color="0.5", linestyle=":", linewidth=1)
+        axes.plot(measured_ms, errors, "D", markersize=5, label="the same, measured", **TIMED_MARK)
+    if plot.limit_ms and plot.limit_ms < _FARTHEST_LIMIT_RATIO * max(_latencies(plot.candidates)):
+        axes.axvline(plot.limit_ms, color="C3", linestyle="--", label="latency limit")
+    axes.grid(alpha=_GRID_ALPHA)
     figure.legend(fontsize="small", loc="outside lower center", ncols=2)
     return figure
 
 
-def energy_figure(groups: Mapping[str, Sequence[Sequence[float]]], label: str, own: Sequence[float] = ()) -> Figure:
-    """Each group has each seed's energies, step by step. `own` are those of one search, to be drawn as dots."""
-    figure = Figure(figsize=(7, 4.6), layout="constrained")
+def energy_figure(groups: Mapping[str, Sequence[Sequence[float]]], label: str, dots: Sequence[float] = ()) -> Figure:
+    """Returns the plot of the lowest energy so far, with a line for each group's median and a band for its range.
+
+    Args:
+        groups: For each name, the energies of each seed's candidates, in the order of their training.
+        label: The label of the vertical axis.
+        dots: The energies of one search, to be drawn candidate by candidate.
+    """
+    figure = Figure(figsize=_FIGURE_INCHES, layout="constrained")
     axes = figure.add_subplot(title="Lowest energy so far", xlabel="candidates trained", ylabel=label)
-    for name, runs in groups.items():
-        length = max(map(len, runs))
-        lowest = np.array([np.pad(np.minimum.accumulate(run), (0, length - len(run)), "edge") for run in runs])
-        steps, seeds = np.arange(1, length + 1), f": median and range of {len(runs)} seeds" * (len(runs) > 1)
-        (line,) = axes.plot(steps, np.median(lowest, axis=0), drawstyle="steps-post", label=name + seeds)
+    for name, seeds in groups.items():
+        length = max(map(len, seeds))
+        steps = np.arange(1, length + 1)
+        lowest = np.array([_lowest_so_far(energies, length) for energies in seeds])
+        line_label = f"{name}: median and range of {len(seeds)} seeds" if len(seeds) > 1 else name
+        (line,) = axes.plot(steps, np.median(lowest, axis=0), drawstyle="steps-post", label=line_label)
         axes.fill_between(
             steps, lowest.min(axis=0), lowest.max(axis=0), step="post", color=line.get_color(), alpha=0.15
         )
-    if own:
-        axes.plot(range(1, len(own) + 1), own, "o", color="0.6", markersize=4, label="this search's candidates")
+    if dots:
+        axes.plot(range(1, len(dots) + 1), dots, "o", color="0.6", markersize=4, label="this search's candidates")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.grid(alpha=0.3)
+    axes.grid(alpha=_GRID_ALPHA)
     axes.legend(fontsize="small")
     return figure
 
 
-def plot_growth(start: Judged, result: SearchResult, path: Path) -> None:
-    figure = Figure(figsize=(7, 4.6), layout="constrained")
+def growth_figure(plot: GrowthPlot) -> Figure:
+    """Returns the plot of each greedy run's accuracy against its latency, element by element."""
+    figure = Figure(figsize=_FIGURE_INCHES, layout="constrained")
     axes = figure.add_subplot(title="Each greedy run, one element a dot", ylabel="accuracy as a candidate (%)")
-    axes.set_xlabel(f"predicted latency (ms), from {result.source} rows")
-    for run, marker in zip(result.runs, "osD^", strict=False):
-        path_taken = [(step.latency_ms, 100 * step.accuracy) for step in run.additions]
-        path_taken.insert(0, (start.latency_ms, 100 * start.accuracy))
-        axes.plot(*zip(*path_taken, strict=True), marker=marker, fillstyle="none", label=f"gain, {run.ratio}")
-    if result.best and result.best.spread:
-        place, label = (start.latency_ms, 100 * start.accuracy), "the winner's spread over seeds"
-        axes.errorbar(*place, 100 * result.best.spread, color="0.3", capsize=4, linestyle="none", label=label)
-    axes.grid(alpha=0.3)
+    axes.set_xlabel(_latency_label(plot.source))
+    for (ratio, grown), marker in zip(plot.runs.items(), _RUN_MARKERS, strict=False):
+        points = [plot.start, *grown]
+        accuracies = [100 * point.accuracy for point in points]
+        axes.plot(_latencies(points), accuracies, marker=marker, fillstyle="none", label=f"gain, {ratio}")
+    if plot.spread:
+        axes.errorbar(
+            plot.start.latency_ms,
+            100 * plot.start.accuracy,
+            yerr=100 * plot.spread,
+            color="0.3",
+            capsize=4,
+            linestyle="none",
+            label="the winner's spread over seeds",
+        )
+    axes.grid(alpha=_GRID_ALPHA)
     axes.legend(fontsize="small")
-    save(figure, path)
+    return figure
 
 
 def plot_operations(everywhere: Mapping[str, int], in_best: Mapping[str, int], path: Path) -> None:
+    """Saves a bar chart of how often each operation is chosen, in all candidates and in the best network.
+
+    Both mappings have the same operations, in the same order.
+    """
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes = figure.add_subplot(title="How often each operation is chosen", ylabel="share of the active nodes (%)")
     places = np.arange(len(everywhere))
-    for offset, label, counts in ((-0.2, "all candidates", everywhere), (0.2, "the best network", in_best)):
-        axes.bar(
-            places + offset, 100 * np.array(list(counts.values())) / max(sum(counts.values()), 1), 0.4, label=label
-        )
+    axes.bar(places - _BAR_WIDTH / 2, _percentages(everywhere), _BAR_WIDTH, label="all candidates")
+    axes.bar(places + _BAR_WIDTH / 2, _percentages(in_best), _BAR_WIDTH, label="the best network")
     axes.set_xticks(places, list(everywhere), rotation=60, ha="right", rotation_mode="anchor")
-    axes.grid(axis="y", alpha=0.3)
+    axes.grid(axis="y", alpha=_GRID_ALPHA)
     axes.legend()
     save(figure, path)
+
+
+def _latency_label(source: str) -> str:
+    return f"predicted latency (ms), from {source} rows"
+
+
+def _latencies(points: Sequence[Point]) -> list[float]:
+    return [point.latency_ms for point in points]
+
+
+def _error_percentages(points: Sequence[Point]) -> list[float]:
+    return [100 * (1 - point.accuracy) for point in points]
+
+
+def _lowest_so_far(energies: Sequence[float], length: int) -> np.ndarray:
+    """Returns the running minimum. A search that is shorter than `length` stays at its last value."""
+    return np.pad(np.minimum.accumulate(energies), (0, length - len(energies)), "edge")
+
+
+def _percentages(counts: Mapping[str, int]) -> np.ndarray:
+    return 100 * np.array(list(counts.values())) / max(sum(counts.values()), 1)

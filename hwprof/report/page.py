@@ -18,11 +18,20 @@ from hwprof.report.searches import SearchSection
 from hwprof.units import milliseconds
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_COUNT_SUFFIXES = {"G": 1e9, "M": 1e6, "k": 1e3}
 
 
 @dataclass(frozen=True)
 class ModelRow:
-    """`answers` has a prediction, or the reason for none, from each profile that has a predictor."""
+    """What the report shows of one model.
+
+    Attributes:
+        name: The model, as the user named it.
+        macs: Its multiply-adds.
+        parameters: Its learned parameters.
+        answers: A prediction, or the reason for none, from each profile that has a predictor.
+        error: Why it could not be read, if it could not.
+    """
 
     name: str
     macs: int = 0
@@ -37,6 +46,7 @@ def render(
     searches: Sequence[SearchSection],
     warnings: Sequence[str],
 ) -> str:
+    """Returns the page's HTML. The sections draw their plots when the template asks for them."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -44,9 +54,11 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"ms": milliseconds, "count": _count, "file_name": lambda path: Path(path).name}
-    templates.tests["timed"] = TIMED.__contains__
+    templates.filters |= {"ms": milliseconds, "count": _short_count, "file_name": lambda path: Path(path).name}
+    templates.tests["timed"] = lambda source: source in TIMED
     script = (_TEMPLATES / "sort.js").read_text(encoding="utf-8")
+    # The page's content security policy lets only the script with this hash run.
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return templates.get_template("report.html.j2").render(
         profiles=profiles,
         models=models,
@@ -55,10 +67,13 @@ def render(
         side=SIDE,
         made=f"{date.today():%Y-%m-%d}, by hwprof {version('hwprof')}",
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash,
     )
 
 
-def _count(value: float) -> str:
-    unit, letter = next((pair for pair in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if value >= pair[0]), (1, ""))
-    return f"{value / unit:.4g}{letter}"
+def _short_count(value: float) -> str:
+    """Returns a count in four figures, like 91.15M."""
+    for suffix, unit in _COUNT_SUFFIXES.items():
+        if value >= unit:
+            return f"{value / unit:.4g}{suffix}"
+    return f"{value:.4g}"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from hwprof.data.records import RunSummary
 from hwprof.plots.figures import Picture, embedded
 from hwprof.plots.fit import panel_figure
@@ -10,13 +12,21 @@ from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profile import Profile
 from hwprof.report.channels import channel_surface, surface_figure
 
-_PANEL_SIZE = 2.3, 2.3
+_PANEL_INCHES = (2.3, 2.3)
 _MOST_KINDS = 12
 
 
 @dataclass
 class ProfileSection:
-    """A starter or a predictor file has no `runs`, and a profile that was never fitted no `latency_model`."""
+    """What the report shows of one profile.
+
+    Attributes:
+        profile: The device and its conditions.
+        runs: Its runs in the table. A starter or a predictor file has none.
+        latency_model: Its predictor, unless it was never fitted.
+        comparison: The scores that `fit` stored for it.
+        stale: The warnings that its predictor is out of date.
+    """
 
     profile: Profile
     runs: list[RunSummary] = field(default_factory=list)
@@ -26,24 +36,42 @@ class ProfileSection:
 
     @property
     def totals(self) -> list[RunSummary]:
-        """One for each source, dated by its last run."""
+        """The sum of the runs of each source, dated by the last of them."""
         by_source: dict[str, list[RunSummary]] = {}
         for run in self.runs:
             by_source.setdefault(run.source, []).append(run)
         return [
-            RunSummary(runs[-1].started, {}, source, *map(sum, zip(*(run[3:] for run in runs), strict=True)))
+            RunSummary(
+                started=runs[-1].started,
+                settings={},
+                source=source,
+                networks=sum(run.networks for run in runs),
+                kernels=sum(run.kernels for run in runs),
+                failed=sum(run.failed for run in runs),
+            )
             for source, runs in by_source.items()
         ]
 
-    def panels(self, of_kernels: bool = False) -> dict[str, Picture]:
-        """Of the kernels, only the kinds with the most time."""
+    def regressor_pictures(self) -> dict[str, Picture]:
+        """Returns a plot of predicted against measured latency for each regressor."""
         assert self.comparison
-        panels = self.comparison.kernel_panels if of_kernels else self.comparison.panels
-        labels = sorted(panels, key=lambda kind: -panels[kind][0].sum())[:_MOST_KINDS] if of_kernels else panels
-        source = self.comparison.source
-        return {label: embedded(panel_figure(*panels[label], source), _PANEL_SIZE) for label in labels}
+        return {name: self._picture(times) for name, times in self.comparison.panels.items()}
+
+    def kernel_pictures(self) -> dict[str, Picture]:
+        """Returns such a plot for each of the kinds of kernel that have the most measured time."""
+        assert self.comparison
+        panels = self.comparison.kernel_panels
+        measured_ms = {kind: measured.sum() for kind, (measured, _) in panels.items()}
+        kinds = sorted(panels, key=lambda kind: -measured_ms[kind])[:_MOST_KINDS]
+        return {kind: self._picture(panels[kind]) for kind in kinds}
 
     def surface(self) -> tuple[Picture, bool]:
+        """Returns the plot of a convolution's latency over its channels, and whether the predictor covers it."""
         assert self.latency_model
         surface = channel_surface(self.latency_model)
         return embedded(surface_figure(surface)), surface.covered
+
+    def _picture(self, times: tuple[np.ndarray, np.ndarray]) -> Picture:
+        assert self.comparison
+        measured, predicted = times
+        return embedded(panel_figure(measured, predicted, self.comparison.source), _PANEL_INCHES)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwprof.documents import DAMAGE
 from hwprof.errors import InputError
 from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
-from hwprof.nas.results.file import candidates_of, describe, read_result
+from hwprof.nas.results.file import as_networks, candidates_of, read_result
 from hwprof.nas.results.journal import Journal, Refusal, Trial, read_journal
+from hwprof.nas.results.plot_data import front_plot
 from hwprof.nas.results.result import SearchResult
+from hwprof.nas.tasks.registry import space_title
 from hwprof.plots.figures import Picture, embedded
 from hwprof.plots.search import energy_figure, front_figure
 
@@ -16,6 +19,16 @@ _LIMITS = ("--max-latency", "--max-params", "--max-macs")
 
 @dataclass(frozen=True)
 class SearchSection:
+    """What the report shows of one search.
+
+    Attributes:
+        name: The search's name, as --run takes it.
+        result: Its stored result if it has `finished`, and otherwise its best so far.
+        finished: Whether its stored result covers every candidate in its journal.
+        candidates: The journal's candidates.
+        limits: The limits that were set, by the name of their option.
+    """
+
     name: str
     result: SearchResult
     finished: bool
@@ -23,41 +36,53 @@ class SearchSection:
     limits: dict[str, float]
 
     @property
-    def aim(self) -> str:
+    def space_title(self) -> str:
+        return space_title(self.result.space)
+
+    @property
+    def energy_label(self) -> str:
         return LABELS[self.result.energy]
 
-    def pictures(self) -> tuple[Picture, Picture]:
+    def front_picture(self) -> Picture:
+        """Returns the plot of error against latency."""
+        plot = front_plot(self.candidates, self.result, self.limits.get("--max-latency"), error_label="error (%)")
+        return embedded(front_figure(plot))
+
+    def energy_picture(self) -> Picture:
+        """Returns the plot of the lowest energy so far."""
         energies = list(map(ENERGIES[self.result.energy], self.candidates))
-        return (
-            embedded(front_figure(self.candidates, self.result, self.limits.get("--max-latency"), "error (%)")),
-            embedded(energy_figure({self.result.strategy: [energies]}, self.aim, energies)),
-        )
+        return embedded(energy_figure({self.result.strategy: [energies]}, self.energy_label, dots=energies))
 
 
 def search_section(folder: Path) -> SearchSection:
-    """A search that was stopped, or is still running, shows its best so far."""
+    """Reads the search in `folder`. One that was stopped, or is still running, shows its best so far."""
     journal = read_journal(folder)
-    candidates, stored = candidates_of(journal), read_result(folder)
+    candidates = candidates_of(journal)
+    stored = read_result(folder)
     finished = stored is not None and stored.evaluations == len(candidates)
     try:
-        result = stored if stored and finished else _so_far(journal, candidates)
+        result = stored if stored and finished else _result_so_far(journal, candidates)
         limits = {name: float(journal.settings[name]) for name in _LIMITS if journal.settings.get(name)}
-    except (LookupError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(f"The settings in the journal of {folder} are damaged. Restore its first line.") from error
-    return SearchSection(folder.name, result, finished, candidates, limits)
+    return SearchSection(name=folder.name, result=result, finished=finished, candidates=candidates, limits=limits)
 
 
-def _so_far(journal: Journal, candidates: list[Trial]) -> SearchResult:
-    settings, networks = journal.settings, describe(candidates, journal)
-    failures = [f"The last candidate to fail: {entry.problem}" for entry in journal.of(Refusal)]
+def _result_so_far(journal: Journal, candidates: list[Trial]) -> SearchResult:
+    settings = journal.settings
+    networks = as_networks(candidates, journal)
+    warnings = ["This search has not finished."]
+    if refusals := journal.of(Refusal):
+        warnings.append(f"The last candidate to fail: {refusals[-1].problem}")
+    profile_name, _, _checksum = str(settings["the predictor"]).rpartition(" ")
     return SearchResult(
-        settings["--space"],
-        settings["--strategy"],
-        str(settings["the predictor"]).rpartition(" ")[0],
-        settings["source"],
-        settings["--energy"],
+        space=settings["--space"],
+        strategy=settings["--strategy"],
+        device=profile_name,
+        source=settings["source"],
+        energy=settings["--energy"],
         evaluations=len(networks),
         best=next(iter(ranked(networks, ENERGIES[settings["--energy"]])), None),
         front=pareto_front(networks),
-        warnings=["This search has not finished.", *failures[-1:]],
+        warnings=warnings,
     )

@@ -1,4 +1,4 @@
-"""`report`: gathers a work folder, and predictions for some models, into one page."""
+"""`write_report`, which gathers a work folder, and predictions for some models, into one page."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,11 +24,22 @@ from hwprof.report.searches import SearchSection, search_section
 from hwprof.zoo.named import open_named
 
 _MOST_SEARCHES = 30
+# The share of the progress bar that predicting the models fills. Drawing has the rest.
+_MODELS_PROGRESS_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Reported:
-    """The names of what the page shows. `errors` has the reason for each model that could not be read."""
+    """What `write_report` put on its page.
+
+    Attributes:
+        out: The path of the page.
+        profiles: The names of the profiles that it shows.
+        models: The models that it shows, as they were named.
+        searches: The names of the searches that it shows, newest first.
+        errors: For each model that could not be read, the reason.
+        warnings: What was left out of the work folder and why, and which predictors are out of date.
+    """
 
     out: str
     profiles: list[str]
@@ -48,59 +59,82 @@ def write_report(
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Reported:
-    """Writes one HTML file that needs no network. A damaged part of the work folder is named there, and left out.
+    """Writes one HTML file, which needs no network, on the work folder's devices and searches and on some models.
 
-    `devices` are profiles, starters or predictor files, to show in place of all the work folder's profiles.
+    A damaged part of the work folder, or a model that cannot be read, is named on the page and left out.
+
+    Args:
+        out: The file to write. Its name must end in `.html` or `.htm`.
+        models: ONNX files or names of built-in networks, to predict on each device that has a predictor.
+        devices: Profiles, starters or predictor files, to show in place of all the work folder's profiles.
+        shapes: The shapes of the models' inputs, by name, where a model leaves them open.
+        overwrite: Replaces `out` even if it is not an unedited earlier report.
+        workdir: The work folder. Default: `$HWPROF_WORKDIR`, or `./hwprof-work`.
+        progress: Is called with the fraction done and a line of status.
+
+    Returns:
+        The names of what the page shows, and of what it leaves out.
+
+    Raises:
+        InputError: If `out` may not be written, one of `devices` cannot be read, there is nothing to report, or there
+            are models but no predictor.
     """
-    path, folder, warnings = Path(out), Workdir(workdir), list[str]()
+    path = Path(out)
+    folder = Workdir(workdir)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path} is not the name of a web page. Give --out a name ending in .html.")
-    models, devices = as_paths(models), as_paths(devices)
+    models = as_paths(models)
+    devices = as_paths(devices)
     outputs = Outputs("report", [*models, *devices], folder, overwrite)
     outputs.check(out)
+
     progress(0, "reading the work folder")
-    profiles, searches = _profiles(folder, devices, warnings), _searches(folder, warnings)
+    warnings: list[str] = []
+    profiles = _profile_sections(folder, devices, warnings)
+    searches = _search_sections(folder, warnings)
     if not (profiles or searches):
         cure = "Run `hwprof collect` or `hwprof import`, or name a predictor with --device."
         raise InputError(" ".join([*warnings, f"{folder.root} holds nothing to report. {cure}"]))
-    fitted, names = [section for section in profiles if section.latency_model], list(map(str, models))
-    if names and not fitted:
-        raise InputError("There is no predictor for the models. Run `hwprof fit`, or name one with --device.")
-    rows: list[ModelRow] = []
-    for name in dict.fromkeys(names):
-        progress(0.5 * len(rows) / len(names), name)
-        rows.append(_model_row(name, shapes or {}, fitted))
-    progress(0.5, "drawing")
+    rows = _model_rows(list(map(str, models)), shapes or {}, profiles, progress)
+
+    progress(_MODELS_PROGRESS_SHARE, "drawing")
     page = render(profiles, rows, searches, warnings)
     with outputs.writing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+    stale = [f"{section.profile.name}: {warning}" for section in profiles for warning in section.stale]
     return Reported(
-        str(path),
-        [section.profile.name for section in profiles],
-        [row.name for row in rows if not row.error],
-        [section.name for section in searches],
-        {row.name: row.error for row in rows if row.error},
-        warnings + [f"{section.profile.name}: {warning}" for section in profiles for warning in section.stale],
+        out=str(path),
+        profiles=[section.profile.name for section in profiles],
+        models=[row.name for row in rows if not row.error],
+        searches=[section.name for section in searches],
+        errors={row.name: row.error for row in rows if row.error},
+        warnings=warnings + stale,
     )
 
 
 @contextmanager
-def _noting(warnings: list[str]) -> Iterator[None]:
+def _errors_as_warnings(warnings: list[str]) -> Iterator[None]:
     try:
         yield
     except HwprofError as error:
         warnings.append(str(error))
 
 
-def _profiles(folder: Workdir, devices: Sequence[PathLike], warnings: list[str]) -> list[ProfileSection]:
+def _profile_sections(folder: Workdir, devices: Sequence[PathLike], warnings: list[str]) -> list[ProfileSection]:
+    """Returns a section for each of `devices` or, without any, for each profile. It adds what fails to `warnings`."""
+    if devices:
+        predictors = [folder.choose_predictor(device) for device in devices]
+    else:
+        predictors = [folder.predictor(name) for name in folder.fitted()]
+    # By the path that the profile's predictor has, or would have.
     sections: dict[Path, ProfileSection] = {}
-    paths = [folder.choose_predictor(device) for device in devices] or list(map(folder.predictor, folder.fitted()))
     if folder.table.exists():
-        with _noting(warnings), open_table(folder.table) as table:
+        with _errors_as_warnings(warnings), open_table(folder.table) as table:
             for profile in table.profiles():
-                if (path := folder.predictor(profile.name)) in paths or not devices:
+                path = folder.predictor(profile.name)
+                if path in predictors or not devices:
                     sections[path] = ProfileSection(profile, table.run_summaries(profile.name))
-    for path in paths:
+    for path in predictors:
         try:
             parameters = read_predictor(path)
         except InputError as error:
@@ -109,22 +143,38 @@ def _profiles(folder: Workdir, devices: Sequence[PathLike], warnings: list[str])
             warnings.append(str(error))
             continue
         section = sections.setdefault(path, ProfileSection(parameters.profile))
-        section.latency_model, section.stale = LatencyModel(parameters), staleness_warnings(parameters, path, folder)
+        section.latency_model = LatencyModel(parameters)
+        section.stale = staleness_warnings(parameters, path, folder)
         if section.runs:
-            with _noting(warnings):
+            with _errors_as_warnings(warnings):
                 section.comparison = read_comparison(folder.comparison(section.profile.name))
     return list(sections.values())
 
 
-def _searches(folder: Workdir, warnings: list[str]) -> list[SearchSection]:
+def _search_sections(folder: Workdir, warnings: list[str]) -> list[SearchSection]:
+    """Returns a section for each of the newest searches. It adds what is left out to `warnings`."""
     journals = sorted(folder.searches.glob(f"*/{FILE_NAME}"), key=lambda path: -path.stat().st_mtime)
     if len(journals) > _MOST_SEARCHES:
         warnings.append(f"Only the newest {_MOST_SEARCHES} of the {len(journals)} searches are shown.")
     sections = []
     for journal in journals[:_MOST_SEARCHES]:
-        with _noting(warnings):
+        with _errors_as_warnings(warnings):
             sections.append(search_section(journal.parent))
     return sections
+
+
+def _model_rows(
+    names: Sequence[str], shapes: Mapping[str, Shape], profiles: Sequence[ProfileSection], progress: Progress
+) -> list[ModelRow]:
+    """Predicts each model once on every profile that has a predictor."""
+    fitted = [section for section in profiles if section.latency_model]
+    if names and not fitted:
+        raise InputError("There is no predictor for the models. Run `hwprof fit`, or name one with --device.")
+    rows: list[ModelRow] = []
+    for name in dict.fromkeys(names):
+        progress(_MODELS_PROGRESS_SHARE * len(rows) / len(names), name)
+        rows.append(_model_row(name, shapes, fitted))
+    return rows
 
 
 def _model_row(name: str, shapes: Mapping[str, Shape], fitted: Sequence[ProfileSection]) -> ModelRow:
@@ -132,13 +182,13 @@ def _model_row(name: str, shapes: Mapping[str, Shape], fitted: Sequence[ProfileS
         imported = from_onnx(open_named(Path(name), shapes), shapes)
     except InputError as error:
         return ModelRow(name, error=str(error))
+    graph = imported.graph
     answers: list[Prediction | str] = []
     for section in fitted:
         assert section.latency_model
+        notes = [*section.stale, *imported.notes]
         try:
-            answers.append(
-                section.latency_model.predict(imported.graph, name, [*section.stale, *imported.notes], shapes)
-            )
+            answers.append(section.latency_model.predict(graph, name, notes, shapes))
         except InputError as error:  # Such as a quantised model on a float profile.
             answers.append(str(error))
-    return ModelRow(name, imported.graph.macs, imported.graph.learned_parameters, answers)
+    return ModelRow(name, macs=graph.macs, parameters=graph.learned_parameters, answers=answers)

@@ -1,3 +1,4 @@
+// Sorts a table by the column whose heading is clicked: by data-value where its cells have one, and else by text.
 for (const button of document.querySelectorAll("table.sortable th button")) {
   button.addEventListener("click", () => {
     const header = button.closest("th");
