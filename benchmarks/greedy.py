@@ -6,11 +6,22 @@ from pathlib import Path
 from hwprof.cli.output import print_table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/helpers"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/nas"))
 from test_greedy import grow
 
-if __name__ == "__main__":
+SEEDS = range(5)
+
+
+def main():
+    """Prints a row for each seed."""
     rows = []
-    for seed in range(5):
-        (_, lazy_runs, lazy, _), (_, plain_runs, plain, _) = grow("rcas", seed), grow("greedy", seed)
-        rows.append((str(seed), str(lazy), str(plain), f"{lazy / plain:.0%}", str(lazy_runs == plain_runs)))
+    for seed in SEEDS:
+        lazy = grow("rcas", seed)
+        plain = grow("greedy", seed)
+        share = f"{lazy.evaluations / plain.evaluations:.0%}"
+        rows.append((str(seed), str(lazy.evaluations), str(plain.evaluations), share, str(lazy.runs == plain.runs)))
     print_table(("seed", "lazy", "plain", "share", "same blocks"), rows, ">>>>>")
+
+
+if __name__ == "__main__":
+    main()

@@ -26,16 +26,27 @@ from hwprof.plots.search import energy_figure
 SMALL = {"steps": 8, "updates": 12, "frames": TRAINING, "held_out": TRAINING[-1:], "frame": (64, 320)}
 # All 200 frames, 40 of them held out, and the paper's 600 trainings. It takes days on a GPU.
 PAPERS = {"steps": 600, "updates": 10_000, "patch": 37, "held_out": [str(frame) for frame in range(160, 200)]}
-SEEDS, PAPERS_ENERGIES = (0, 1, 2), ("flops", "latency")
+SEEDS = (0, 1, 2)
+PAPERS_ENERGIES = ("flops", "latency")
 # With Table VI's D1, where it has one.
 REFINEMENTS = {
-    "none": 7.82, "ca": 7.27, "median": 5.41, "bilateral,median": 6.01, "binomial": 8.7, "sharpen,median": 5.39,
-    "diffusion": 6.55, "diffusion,median": 5.24, "lrcsgm": 4.22, "sgm": None, "sgm,lrcsgm": None,
+    "none": 7.82,
+    "ca": 7.27,
+    "median": 5.41,
+    "bilateral,median": 6.01,
+    "binomial": 8.7,
+    "sharpen,median": 5.39,
+    "diffusion": 6.55,
+    "diffusion,median": 5.24,
+    "lrcsgm": 4.22,
+    "sgm": None,
+    "sgm,lrcsgm": None,
     "sgm,subpixel,lrcsgm": None,
-}  # fmt: skip
+}
 
 
 def parse_options():
+    """Returns the command line's options."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kitti", type=Path, help="KITTI 2015")
     parser.add_argument("--paper-size", action="store_true", help="all of KITTI, patch 37 and 600 steps")
@@ -47,60 +58,95 @@ def parse_options():
 
 
 def search(options, case):
+    """Runs or resumes the search for one energy, strategy and seed."""
     energy, strategy, seed = case
-    size, name = (PAPERS, "paper") if options.paper_size else (SMALL, "small")
-    where = {"device": "cpu", "workdir": options.workdir, "run": f"{name}-{energy}-{strategy.replace('+', '-')}-{seed}"}
-    return hwprof.search(data=options.kitti, strategy=strategy, energy=energy, seed=seed, **size, **where)
+    size = PAPERS if options.paper_size else SMALL
+    size_name = "paper" if options.paper_size else "small"
+    return hwprof.search(
+        device="cpu",
+        data=options.kitti,
+        strategy=strategy,
+        energy=energy,
+        seed=seed,
+        run=f"{size_name}-{energy}-{strategy.replace('+', '-')}-{seed}",
+        workdir=options.workdir,
+        **size,
+    )
 
 
 def spread(values, digits):
-    return "{:.{d}f} ({:.{d}f} to {:.{d}f})".format(statistics.median(values), min(values), max(values), d=digits)
+    """Returns the median and the range of the values, as text."""
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def scenarios(options):
+    """Runs every scenario under both energies and with every seed, and compares them."""
     cases = list(itertools.product(PAPERS_ENERGIES, reversed(SCENARIOS), SEEDS))
     # New processes give back TensorFlow's memory. ProcessPoolExecutor hangs when it has to replace one.
     with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=10) as pool:
         results = dict(zip(cases, pool.map(partial(search, options), cases, chunksize=1), strict=True))
     for energy in PAPERS_ENERGIES:
-        rows, courses, unit = [], {}, 1e9 if energy == "flops" else 1
-        for strategy in reversed(SCENARIOS):
-            runs = [results[energy, strategy, seed] for seed in SEEDS]
-            journals = [candidates_of(read_journal(Path(run.folder))) for run in runs]
-            courses[strategy] = [list(map(ENERGIES[energy], trials)) for trials in journals]
-            rows.append(
-                (
-                    strategy,
-                    spread([course[0] / unit for course in courses[strategy]], 2),
-                    spread([ENERGIES[energy](run.best) / unit for run in runs], 2),
-                    spread([run.best.latency_ms for run in runs], 1),
-                    spread([100 - 100 * run.best.accuracy for run in runs], 1),
-                    spread([1 + course.index(min(course)) for course in courses[strategy]], 0),
-                )
+        by_strategy = {name: [results[energy, name, seed] for seed in SEEDS] for name in reversed(SCENARIOS)}
+        compare(energy, by_strategy, Workdir(options.workdir).root / f"scenarios-{energy}.png")
+
+
+def compare(energy, by_strategy, plot_path):
+    """Prints the table and draws the plot for one energy. `by_strategy` has each strategy's result for each seed."""
+    energy_of = ENERGIES[energy]
+    unit = 1e9 if energy == "flops" else 1
+    unit_prefix = "G" if energy == "flops" else ""
+    rows = []
+    energies_by_strategy = {}
+    for strategy, results in by_strategy.items():
+        journals = [read_journal(Path(result.folder)) for result in results]
+        by_seed = [[energy_of(trial) for trial in candidates_of(journal)] for journal in journals]
+        energies_by_strategy[strategy] = by_seed
+        rows.append(
+            (
+                strategy,
+                spread([energies[0] / unit for energies in by_seed], digits=2),
+                spread([energy_of(result.best) / unit for result in results], digits=2),
+                spread([result.best.latency_ms for result in results], digits=1),
+                spread([100 - 100 * result.best.accuracy for result in results], digits=1),
+                spread([1 + energies.index(min(energies)) for energies in by_seed], digits=0),
             )
-        print(f"\n{'G' * (energy == 'flops')}{LABELS[energy]}: median and range of {len(SEEDS)} seeds")
-        print_table(("", "start", "retrained winner", "its ms", "its D1", "found at step"), rows, "<>>>>>")
-        save(energy_figure(courses, LABELS[energy]), path := Workdir(options.workdir).root / f"scenarios-{energy}.png")
-        print(f"Plot: {path}", flush=True)
+        )
+    print(f"\n{unit_prefix}{LABELS[energy]}: median and range of {len(SEEDS)} seeds")
+    print_table(("", "start", "retrained winner", "its ms", "its D1", "found at step"), rows, "<>>>>>")
+    save(energy_figure(energies_by_strategy, LABELS[energy]), plot_path)
+    print(f"Plot: {plot_path}", flush=True)
+
+
+def train_network(options):
+    """Trains a network to compare the refinements on, and returns its file."""
+    out = Workdir(options.workdir).root / "refinements.onnx"
+    if options.paper_size:
+        return hwprof.train("content-cnn", options.kitti, out=out, updates=100_000, held_out=PAPERS["held_out"]).onnx
+    return hwprof.train("valid3x32 bn " * 6, options.kitti, out=out, updates=1000, frames=TRAINING).onnx
 
 
 def refinements(options):
-    model, frames = options.model, PAPERS["held_out"] if options.paper_size else VALIDATION
-    if model is None:
-        data = {"held_out": frames} if options.paper_size else {"frames": TRAINING}
-        out, updates = Workdir(options.workdir).root / "refinements.onnx", 100_000 if options.paper_size else 1000
-        tower = "content-cnn" if options.paper_size else "valid3x32 bn " * 6
-        model = hwprof.train(tower, options.kitti, out=out, updates=updates, **data).onnx
+    """Scores one network with each refinement, beside the paper's figure."""
+    model = options.model or train_network(options)
+    frames = PAPERS["held_out"] if options.paper_size else VALIDATION
     rows = []
     for steps, published in REFINEMENTS.items():
         score = hwprof.evaluate(model, options.kitti, frames=frames, refine=steps)
         errors = next(iter(score.errors.values()))["refined"]
-        figures = f"{score.d1_refined:.2f}%", f"{errors.over_2px:.2f}%", f"{sum(score.refinement_ms.values()):.0f}"
-        rows.append((steps, *figures, f"{published}%" if published else ""))
+        rows.append(
+            (
+                steps,
+                f"{score.d1_refined:.2f}%",
+                f"{errors.over_2px:.2f}%",
+                f"{sum(score.refinement_ms.values()):.0f}",
+                f"{published}%" if published else "",
+            )
+        )
     print_table(("refinement", "D1", ">2 px", "ms", "Table VI"), rows, "<>>>>")
 
 
 def main():
+    """Runs both comparisons, or the one that --only names."""
     options = parse_options()
     if options.only != "refinements":
         scenarios(options)

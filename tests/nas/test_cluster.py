@@ -27,40 +27,49 @@ def scheduler():
         yield cluster.scheduler_address
 
 
+@pytest.mark.slow
 def test_a_lost_workers_candidate_is_run_again_and_one_that_kills_every_worker_is_recorded(scheduler, toy, tmp_path):
     def deadly(candidate):
         calls = tmp_path / f"calls-{'-'.join(map(str, candidate.values()))}"
-        calls.write_text(count := (calls.read_text() if calls.exists() else "") + "x")
-        if candidate["layer 0"] == 8 or (candidate["layer 0"] == 16 and count == "x"):
+        is_first_call = not calls.exists()
+        with calls.open("a") as file:
+            file.write("x")
+        if candidate["layer 0"] == 8 or (candidate["layer 0"] == 16 and is_first_call):
             os.kill(os.getpid(), signal.SIGKILL)
         return candidate["layer 0"] / 100
 
-    own = replace(space, choices={"layer 0": [0, 8, 16, 32]}, score=deadly)
-    result = hwprof.search(own, toy, steps=9, scheduler=scheduler, workers=1)
+    custom = replace(space, choices={"layer 0": [0, 8, 16, 32]}, score=deadly)
+    result = hwprof.search(custom, toy, steps=9, scheduler=scheduler, workers=1)
     assert (result.evaluations, result.failed, result.best.accuracy) == (3, 1, 0.32)
     (failure,) = read_journal(Path(result.folder)).of(Refusal)
-    assert (failure.architecture, "died 2 times" in failure.problem) == ('{"layer 0": 8}', True)
+    assert failure.architecture == '{"layer 0": 8}'
+    assert "died 2 times" in failure.problem
     assert (tmp_path / "calls-16").read_text() == "xx"
 
 
-def test_own_workers_get_the_parents_file_and_send_back_the_childs():
+@pytest.mark.slow
+def test_local_workers_get_the_parents_file_and_send_back_the_childs():
     class Appending:
         def train(self, job):
             job.out.write_text(f"{job.parent.read_text()} {job.candidate} {job.out.is_relative_to(here)}")
             return Score(1)
 
-    here, threads = Path.cwd(), os.environ.get("OMP_NUM_THREADS")
-    (parent := here / "parent.onnx").write_text("weights")
-    jobs = [Job(name, 1, False, parent, here / f"{name}.onnx") for name in "ab"]
-    with open_cluster(Appending(), 2, None, Budget(200), print) as cluster:
-        assert (cluster.width(), {job for job, _ in cluster.run(jobs)}) == (2, set(jobs))
+    here = Path.cwd()
+    threads = os.environ.get("OMP_NUM_THREADS")
+    parent = here / "parent.onnx"
+    parent.write_text("weights")
+    jobs = [Job(name, updates=1, final=False, parent=parent, out=here / f"{name}.onnx") for name in "ab"]
+    with open_cluster(Appending(), workers=2, scheduler=None, clock=Budget(200), announce=print) as cluster:
+        assert cluster.width() == 2
+        assert {job for job, _ in cluster.run(jobs)} == set(jobs)
     assert [job.out.read_text() for job in jobs] == ["weights a False", "weights b False"]
     assert os.environ.get("OMP_NUM_THREADS") == threads
 
 
+@pytest.mark.slow
 def test_a_worker_keeps_to_its_threads(scheduler, toy):
-    own = replace(space, score=lambda candidate: int(os.environ["TF_NUM_INTRAOP_THREADS"]) / 100)
-    assert hwprof.search(own, toy, steps=3, scheduler=scheduler).best.accuracy == 0.01
+    custom = replace(space, score=lambda candidate: int(os.environ["TF_NUM_INTRAOP_THREADS"]) / 100)
+    assert hwprof.search(custom, toy, steps=3, scheduler=scheduler).best.accuracy == 0.01
 
 
 def test_a_missing_scheduler_is_named(toy, monkeypatch):

@@ -1,4 +1,4 @@
-"""A search's course and its journal, on a task that trains nothing."""
+"""A search's stages and its journal, on a task that trains nothing."""
 
 import json
 import math
@@ -16,7 +16,9 @@ from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.engine.winner import contenders
 from hwprof.nas.limits import Costs, Limits
 from hwprof.nas.objectives import ENERGIES
-from hwprof.nas.results.journal import Refusal, Trial, open_journal, read_journal
+from hwprof.nas.results.file import as_networks, read_result, write_result
+from hwprof.nas.results.journal import Measured, Refusal, Trial, open_journal, read_journal
+from hwprof.nas.results.result import Addition, GreedyRun, SearchResult
 from hwprof.nas.strategies import SCENARIOS, STRATEGIES
 from hwprof.nas.tasks.base import Score, Task
 from hwprof.predictors.gate import Gate
@@ -34,10 +36,14 @@ class CrashError(Exception):
 
 
 class PretendTask(Task):
-    """A training takes a second of its own clock, and larger networks score better."""
+    """A training takes a second, and larger networks score better. It also stands in for the budget and the time."""
 
     def __init__(self, space, seconds, crash_at):
-        self.space, self.seconds, self.trained, self.spent, self._crash_at = space, seconds, [], 0.0, crash_at
+        self.space = space
+        self.seconds = seconds
+        self.spent = 0.0
+        self.trained = []
+        self._crash_at = crash_at
 
     @property
     def left(self):
@@ -47,21 +53,20 @@ class PretendTask(Task):
         return self.spent
 
     def train(self, job):
-        candidate, updates, final, parent, out = job.candidate, job.updates, job.final, job.parent, job.out
         if len(self.trained) == self._crash_at:
             raise CrashError
-        assert parent is None or parent.exists()
-        self.trained.append((candidate, final))
-        self.spent += self.nominal_seconds(candidate, updates, final)
-        out.touch()
-        luck = zlib.crc32(str(candidate).encode()) / 2**32
-        return Score(0.5 + 0.01 * self.space.to_graph(candidate).macs / 1e6 + 0.1 * luck)
+        assert job.parent is None or job.parent.exists()
+        self.trained.append((job.candidate, job.final))
+        self.spent += self.nominal_seconds(job.candidate, job.updates, job.final)
+        job.out.touch()
+        luck = zlib.crc32(str(job.candidate).encode()) / 2**32
+        return Score(0.5 + 0.01 * self.space.to_graph(job.candidate).macs / 1e6 + 0.1 * luck)
 
     def nominal_seconds(self, candidate, updates, final):
         return updates / 10
 
 
-class Backwards(runners.OwnProcess):
+class Backwards(runners.InProcessRunner):
     """As workers, of which the last to be given a job ends first."""
 
     def __init__(self, task, width):
@@ -83,18 +88,24 @@ def search(monkeypatch):
         seed=0,
         crash_at=None,
         width=1,
-        **screen,
+        problem_of=None,
     ):
         space = StereoSpace((10, 10), 4) if strategy in SCENARIOS else RcnetSpace("cifar", (32, 32), 2, (7, 8, 13, 25))
-        task, course = PretendTask(space, seconds, crash_at), SearchStages(strategy, energy, seconds, steps, seed)
+        task = PretendTask(space, seconds, crash_at)
+        stages = SearchStages(strategy=strategy, energy=energy, seconds=seconds, steps=steps, seed=seed)
         monkeypatch.setattr(runners, "time", task)
         costs = Costs(space, Limits(Gate(LIMIT)), lambda graph: graph.macs / 1e6)
-        with open_journal(Path(name), {"--seed": seed}, 10) as journal:
+        with open_journal(Path(name), {"--seed": seed}, updates=10) as journal:
             trainings = TrainingQueue(
-                task, journal, task, STRATEGIES[strategy].transfers, Backwards(task, width), **screen
+                task,
+                journal,
+                clock=task,
+                transfers=STRATEGIES[strategy].transfers,
+                runner=Backwards(task, width),
+                problem_of=problem_of,
             )
-            task.ending = course.run(trainings, costs, course.starts(task, costs, task))
-        task.finalists = task.ending.finalists
+            task.outcome = stages.run(trainings, costs, stages.starts(task, costs, clock=task))
+        task.finalists = task.outcome.finalists
         return task
 
     return run
@@ -129,16 +140,27 @@ def test_the_seed_fixes_the_search(search):
 
 
 @pytest.mark.parametrize("length", [{"steps": 12}, {"steps": None, "seconds": 25}], ids=["steps", "budget"])
-@pytest.mark.parametrize("strategy", ["lahc+sa+tl", "random", "rcas", "guided"])
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        "lahc+sa+tl",
+        "rcas",
+        pytest.param("random", marks=pytest.mark.slow),
+        pytest.param("guided", marks=pytest.mark.slow),
+    ],
+)
 def test_a_search_that_crashes_three_times_ends_like_one_that_never_did(strategy, length, search):
-    whole, rng = search("whole", strategy, **length), Random(0)
+    whole = search("whole", strategy, **length)
+    rng = Random(0)
     kept = 0
     for _ in range(3):
+        count = rng.randint(1, 4)
         with pytest.raises(CrashError):
-            search("cut", strategy, crash_at=(count := rng.randint(1, 4)), **length)
+            search("cut", strategy, crash_at=count, **length)
         with Path("cut/journal.jsonl").open("a") as file:
             file.write('{"event": "trial", "archi')
-        assert len(trials("cut")) == (kept := kept + count)
+        kept += count
+        assert len(trials("cut")) == kept
     assert search("cut", strategy, **length).trained == whole.trained[kept:]
     assert trials("cut") == trials("whole")
     assert search("cut", strategy, **length).trained == []
@@ -156,7 +178,8 @@ def test_a_crash_amid_parallel_trainings_loses_only_those_under_way(strategy, se
 
 
 def test_a_finished_search_can_be_given_more_steps(search):
-    before, more = search("run", steps=6), search("run", steps=14)
+    before = search("run", steps=6)
+    more = search("run", steps=14)
     assert sum(not final for _, final in more.trained) == 8
     assert not set(before.trained) & set(more.trained)
 
@@ -176,7 +199,7 @@ def test_rcas_with_a_raised_budget_keeps_its_runs(search):
     more = search("run", "rcas", steps=None, seconds=60)
     assert not set(before.trained) & set(more.trained)
     assert set(before.finalists) <= set(more.finalists)
-    assert all(run.additions for run in more.ending.runs)
+    assert all(run.additions for run in more.outcome.runs)
 
 
 def test_refused_networks_are_recorded_and_not_trained(search):
@@ -211,13 +234,17 @@ class Compiler:
 
 def test_the_start_of_rcas_wins_if_growing_does_harm(search, monkeypatch):
     train = PretendTask.train
-    monkeypatch.setattr(
-        PretendTask, "train", lambda task, job: Score(1 - train(task, job).accuracy) if job.final else train(task, job)
-    )
-    ending, journal = search("run", "rcas").ending, read_journal(Path("run"))
+
+    def train_with_finalists_reversed(task, job):
+        score = train(task, job)
+        return Score(1 - score.accuracy) if job.final else score
+
+    monkeypatch.setattr(PretendTask, "train", train_with_finalists_reversed)
+    outcome = search("run", "rcas").outcome
+    journal = read_journal(Path("run"))
     journal.settings["--max-latency"] = LIMIT
-    assert ending.finalists
-    assert contenders(ending.retrained, journal, ENERGIES["error"])[0] == ending.start
+    assert outcome.finalists
+    assert contenders(outcome.retrained, journal, ENERGIES["error"])[0] == outcome.start
 
 
 def test_changed_settings_and_a_second_writer_are_refused(search):
@@ -237,6 +264,7 @@ def test_changed_settings_and_a_second_writer_are_refused(search):
         (0, "[]", "Line 1 "),
         (1, "\0\0\0", "Line 2 "),
         (2, json.dumps({"event": "trial"}), "Line 3 "),
+        (2, json.dumps({"event": "measured", "onnx": "a.onnx", "measured_ms": 1.0, "unknown": 1}), "Line 3 "),
     ],
 )
 def test_a_damaged_or_newer_journal_is_named(number, line, message, search):
@@ -246,3 +274,35 @@ def test_a_damaged_or_newer_journal_is_named(number, line, message, search):
     Path("run/journal.jsonl").write_text("\n".join(lines))
     with pytest.raises(InputError, match=message):
         search("run")
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, 0.5, 1])
+def test_the_journal_and_the_result_read_back_any_number_that_they_write(value):
+    trial = Trial(
+        architecture="a",
+        final=False,
+        accuracy=value,
+        latency_ms=value,
+        macs=1,
+        parameters=1,
+        onnx="a.onnx",
+        parent=None,
+        updates=0,
+        training_s=value,
+        seconds=value,
+        details={"d1_raw": value},
+    )
+    with open_journal(Path("run"), {}, updates=0) as journal:
+        for entry in (trial, Refusal("b", "Too large.", seconds=value), Measured("c.onnx", value)):
+            journal.append(entry)
+    (network,) = as_networks([trial], journal)
+    runs = [GreedyRun("uniform", True, [Addition("0=1", "a", accuracy=value, gain=value, latency_ms=value)])]
+    result = SearchResult("s", "rcas", "cpu", "measured", "error", frame=(2, 3), best=network, runs=runs)
+    write_result(result, Path("run"))
+
+    def shown(stored):
+        """As text, in which NaN equals itself. An integer comes back as a float."""
+        return repr(stored).replace("1.0", "1")
+
+    assert shown(read_journal(Path("run"))) == shown(journal)
+    assert shown(read_result(Path("run"))) == shown(result)

@@ -1,3 +1,5 @@
+"""`search` and `demo` from the command line, on the stereo task."""
+
 import csv
 import signal
 import subprocess
@@ -9,6 +11,7 @@ import pytest
 from simulated_device import fitted_to, simulated
 
 import hwprof
+from hwprof.cli import demo
 from hwprof.predictors.file import write_predictor
 
 
@@ -18,6 +21,7 @@ def exported(cli, run):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_search_gives_trained_files_whose_figures_the_other_commands_confirm(workdir, kitti, cli):
     options = "--data", kitti, "--disparities", 16, "--frame", "48x96", "--run", "first", "--steps", 2, "--updates", 3
     result = cli("search", *options, "--json").value
@@ -32,11 +36,17 @@ def test_search_gives_trained_files_whose_figures_the_other_commands_confirm(wor
         assert network["measured_ms"] > 0
     assert [Path(path).read_bytes()[:4] for path in result["plots"].values()] == [b"\x89PNG"] * 5
     rows = [(row["stage"], row["parent"], bool(row["measured_ms"])) for row in exported(cli, "first")]
-    assert rows == [("candidate", "", False), ("candidate", "candidate-001.onnx", False), *[("finalist", "", True)] * 2]
+    assert rows == [
+        ("candidate", "", False),
+        ("candidate", "candidate-001.onnx", False),
+        ("finalist", "", True),
+        ("finalist", "", True),
+    ]
     assert "4 from the journal" in cli("search", *options).stdout
     assert "--patch was not given, and is now 9" in cli("search", *options, "--patch", 9, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_search_that_is_terminated_goes_on_to_the_same_end(toy, kitti, cli):
     options = "--device", toy, "--data", kitti, "--disparities", 16, "--frame", "100x100", "--max-latency", 15, "--safe"
     command = ["search", *map(str, options), "--steps", "2", "--updates", "3", "--freeze", "--run"]
@@ -48,10 +58,11 @@ def test_a_search_that_is_terminated_goes_on_to_the_same_end(toy, kitti, cli):
         assert b"--run cut goes on" in child.communicate()[1]
     assert child.returncode == 130
     resumed, whole = (cli(*command, run, "--json").value for run in ("cut", "whole"))
-    assert (resumed["resumed"] > 0, resumed["over_limit"] > 0) == (True, True)
-    files = [sorted(Path(result["folder"]).glob("*.onnx")) for result in (resumed, whole)]
-    assert list(map(Path.read_bytes, files[0])) == list(map(Path.read_bytes, files[1]))
-    assert max(prediction.high_ms for prediction in hwprof.load_predictor(toy).predict_many(files[0])) <= 15
+    assert resumed["resumed"] > 0
+    assert resumed["over_limit"] > 0
+    resumed_files, whole_files = (sorted(Path(result["folder"]).glob("*.onnx")) for result in (resumed, whole))
+    assert list(map(Path.read_bytes, resumed_files)) == list(map(Path.read_bytes, whole_files))
+    assert max(prediction.high_ms for prediction in hwprof.load_predictor(toy).predict_many(resumed_files)) <= 15
 
 
 def test_an_impossible_limit_trains_nothing_and_answers_no(toy, cli):
@@ -74,7 +85,10 @@ def test_bad_search_options(options, cure, toy, cli):
     assert cure in cli("search", "--device", toy, *options.split(), status=2).stderr
 
 
-def test_the_demo_ends_with_the_winners_predicted_and_measured_latency(cli):
+@pytest.mark.slow
+def test_the_demo_ends_with_the_winners_predicted_and_measured_latency(cli, monkeypatch):
+    # The search then gets only its least share of the shortest budget, as it does after a slow fit.
+    monkeypatch.setattr(demo, "_MEASURE_BUDGET_SHARE", 1)
     *_, winner, latencies, picture = cli("demo", "--budget", "60s").stdout.splitlines()
     assert Path(winner.removeprefix("Winner: ")).is_file()
     assert latencies.startswith("Predicted ")

@@ -22,6 +22,8 @@ from hwprof.zoo.stereo.space import StereoSpace
 
 
 class Line:
+    """A space of whole numbers, each of which has the two next to it as neighbours."""
+
     def sample(self, rng):
         return rng.randrange(20)
 
@@ -33,28 +35,30 @@ class Line:
 
 
 def problem(energy, steps, seed=0, width=1):
-    judge = TableEvaluator(energy, steps, lambda x: Cost(x, 1 + abs(x), 0, 0, 0, True), width, counts_repeats=True)
-    return Problem(Line(), judge, Random(seed)), judge.asked
+    def cost(x):
+        return Cost(key=x, latency_ms=1 + abs(x), macs=0, parameters=0, load=0, allowed=True)
+
+    return Problem(Line(), TableEvaluator(energy, steps, cost, width, counts_repeats=True), Random(seed))
 
 
 @pytest.mark.parametrize("width", [1, 4])
 @pytest.mark.parametrize("name", [*SCENARIOS, "guided"])
 def test_a_strategy_finds_the_best_feasible_candidate_within_its_budget(name, width):
-    bowl, asked = problem(lambda x: None if x > 12 else 1 + (x - 15) ** 2, 400, width=width)
+    bowl = problem(lambda x: None if x > 12 else 1 + (x - 15) ** 2, 400, width=width)
     assert STRATEGIES[name].run(bowl, 0) == 12
-    assert len(asked) <= 400 + width
+    assert len(bowl.evaluator.asked) <= 400 + width
 
 
 @pytest.mark.parametrize("name", [*SCENARIOS, "guided"])
 def test_a_strategy_escapes_a_local_minimum(name):
     ridge = {0: 30, 1: 10, 2: 11, 3: 1}.get
-    assert sum(STRATEGIES[name].run(problem(ridge, 200, seed)[0], 0) == 3 for seed in range(20)) >= 8
+    assert sum(STRATEGIES[name].run(problem(ridge, 200, seed), 0) == 3 for seed in range(20)) >= 8
 
 
 def test_late_acceptance_stops_when_idle():
-    flat, asked = problem(lambda x: 1, 10**6)
+    flat = problem(lambda x: 1, 10**6)
     late_acceptance(flat, 0)
-    assert len(asked) == 101
+    assert len(flat.evaluator.asked) == 101
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e9])
@@ -90,18 +94,21 @@ def test_a_child_inherits_unchanged_layers_wherever_they_moved_and_freezes_only_
     taken = inherit(child, parent, weights, freeze=True)
     origin = {name: key for name, values in taken.weights.items() for key in weights if weights[key] is values}
     assert {name[:2]: key[:2] for name, key in origin.items()} == {"a0": "a0", "a1": "a1", "a3": "a2", "a4": "a3"}
-    assert (taken.frozen, inherit(child, parent, weights).frozen) == ({"a0", "a1"}, set())
+    assert taken.frozen == {"a0", "a1"}
+    assert inherit(child, parent, weights).frozen == set()
 
 
 def test_inherited_weights_always_fit_and_leave_something_to_train():
-    space, rng = StereoSpace((8, 8)), Random(0)
+    space = StereoSpace((8, 8))
+    rng = Random(0)
     for _ in range(100):
         genotype = space.sample(rng)
-        parent, child = tower_graph(genotype), tower_graph(space.mutate(genotype, rng))
-        shapes = [
+        parent = tower_graph(genotype)
+        child = tower_graph(space.mutate(genotype, rng))
+        parent_shapes, child_shapes = [
             {node.weight_name(role): shape for node in graph.nodes for role, shape in node.layer.weights.items()}
             for graph in (parent, child)
         ]
-        taken = inherit(child, parent, shapes[0], freeze=True)
-        assert taken.weights.items() <= shapes[1].items()
+        taken = inherit(child, parent, parent_shapes, freeze=True)
+        assert taken.weights.items() <= child_shapes.items()
         assert taken.frozen < {node.name for node in child.nodes if node.layer.weights}

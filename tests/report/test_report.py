@@ -11,6 +11,7 @@ from support import EXPORTS, conv_model, save
 
 import hwprof
 from hwprof.graph.builder import GraphBuilder, conv2d
+from hwprof.nas.results.plot_data import front_plot
 from hwprof.plots.search import front_figure
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.model.latency import LatencyModel
@@ -22,7 +23,8 @@ MARKUP = "<script>alert('a & b')</script><img src=\"x\">"
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.tags = []
+        self.text = ""
         self.feed(Path(path).read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -35,14 +37,15 @@ class Page(HTMLParser):
         return [attributes[name] for _, attributes in self.tags if name in attributes]
 
 
+@pytest.mark.slow
 def test_the_page_holds_everything_itself_and_names_stay_text(workdir, cli):
     model = conv_model()
     model.graph.node[0].name = MARKUP
     models = save(model, "=<b>a 'b'.onnx"), EXPORTS / "plain-int8-qdq.onnx"
     Path("<i>.csv").write_text("op,in_channels,out_channels,latency_ms\ndense,8,8,1\n")
     hwprof.import_files("<i>.csv", "my board", hardware=MARKUP)
-    own = hwprof.SearchSpace(choices={MARKUP: [8, 16]}, build=own_spaces.build, score=own_spaces.score)
-    best = hwprof.search(own, "cpu", steps=2, run="first").best
+    custom = hwprof.SearchSpace(choices={MARKUP: [8, 16]}, build=own_spaces.build, score=own_spaces.score)
+    best = hwprof.search(custom, "cpu", steps=2, run="first").best
     result = cli("report", *models, "gone.onnx", "--out", "report.html", "--json", status=2).value
     assert (result["profiles"], result["searches"]) == (["cpu", "my board"], ["first"])
     assert (len(result["models"]), list(result["errors"]), result["warnings"]) == (2, ["gone.onnx"], [])
@@ -62,13 +65,17 @@ def test_estimates_are_marked_and_damaged_or_unfinished_parts_are_named(toy):
     (folder / "journal.jsonl").write_text("?\n")
     result = hwprof.write_report("report.html", "rcnet-start", devices=toy)
     page = Page("report.html")
-    assert (result.searches, "is damaged" in result.warnings[0]) == (["stopped"], True)
-    assert ("has not finished" in page.text, result.warnings[0] in page.text) == (True, True)
+    assert result.searches == ["stopped"]
+    assert "is damaged" in result.warnings[0]
+    assert result.warnings[0] in page.text
+    assert "has not finished" in page.text
+    assert "guided on your own space" in page.text
     assert page.values("class").count("badge timed") == 2  # Those of the legend.
 
 
 def test_the_surface_has_output_channels_in_its_rows(toy):
-    builder, latency_model = GraphBuilder(), LatencyModel(read_predictor(toy))
+    latency_model = LatencyModel(read_predictor(toy))
+    builder = GraphBuilder()
     graph = builder.build(builder.add(conv2d(256, 3), builder.input("x", (1, 16, 56, 56))))
     assert channel_surface(latency_model).latency_ms[-1, 1] == pytest.approx(
         latency_model.predict(graph).kernels[0].latency_ms
@@ -80,7 +87,7 @@ def test_a_start_that_beats_the_finalists_is_marked_beside_their_front():
     best = SimpleNamespace(latency_ms=2, accuracy=0.5, measured_ms=None)
     about = {"device": "cpu", "source": "measured", "energy": "latency", "frame": None}
     result = SimpleNamespace(start=start, best=best, finalists=[best], front=[best], shown=[best, start], **about)
-    (axes,) = front_figure([start, best], result, None, "error (%)").axes
+    (axes,) = front_figure(front_plot([start, best], result, limit_ms=None, error_label="error (%)")).axes
     marks = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
     assert marks["the start network"] == [[1, 25]]
     assert marks["the finalists' Pareto front"] == [[2, 50]]
