@@ -1,10 +1,12 @@
-from collections.abc import Mapping, Sequence
+"""`hwprof disparity`: computes the disparity map of one stereo pair."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import hwprof
+from hwprof.cli.evaluate import print_summary
 from hwprof.cli.options import (
     DisparitiesOption,
     JsonOption,
@@ -13,8 +15,7 @@ from hwprof.cli.options import (
     StereoModelArgument,
     WorkdirOption,
 )
-from hwprof.cli.output import print_json, print_table, print_warnings, say
-from hwprof.units import milliseconds
+from hwprof.cli.output import print_json, print_warnings
 
 
 def disparity(
@@ -47,13 +48,5 @@ def disparity(
     if as_json:
         print_json(result)
         return
-    show_times(result.network_ms, result.refinement_ms, result.needs_scores)
-    say(f"Wrote {result.out} and {result.picture}.")
+    print_summary(result.summary())
     print_warnings(result.warnings)
-
-
-def show_times(network_ms: float, refinement_ms: Mapping[str, float], needs_scores: Sequence[str]) -> None:
-    rows = [("network", milliseconds(network_ms), "")]
-    for step, time in refinement_ms.items():
-        rows.append((step, milliseconds(time), "the scores of all disparities" if step in needs_scores else "the map"))
-    print_table(("step", "ms on this CPU", "needs from the device"), rows, "<><")

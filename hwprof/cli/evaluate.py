@@ -1,18 +1,15 @@
-from dataclasses import astuple
+"""`hwprof evaluate`: scores a model on labelled data."""
+
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 import hwprof
 from hwprof.cli import options as shared
-from hwprof.cli.disparity import show_times
 from hwprof.cli.options import split_names
 from hwprof.cli.output import print_json, print_table, print_warnings, progress_display, say
-from hwprof.units import milliseconds
-
-if TYPE_CHECKING:
-    from hwprof.nas.tasks.stereo.evaluate import Evaluation
+from hwprof.nas.tasks.summary import Summary, Table
 
 
 def evaluate(
@@ -40,8 +37,6 @@ def evaluate(
 
     Example: hwprof evaluate stereo.onnx --data kitti2015 --frames 150,152
     """
-    from hwprof.nas.tasks.stereo.evaluate import Evaluation
-
     with progress_display("evaluate") as progress:
         result = hwprof.evaluate(
             model,
@@ -59,29 +54,14 @@ def evaluate(
     if as_json:
         print_json(result)
         return
-    if isinstance(result, Evaluation):
-        _show_stereo(result)
-    else:
-        print_table(("class", "accuracy"), [(name, f"{share:.1%}") for name, share in result.by_class.items()], "<>")
-        top_5 = f"; top five: {result.top_5:.1%}" * (len(result.by_class) > 5)
-        say(f"Accuracy: {result.accuracy:.1%} on {result.images} {result.scored_on}{top_5}.")
+    print_summary(result.summary())
     print_warnings(result.warnings)
 
 
-def _show_stereo(result: "Evaluation") -> None:
-    frame_rows = [*map(astuple, result.frames), ("all", result.d1_raw, result.d1_refined, result.d1_sgbm)]
-    print_table(("D1", "raw", "refined", "SGBM"), [(name, *map(_percent, rest)) for name, *rest in frame_rows], "<>>>")
-    say()
-    rows = [
-        (region, method.replace("sgbm", "SGBM"), *map(_percent, astuple(errors)[1:]))
-        for region, methods in result.errors.items()
-        for method, errors in methods.items()
-    ]
-    print_table(("pixels", "", "D1", ">2 px", ">3 px", ">4 px", ">5 px"), rows, "<<>>>>>")
-    say()
-    show_times(result.network_ms, result.refinement_ms, result.needs_scores)
-    say(f"OpenCV's SGBM took {milliseconds(result.sgbm_ms)} ms a frame, over {result.disparities} disparities.")
-
-
-def _percent(value: float) -> str:
-    return f"{value:.2f}%"
+def print_summary(summary: Summary) -> None:
+    """Prints the lines and tables of a task's result."""
+    for part in summary:
+        if isinstance(part, Table):
+            print_table(part.header, part.rows, part.align)
+        else:
+            say(part)

@@ -1,12 +1,14 @@
+"""`hwprof train`: fully trains a network."""
+
 from typing import Annotated
 
 from typer import Argument, Option
 
 import hwprof
 from hwprof.cli import options as shared
+from hwprof.cli.evaluate import print_summary
 from hwprof.cli.options import parse_frame, split_names
-from hwprof.cli.output import print_json, print_warnings, progress_display, say
-from hwprof.nas.tasks.stereo.refinement.steps import Refinement
+from hwprof.cli.output import print_json, print_warnings, progress_display
 
 
 def train(
@@ -36,8 +38,6 @@ def train(
 
     Example: hwprof train content-cnn --data kitti2015 --budget 12m --out stereo.onnx
     """
-    from hwprof.nas.tasks.classification.train import TrainedClassifier
-
     with progress_display("train") as progress:
         result = hwprof.train(
             architecture,
@@ -61,14 +61,5 @@ def train(
     if as_json:
         print_json(result)
         return
-    resumed = f", {result.resumed} of them before the checkpoint" if result.resumed else ""
-    say(f"Trained {result.architecture} on the {result.hardware}, for {result.updates} updates{resumed}.")
-    if isinstance(result, TrainedClassifier):
-        say(f"Accuracy: {result.accuracy:.1%} on {result.images} {result.scored_on}, of {len(result.classes)} classes.")
-    else:
-        say(f"Held out: {', '.join(result.held_out)}.")
-        say(f"D1 there: {result.d1_raw:.2f}% raw, {result.d1_refined:.2f}% with --refine {result.refine}.")
-        if Refinement.parse(result.refine).needing_scores and not result.with_scores:
-            say("`hwprof disparity` refines it. To refine in another runtime, the file needs --with-scores.")
-    say(f"Wrote {result.onnx}.")
+    print_summary(result.summary())
     print_warnings(result.warnings)

@@ -1,4 +1,4 @@
-"""A user's space of small convolutions, whose score is a formula."""
+"""A custom space of small convolutions, whose score is a formula. A layer of 0 channels is left out."""
 
 import hwprof
 from hwprof.graph.builder import GraphBuilder, conv2d

@@ -1,1 +1,1 @@
-"""Training in Keras, as far as every task shares it."""
+"""The parts of training in Keras that all tasks share."""

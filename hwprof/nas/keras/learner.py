@@ -1,4 +1,4 @@
-"""What every training in Keras shares: seeds, the rate, and the state that a checkpoint holds."""
+"""The base class of every task's Keras training: its seeds, its learning rate, and its state for a checkpoint."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,12 +12,19 @@ from hwprof.graph.weights import Weights
 from hwprof.nas.keras.inheritance import Inheritance
 from hwprof.nas.keras.schedules import Schedule
 
+# NumPy's global generator, which Keras seeds, takes no larger seed.
+_SEED_LIMIT = 2**32
+
 
 class KerasLearner(ABC):
-    """A seed fixes the first weights and every batch. Only one learner can be in use at a time."""
+    """Trains one network, an update at a time. A subclass supplies `batch`, and calls `compile` when it is made.
 
+    The seed fixes the first weights and every batch. Only one learner can be in use at a time.
+    """
+
+    # A layer class to use in place of Keras's batch norm.
     norm: ClassVar[Any] = None
-    # Those to use in place of Keras's own, by name.
+    # Optimiser classes to use in place of Keras's, by name.
     optimisers: ClassVar[dict[str, Any]] = {}
 
     def __init__(
@@ -28,10 +35,12 @@ class KerasLearner(ABC):
         inheritance: Inheritance,
         conv_options: Callable[[Node], dict[str, Any]] | None = None,
     ) -> None:
+        """Builds the graph in Keras, with the inherited weights. `conv_options` is as for `KerasNetwork`."""
+        self._schedule = schedule
+        self._seed = seed % _SEED_LIMIT
+        self._rate = schedule.rate * schedule.inherited_share if inheritance.weights else schedule.rate
         keras.backend.clear_session()
-        keras.utils.set_random_seed(seed % 2**32)
-        self._schedule, self._seed = schedule, seed % 2**32
-        self._rate = schedule.rate * (schedule.inherited_share if inheritance.weights else 1)
+        keras.utils.set_random_seed(self._seed)
         self.network = KerasNetwork(graph, conv_options, self.norm)
         self.network.set_weights(inheritance.weights)
         self.network.freeze(inheritance.frozen)
@@ -41,46 +50,57 @@ class KerasLearner(ABC):
         self.updates = 0
 
     @abstractmethod
-    def batch(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]: ...
+    def batch(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the inputs and the targets of one update, drawn with `rng` alone."""
 
     def compile(self, model: Any, loss: Any) -> None:
-        """`model` is the network, with whatever its training adds."""
+        """Gives `model` the schedule's optimiser. It is the network's Keras model, with whatever training adds."""
         self._model = model
-        kind = self.optimisers.get(self._schedule.optimiser) or getattr(keras.optimizers, self._schedule.optimiser)
-        optimiser = kind(self._rate, **self._schedule.settings)
+        name = self._schedule.optimiser
+        optimiser_class = self.optimisers.get(name) or getattr(keras.optimizers, name)
+        optimiser = optimiser_class(self._rate, **self._schedule.settings)
         optimiser.build(model.trainable_variables)
         model.compile(optimiser, loss=loss, jit_compile=False)
 
     def update(self, done: float) -> float:
-        """One step of the optimiser, when the share `done` of the training is over. Returns the batch's loss."""
-        warmth = min((self.updates + 1) / self._schedule.warm_up_updates, 1)
-        self._model.optimizer.learning_rate = self._rate * warmth * self._schedule.decay(done)
+        """Makes one step of the optimiser, when the share `done` of the training is over. Returns the batch's loss."""
+        warm_up = min((self.updates + 1) / self._schedule.warm_up_updates, 1)
+        self._model.optimizer.learning_rate = self._rate * warm_up * self._schedule.decay(done)
         self._model.reset_metrics()
         try:
-            loss = self._model.train_on_batch(*self.batch(np.random.default_rng([self._seed, self.updates])))
+            inputs, targets = self.batch(np.random.default_rng([self._seed, self.updates]))
+            loss = self._model.train_on_batch(inputs, targets)
             self.updates += 1
         except KeyboardInterrupt:
-            self.updates = int(self._model.optimizer.iterations)  # A stop mostly arrives when the step is made.
+            # A stop mostly arrives when the step is already made, so the optimiser's count is the true one.
+            self.updates = int(self._model.optimizer.iterations)
             raise
         return float(loss)
 
     def train(self, updates: int) -> Weights:
-        for done in range(updates):
-            self.update(done / updates)
+        """Goes through the whole schedule in this many updates, and returns the trained weights."""
+        for index in range(updates):
+            self.update(index / updates)
         return self.weights()
 
     def weights(self) -> Weights:
-        """Batch norm's running statistics lose what is left of their first values, which ruins a short training."""
-        weights, left = self.network.get_weights(), BATCH_NORM_MOMENTUM ** max(self.updates, 1)
+        """Returns the weights so far, in ONNX's layout.
+
+        What is left of their first values is taken out of batch norm's running statistics, since it would ruin a short
+        training.
+        """
+        weights = self.network.get_weights()
+        first_share = BATCH_NORM_MOMENTUM ** max(self.updates, 1)
         for name, first in self._first_statistics.items():
-            weights[name] = weights[name] + (weights[name] - first) * (left / (1 - left))
+            weights[name] = weights[name] + (weights[name] - first) * (first_share / (1 - first_share))
         return weights
 
     def state(self) -> list[np.ndarray]:
-        """The weights and the optimiser's memory."""
+        """Returns the values of the network's and the optimiser's variables, for a checkpoint."""
         return [keras.ops.convert_to_numpy(variable) for variable in self._variables()]
 
     def restore(self, state: Sequence[np.ndarray], updates: int) -> None:
+        """Goes back to a `state` that was taken after this many updates."""
         for variable, values in zip(self._variables(), state, strict=True):
             variable.assign(values)
         self.updates = updates

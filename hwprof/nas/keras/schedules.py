@@ -1,4 +1,4 @@
-"""How an optimiser's rate moves through a training."""
+"""The optimiser of a training, and how its learning rate changes on the way."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,11 +8,18 @@ from typing import Any, TypeVar
 from hwprof.errors import InputError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """`decay` gives the share of `rate` that is left, by the share of the training that is done.
+    """An optimiser and its learning rate. A task's recipe extends it with how batches are made.
 
-    Weights that are trained already get `inherited_share` of it, since all of it would wipe out much that they know.
+    Attributes:
+        optimiser: The name of a class in `keras.optimizers`.
+        settings: Its arguments besides the learning rate.
+        rate: The highest learning rate.
+        decay: Gives the share of `rate` that is left, from the share of the training that is done.
+        warm_up_updates: The rate rises linearly over this many updates.
+        inherited_share: The share of `rate` for a network that starts from trained weights, since all of it would wipe
+            out much that they know.
     """
 
     optimiser: str
@@ -26,11 +33,13 @@ class Schedule:
 _Recipe = TypeVar("_Recipe", bound=Schedule)
 
 
-def cosine(done: float) -> float:
+def cosine_decay(done: float) -> float:
+    """Returns the share of the learning rate that is left, which falls from 1 to 0 along half a cosine wave."""
     return (1 + math.cos(math.pi * done)) / 2
 
 
 def choose_recipe(name: str, recipes: Mapping[str, _Recipe]) -> _Recipe:
+    """Returns the one of a task's recipes that --recipe names."""
     if name.lower() not in recipes:
         raise InputError(f"Unknown recipe {name!r}. Choose --recipe from: {', '.join(recipes)}.")
     return recipes[name.lower()]

@@ -1,1 +1,1 @@
-"""The tasks that a search can train for, each in a folder, and `train` and `evaluate`."""
+"""The tasks that `search`, `train` and `evaluate` work on. Each has a folder, and a line in `registry.py`."""

@@ -1,4 +1,4 @@
-"""What a search may know of the task that trains its candidates."""
+"""The interface through which a search trains and scores its candidates, whatever the task."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,9 +11,15 @@ from hwprof.zoo.space import Candidate, Space
 
 @dataclass(frozen=True)
 class Job(Generic[Candidate]):
-    """One training, from the weights in `parent` if given, into the file `out`.
+    """A request to train and score one candidate.
 
-    A `final` one is scored on all of the held-out data, and any other on a fixed part. `repeat` is added to the seed.
+    Attributes:
+        candidate: What to train.
+        updates: The number of training steps.
+        final: Whether to score on all of the held-out data, and not on a fixed part of it.
+        parent: The ONNX file to inherit weights from, or None to train from scratch.
+        out: The ONNX file to write.
+        repeat: Added to the seed, so that a finalist can be trained again with another one.
     """
 
     candidate: Candidate
@@ -26,6 +32,8 @@ class Job(Generic[Candidate]):
 
 @dataclass(frozen=True)
 class Score:
+    """A trained candidate's accuracy from 0 to 1, and any further figures that its task reports."""
+
     accuracy: float
     details: dict[str, float] = field(default_factory=dict)
 
@@ -35,38 +43,48 @@ class CandidateError(Exception):
 
 
 class Task(ABC, Generic[Candidate]):
-    """It is sent to the workers of a cluster, so it holds its data and no open files."""
+    """A search space with the data and the code that train and score its candidates.
+
+    It is sent to the workers of a cluster, so it holds its data and no open files.
+    """
 
     space: Space[Candidate]
-    # Where hwprof does not train, there are no weights to inherit and no finalists to train again.
+    # Whether hwprof does the training. If not, there are no weights to inherit and no finalists to train again.
     trains = True
-    # In candidates' trainings: the length of one that others inherit from, and of a finalist's.
-    first_length, final_length = 1, 2
-    most_finalists, seeds = 8, 1
+    # How many times longer than a usual candidate one trains that has no parent, and that others will inherit from.
+    first_length = 1
+    # How many times longer than a usual candidate a finalist trains.
+    final_length = 2
+    most_finalists = 8
+    # The most seeds that the winner is trained with.
+    seeds = 1
+    # The label of the error's axis in plots.
     error_label = "error (%)"
     # The options of `hwprof collect` that cover the space's operators.
     sampling = "--like MODEL"
 
     @abstractmethod
-    def train(self, job: Job[Candidate]) -> Score: ...
+    def train(self, job: Job[Candidate]) -> Score:
+        """Trains a candidate, writes it to `job.out`, and returns its score."""
 
     @abstractmethod
     def nominal_seconds(self, candidate: Candidate, updates: int, final: bool) -> float:
-        """About how long `train` takes on two CPU cores. It must not depend on any clock."""
+        """Returns about how long `train` takes on two CPU cores. It must not depend on any clock."""
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All that must stay the same for a search to be resumed."""
+        """The task's settings that must stay the same for a search to be resumed."""
         return {}
 
     @property
     def about(self) -> dict[str, Any]:
-        """Its fields of the search's result."""
+        """The fields that the task fills in the search's result."""
         return {}
 
     def warnings(self, device_kind: str) -> list[str]:
+        """Returns the task's warnings for the result of a search for this kind of device."""
         return []
 
     def plot(self, architectures: Sequence[str], best: str, best_file: Path) -> list[Path]:
-        """Its own pictures, beside `best_file`."""
+        """Draws the task's pictures of a search beside `best_file`, and returns their paths."""
         return []

@@ -25,7 +25,7 @@ def network():
     weights = {name: np.zeros_like(values) for name, values in random_weights(tower_graph(genotype)).items()}
     (kernel,) = (values for values in weights.values() if values.ndim == 4)
     kernel[:49, 0] = np.eye(49).reshape(49, 7, 7)
-    network = TrainedNetwork(genotype, 16, weights, (375, 1242))
+    network = TrainedNetwork(genotype, disparities=16, weights=weights, frame=(375, 1242))
     network.save(Path("net.onnx"))
     return network
 
@@ -41,7 +41,8 @@ def test_a_pixel_is_wrong_only_past_both_3_pixels_and_5_percent():
 
 
 def test_errors_are_counted_for_each_region():
-    occ, tally = np.array([[10, 10, 10, 100, np.nan]]), Tally()
+    occ = np.array([[10, 10, 10, 100, np.nan]])
+    tally = Tally()
     pair = StereoPair("a", None, None, {"noc": np.where([1, 1, 0, 0, 0], occ, np.nan), "occ": occ})
     assert tally.add(np.array([[10, 12.5, 16, 104.5, 0]]), pair) == 25
     assert tally.regions == {"noc": Errors(2, 0, 50, 0, 0, 0), "occ": Errors(4, 25, 75, 50, 50, 25)}
@@ -96,10 +97,11 @@ def test_frames_smaller_than_the_patch_or_the_range_get_a_map(size, network, cli
 
 
 def test_a_large_frame_in_strips_gives_the_map_of_the_whole(network, monkeypatch):
-    pair, network = read_pairs(None)[0].rows(100, 330), replace(network, disparities=64)
-    whole = matching.OwnMatcher(network)(pair)
+    pair = read_pairs(None)[0].rows(100, 330)
+    network = replace(network, disparities=64)
+    whole = matching.RebuildingMatcher(network)(pair)
     monkeypatch.setattr(matching, "_MOST_SCORES", 1)
-    strips = matching.OwnMatcher(network)(pair)
+    strips = matching.RebuildingMatcher(network)(pair)
     assert (strips.raw == whole.raw).mean() > 0.999
     assert (abs(strips.refined - whole.refined) <= 1).mean() > 0.9
 

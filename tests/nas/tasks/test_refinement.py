@@ -1,16 +1,15 @@
-"""Each step against SciPy, or against the textbook's loops."""
+"""Each refinement step against SciPy, or against the textbook's loops."""
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from hwprof.nas.tasks.stereo.refinement import costs as volume
-from hwprof.nas.tasks.stereo.refinement import filters
+from hwprof.nas.tasks.stereo.refinement import costs, filters
 from hwprof.nas.tasks.stereo.refinement.pipeline import Stopwatch, refine_map, refine_scores
 from hwprof.nas.tasks.stereo.refinement.steps import MAP_STEPS, Refinement
 
 rng = np.random.default_rng(0)
-COSTS = rng.integers(0, volume._DEAREST + 1, (6, 9, 140)).astype(np.int16)
+COSTS = rng.integers(0, costs._HIGHEST_COST + 1, (6, 9, 140)).astype(np.int16)
 MAP = (rng.integers(0, 200 * 16, (20, 30)) / 16).astype(np.float32)
 
 
@@ -20,29 +19,32 @@ def test_the_median_is_exact_past_256_levels():
 
 def test_cost_aggregation_and_the_binomial_filter_are_scipys():
     mean = ndimage.uniform_filter(COSTS.astype(float), (5, 5, 1), mode="nearest")
-    np.testing.assert_allclose(volume.aggregate(COSTS, None), mean, atol=0.51)
+    np.testing.assert_allclose(costs.aggregate(COSTS, None), mean, atol=0.51)
     weights = np.outer(*[[1, 4, 6, 4, 1]] * 2) / 256
     np.testing.assert_allclose(filters.binomial(MAP), ndimage.convolve(MAP, weights, mode="nearest"), rtol=1e-5)
 
 
 def test_semi_global_aggregation_follows_hirschmullers_recurrence():
-    costs, grey = COSTS[..., :7], rng.integers(0, 256, COSTS.shape[:2])
-    expected, distance = np.zeros(costs.shape, int), abs(np.subtract.outer(range(7), range(7)))
+    few = COSTS[..., :7]
+    grey = rng.integers(0, 256, COSTS.shape[:2])
+    expected = np.zeros(few.shape, int)
+    distance = abs(np.subtract.outer(range(7), range(7)))
     rows = [[(y, x) for x in range(9)] for y in range(6)]
     for line in (pixels[::way] for pixels in (*rows, *zip(*rows, strict=True)) for way in (1, -1)):
         path = np.zeros(7, int)
         for before, pixel in zip((line[0], *line), line, strict=False):
-            jump = max(volume._JUMP / (1 + abs(grey[pixel] - grey[before]) / volume._EDGE), volume._STEP)
-            penalties = np.select([distance == 0, distance == 1], [0, volume._STEP], int(jump))
-            path = costs[pixel] + (path + penalties).min(axis=1) - path.min()
+            edge = abs(grey[pixel] - grey[before])
+            jump = max(costs._JUMP_PENALTY / (1 + edge / costs._HALVING_EDGE), costs._STEP_PENALTY)
+            penalties = np.select([distance == 0, distance == 1], [0, costs._STEP_PENALTY], int(jump))
+            path = few[pixel] + (path + penalties).min(axis=1) - path.min()
             expected[pixel] += path
-    np.testing.assert_allclose(volume.semi_global(costs, grey), expected, atol=4)
+    np.testing.assert_allclose(costs.semi_global(few, grey), expected, atol=4)
 
 
 def test_the_right_views_winners_come_from_the_diagonals():
-    costs = COSTS[..., :5]
-    expected = [[np.argmin([row[x + d, d] for d in range(min(5, 9 - x))]) for x in range(9)] for row in costs]
-    assert volume.right_winners(costs).tolist() == expected
+    few = COSTS[..., :5]
+    expected = [[np.argmin([row[x + d, d] for d in range(min(5, 9 - x))]) for x in range(9)] for row in few]
+    assert costs.right_winners(few).tolist() == expected
 
 
 def test_subpixel_output_finds_a_parabolas_peak():
@@ -62,7 +64,8 @@ def test_gaps_are_filled_by_kittis_rule():
 def test_the_default_refinement_recovers_two_planes_from_noisy_scores():
     truth = np.where(np.arange(60)[:, None] < 30, 3, 12).repeat(100, axis=1)
     scores = (10 * (np.arange(16) == truth[..., None]) + rng.normal(0, 6, (60, 100, 16))).astype(np.float32)
-    refinement, watch = Refinement.parse("LRCSGM + sgm,subpixel"), Stopwatch()
+    refinement = Refinement.parse("LRCSGM + sgm,subpixel")
+    watch = Stopwatch()
     found = refine_map(refinement, refine_scores(refinement, scores, np.zeros((60, 100, 3), np.uint8), watch), watch)
     assert (abs(scores.argmax(axis=2) - truth) > 1).mean() > 0.3
     assert (abs(found - truth) > 1).mean() < 0.03
@@ -76,4 +79,7 @@ def test_a_filter_keeps_a_flat_map_and_only_sharpening_adds_to_noise(step):
 
     noisy = 40 + rng.normal(0, 1, (30, 30))
     np.testing.assert_allclose(filtered(np.full((3, 1), 40)), 40, atol=1e-3)
-    assert filtered(noisy).std() > 1.2 if step == "sharpen" else filtered(noisy).std() < 0.6
+    if step == "sharpen":
+        assert filtered(noisy).std() > 1.2
+    else:
+        assert filtered(noisy).std() < 0.6

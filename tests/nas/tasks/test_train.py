@@ -1,3 +1,5 @@
+"""`train` on stereo networks: learning, checkpoints, recipes and crops."""
+
 import json
 import os
 import subprocess
@@ -20,6 +22,7 @@ from hwprof.zoo.stereo.network import tower_graph
 TOWER = "valid3x32 bn valid3x32"
 
 
+@pytest.mark.slow
 def test_training_learns_to_match_unseen_rows_and_goes_on_from_a_files_weights(cli):
     first = hwprof.train("valid3x32 bn " * 3, out="first.onnx", updates=1)
     options = "--updates", 50, "--frame", "10x20", "--with-scores", "--out", "second.onnx", "--json"
@@ -28,10 +31,12 @@ def test_training_learns_to_match_unseen_rows_and_goes_on_from_a_files_weights(c
     assert second["accuracy"] == pytest.approx(1 - second["d1_refined"] / 100)
     assert [output.name for output in onnx.load(second["onnx"]).graph.output] == ["disparity", "scores"]
     third = hwprof.train(second["onnx"], out="third.onnx", updates=1)
-    assert (third.d1_raw < first.d1_raw - 5, third.with_scores, third.warnings) == (True, True, [])
+    assert third.d1_raw < first.d1_raw - 5
+    assert (third.with_scores, third.warnings) == (True, [])
     assert not list(Path().glob("*.npz"))
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_ends_like_one_that_never_was(kitti, monkeypatch):
     from hwprof.graph.keras_io import keras
 
@@ -56,6 +61,7 @@ def test_an_interrupted_training_ends_like_one_that_never_was(kitti, monkeypatch
         hwprof.train(TOWER, out="cut.onnx", **options)
 
 
+@pytest.mark.slow
 def test_frames_that_a_network_has_trained_on_are_named_when_it_is_scored_on_them(kitti):
     options = {"data": kitti, "disparities": 16, "updates": 1}
     first = hwprof.train(TOWER, out="first.onnx", held_out="000003", **options)
@@ -65,24 +71,26 @@ def test_frames_that_a_network_has_trained_on_are_named_when_it_is_scored_on_the
     assert "has trained on 000002_10, 000003_10" in hwprof.evaluate(second.onnx, kitti, frames=["2", "3"]).warnings[0]
 
 
+@pytest.mark.slow
 def test_frozen_layers_keep_their_weights(kitti):
-    from hwprof.nas.tasks.stereo.learner import Trainer
+    from hwprof.nas.tasks.stereo.learner import StereoLearner
 
     genotype = Genotype.parse(TOWER)
     before = random_weights(tower_graph(genotype))
-    trainer = Trainer(
-        genotype, CropSampler(read_pairs(kitti), 16, FAST), 0, Inheritance(before, frozenset({"a0", "a1"}))
-    )
-    trainer.update(0)
-    assert {name[:2] for name, values in trainer.weights().items() if (values != before[name]).any()} == {"a2"}
+    crops = CropSampler(read_pairs(kitti), 16, FAST)
+    learner = StereoLearner(genotype, crops, seed=0, inheritance=Inheritance(before, frozen=frozenset({"a0", "a1"})))
+    learner.update(0)
+    assert {name[:2] for name, values in learner.weights().items() if (values != before[name]).any()} == {"a2"}
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_trains_on_pytorch_too(kitti):
     options = "--data", kitti, "--disparities", "16", "--updates", "3", "--recipe", "paper", "--out", "a.onnx", "--json"
     command = [Path(sys.executable).with_name("hwprof"), "train", TOWER, *options]
     done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": "torch"}, capture_output=True, check=True)
     result = json.loads(done.stdout)
-    assert (result["hardware"].endswith("(torch)"), result["updates"]) == (True, 3)
+    assert result["hardware"].endswith("(torch)")
+    assert result["updates"] == 3
     assert result["d1_refined"] < 10
 
 
@@ -93,7 +101,8 @@ def test_the_papers_recipe_has_its_patches_and_its_decay(kitti):
 
 
 def test_crops_put_the_papers_target_on_the_matching_column(kitti):
-    disparities, margin = 16, 4
+    disparities = 16
+    margin = 4
     images, target = CropSampler(read_pairs(kitti, ["2"]), disparities, FAST).batch(margin, np.random.default_rng(0))
     assert target[0, 0, -1, 4:11].tolist() == pytest.approx([0, 0.05, 0.2, 0.5, 0.2, 0.05, 0])
     left, right = np.split(images[0, margin, :, 0], [FAST.columns + 2 * margin])

@@ -1,1 +1,1 @@
-"""RCAS's task: image classifiers made of RCNet's blocks."""
+"""The classification task, after RCAS: image classifiers made of RCNet's blocks."""

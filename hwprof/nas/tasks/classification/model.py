@@ -1,8 +1,7 @@
-"""A trained classifier, and its ONNX file."""
+"""A trained classifier, and how it is written to and read from an ONNX file."""
 
 import json
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from pathlib import Path
 
 import onnx
@@ -11,6 +10,7 @@ from hwprof.data.labelled_images.images import Frame
 from hwprof.graph.onnx_io.network_file import ALTERED, frame_of, read_metadata, read_weights
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import Weights
+from hwprof.nas.keras.inheritance import match_parts, pass_on
 from hwprof.zoo.rcnet.network import Architecture, rcnet_graph
 
 _METADATA_KEY = "hwprof.classifier"
@@ -19,7 +19,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """`trained_on` has the `marks` of the images that its weights have seen."""
+    """An RCNet with its weights, and the names of its classes in the order of its output.
+
+    `trained_on` has the checksums, from `Images.marks`, of the images that its weights have seen.
+    """
 
     architecture: Architecture
     classes: list[str]
@@ -28,40 +31,54 @@ class Classifier:
     trained_on: frozenset[str] = frozenset()
 
     def to_onnx(self) -> onnx.ModelProto:
-        about = {"version": FORMAT_VERSION, "architecture": str(self.architecture), "classes": self.classes}
+        """Returns the deployable model, with the metadata that `read_classifier` needs."""
+        metadata = {
+            "version": FORMAT_VERSION,
+            "architecture": str(self.architecture),
+            "classes": self.classes,
+            "trained_on": sorted(self.trained_on),
+        }
         graph = rcnet_graph(self.architecture, self.frame, len(self.classes))
-        return to_onnx(
-            graph, self.weights, {_METADATA_KEY: json.dumps(about | {"trained_on": sorted(self.trained_on)})}
-        )
+        return to_onnx(graph, self.weights, {_METADATA_KEY: json.dumps(metadata)})
 
     def weights_for(self, child: Architecture, classes: list[str]) -> Weights:
-        """Equal blocks, in the same order, keep their weights. Other classes need a new last layer."""
-        ours, theirs = child.blocks(), self.architecture.blocks()
-        alike = SequenceMatcher(None, list(theirs.values()), list(ours.values()), autojunk=False).get_matching_blocks()
-        twins = {list(theirs)[i + k]: list(ours)[j + k] for i, j, size in alike for k in range(size)} | {"stem": "stem"}
-        if list(ours.values())[-1].outputs == list(theirs.values())[-1].outputs:
-            twins |= {"head": "head"} | ({"logits": "logits"} if classes == self.classes else {})
-        parts = [name.partition(".") for name in self.weights]
-        return {f"{twins[block]}.{rest}": self.weights[f"{block}.{rest}"] for block, _, rest in parts if block in twins}
+        """Returns the weights that a child inherits: those of the stem, and of equal blocks in the same order.
+
+        The head's are kept if the last blocks are equally wide, and then also the last layer's for the same classes.
+        """
+        matches = match_parts(parent=self.architecture.blocks(), child=child.blocks(), ties="parent")
+        matches["stem"] = "stem"
+        if _last_channels(child) == _last_channels(self.architecture):
+            matches["head"] = "head"
+            if classes == self.classes:
+                matches["logits"] = "logits"
+        return pass_on(self.weights, matches)
 
 
-def described_classes(model: onnx.ModelProto, path: Path) -> tuple[list[str], frozenset[str]] | None:
-    """The classes and `trained_on` of a file that hwprof wrote, also after it was quantised."""
+def _last_channels(architecture: Architecture) -> int:
+    return list(architecture.blocks().values())[-1].outputs
+
+
+def read_classes(model: onnx.ModelProto, path: Path) -> tuple[list[str], frozenset[str]] | None:
+    """Returns the `classes` and `trained_on` of a file that hwprof wrote, also after it was quantised; else None."""
     try:
-        about = read_metadata(model, path, _METADATA_KEY, FORMAT_VERSION)
-        return list(map(str, about["classes"])), frozenset(about["trained_on"])
+        metadata = read_metadata(model, path, _METADATA_KEY, FORMAT_VERSION)
+        return [str(name) for name in metadata["classes"]], frozenset(metadata["trained_on"])
     except ALTERED:
         return None
 
 
-def own_classifier(model: onnx.ModelProto, path: Path) -> Classifier | None:
-    """None unless hwprof wrote the file and no other tool has converted its weights."""
-    if (described := described_classes(model, path)) is None:
+def read_classifier(model: onnx.ModelProto, path: Path) -> Classifier | None:
+    """Returns the classifier in a file that hwprof wrote, or None for any other file or for converted weights."""
+    stored = read_classes(model, path)
+    if stored is None:
         return None
+    classes, trained_on = stored
     try:
-        architecture = Architecture.parse(read_metadata(model, path, _METADATA_KEY, FORMAT_VERSION)["architecture"])
-        (classes, trained_on), frame = described, frame_of(model)
+        metadata = read_metadata(model, path, _METADATA_KEY, FORMAT_VERSION)
+        architecture = Architecture.parse(metadata["architecture"])
+        frame = frame_of(model)
         weights = read_weights(model, path, rcnet_graph(architecture, frame, len(classes)))
     except ALTERED:
         return None
-    return Classifier(architecture, classes, frame, weights, trained_on)
+    return Classifier(architecture=architecture, classes=classes, frame=frame, weights=weights, trained_on=trained_on)

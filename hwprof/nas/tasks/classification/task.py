@@ -5,43 +5,54 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hwprof.data.labelled_images.images import Labelled
+from hwprof.data.labelled_images.images import Frame, Labelled
 from hwprof.errors import InputError
 from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.network_file import changed_since_search, save_model
 from hwprof.graph.sizes import format_sizes
 from hwprof.nas.keras.backend import choose_backend
 from hwprof.nas.tasks.base import Job, Score, Task
-from hwprof.nas.tasks.classification.model import Classifier, own_classifier
+from hwprof.nas.tasks.classification.model import Classifier, read_classifier
 from hwprof.nas.tasks.classification.recipes import FAST
-from hwprof.nas.tasks.classification.scoring import accuracy_of, seconds_an_image
-from hwprof.nas.tasks.classification.train import require_classes
+from hwprof.nas.tasks.classification.scoring import compute_accuracy, scoring_seconds_per_image
+from hwprof.nas.tasks.classification.train import require_two_classes
 from hwprof.plots.search import plot_operations
 from hwprof.zoo.rcnet.network import FORMS, Architecture
 from hwprof.zoo.rcnet.space import SPACES, RcnetSpace
 
+# Larger images get the `imagenet` form by default.
 _LARGEST_CIFAR_SIDE = 64
-_SCORED = 1000
-# Training on two CPU cores, about. A search corrects these by what it sees.
-_TRACING_S, _NODE_TRACING_S = 0.8, 0.04
-_UPDATE_S, _MACS_A_SECOND, _VALUE_S = 0.01, 3e10, 1.5e-9
+# A candidate is scored on at most this many held-out images, and a finalist on all.
+_MOST_SCORED_IMAGES = 1000
+
+# Rough costs of training on two CPU cores. A search corrects them by the times that it sees.
+_TRACING_S = 0.8
+_TRACING_PER_NODE_S = 0.04
+_UPDATE_OVERHEAD_S = 0.01
+_MACS_PER_SECOND = 3e10
+_PER_ACTIVATION_S = 1.5e-9
+_BYTES_PER_ACTIVATION = 4
 
 
 class ClassificationTask(Task[Architecture]):
-    first_length, final_length = 4, 4
-    most_finalists, seeds = 4, 3
+    """The task of one of RCNet's spaces. It holds out some training images, and never uses the test images."""
+
+    first_length = 4
+    final_length = 4
+    most_finalists = 4
+    seeds = 3
     error_label = "error on held-out images (%)"
     sampling = "--space rcnet"
     space: RcnetSpace
 
-    def __init__(self, name: str, data: Labelled, form: str | None, seed: int) -> None:
-        require_classes(data)
+    def __init__(self, space_name: str, data: Labelled, *, form: str | None, seed: int) -> None:
+        require_two_classes(data)
         frame = data.training.frame
-        form = (form or ("cifar" if max(frame) <= _LARGEST_CIFAR_SIDE else "imagenet")).lower()
-        if form not in FORMS:
-            raise InputError(f"Unknown form {form!r}. Choose --form from: {', '.join(FORMS)}.")
-        self.space = RcnetSpace(form, frame, len(data.classes), *SPACES[name])
-        self._classes, self._seed, self._warnings = list(data.classes), seed, data.warnings
+        positions, block_types = SPACES[space_name]
+        self.space = RcnetSpace(_choose_form(form, frame), frame, len(data.classes), positions, block_types)
+        self._classes = list(data.classes)
+        self._seed = seed
+        self._warnings = data.warnings
         self._training, self._held_out = data.training.split()
         self._checksum = self._training.checksum
 
@@ -59,21 +70,35 @@ class ClassificationTask(Task[Architecture]):
 
     def train(self, job: Job[Architecture]) -> Score:
         choose_backend()
-        from hwprof.nas.tasks.classification.learner import Trainer
+        from hwprof.nas.tasks.classification.learner import ClassifierLearner
 
-        inherited = _read(job.parent).weights_for(job.candidate, self._classes) if job.parent else {}
-        trainer = Trainer(job.candidate, self._training, len(self._classes), FAST, self._seed + job.repeat, inherited)
-        weights, seen = trainer.train(job.updates), self._training.marks
-        save_model(
-            model := Classifier(job.candidate, self._classes, self.space.frame, weights, seen).to_onnx(), job.out
+        inherited = _read_trial(job.parent).weights_for(job.candidate, self._classes) if job.parent else {}
+        learner = ClassifierLearner(
+            job.candidate,
+            self._training,
+            class_count=len(self._classes),
+            recipe=FAST,
+            seed=self._seed + job.repeat,
+            inherited=inherited,
         )
-        return Score(accuracy_of(model, self._held_out[: self._scored(job.final)]))
+        model = Classifier(
+            architecture=job.candidate,
+            classes=self._classes,
+            frame=self.space.frame,
+            weights=learner.train(job.updates),
+            trained_on=self._training.marks,
+        ).to_onnx()
+        save_model(model, job.out)
+        return Score(compute_accuracy(model, self._held_out[: self._scored_count(job.final)]))
 
     def nominal_seconds(self, candidate: Architecture, updates: int, final: bool) -> float:
         graph = self.space.to_graph(candidate)
-        update_s = _UPDATE_S + FAST.batch * (graph.macs / _MACS_A_SECOND + graph.activation_bytes / 4 * _VALUE_S)
-        scoring_s = self._scored(final) * seconds_an_image(graph)
-        return _TRACING_S + _NODE_TRACING_S * len(graph.nodes) + updates * update_s + scoring_s
+        tracing_s = _TRACING_S + _TRACING_PER_NODE_S * len(graph.nodes)
+        activations = graph.activation_bytes / _BYTES_PER_ACTIVATION
+        image_s = graph.macs / _MACS_PER_SECOND + activations * _PER_ACTIVATION_S
+        update_s = _UPDATE_OVERHEAD_S + FAST.batch * image_s
+        scoring_s = self._scored_count(final) * scoring_seconds_per_image(graph)
+        return tracing_s + updates * update_s + scoring_s
 
     def plot(self, architectures: Sequence[str], best: str, best_file: Path) -> list[Path]:
         path = best_file.with_name("operations.png")
@@ -81,15 +106,27 @@ class ClassificationTask(Task[Architecture]):
         return [path]
 
     def _type_counts(self, architectures: Iterable[str]) -> dict[str, int]:
+        """Returns how often each block type fills one of the space's open positions."""
         networks = map(Architecture.parse, architectures)
         counts = Counter(network.types[position] for network in networks for position in self.space.positions)
-        return {f"type {choice}": counts[choice] for choice in self.space.types}
+        return {f"type {block_type}": counts[block_type] for block_type in self.space.types}
 
-    def _scored(self, final: bool) -> int:
-        return len(self._held_out) if final else min(len(self._held_out), _SCORED)
+    def _scored_count(self, final: bool) -> int:
+        return len(self._held_out) if final else min(len(self._held_out), _MOST_SCORED_IMAGES)
 
 
-def _read(path: Path) -> Classifier:
-    if classifier := own_classifier(open_model(path), path):
-        return classifier
-    raise changed_since_search(path)
+def _choose_form(form: str | None, frame: Frame) -> str:
+    if not form:
+        return "cifar" if max(frame) <= _LARGEST_CIFAR_SIDE else "imagenet"
+    form = form.lower()
+    if form not in FORMS:
+        raise InputError(f"Unknown form {form!r}. Choose --form from: {', '.join(FORMS)}.")
+    return form
+
+
+def _read_trial(path: Path) -> Classifier:
+    """Reads a classifier that this search wrote."""
+    classifier = read_classifier(open_model(path), path)
+    if classifier is None:
+        raise changed_since_search(path)
+    return classifier

@@ -1,1 +1,1 @@
-"""Search spaces that users write."""
+"""The custom task: search spaces that users write, with their functions to build and score a candidate."""

@@ -1,13 +1,8 @@
-"""A user's own search space, and how strategies see it."""
+"""`SearchSpace`, in which a user defines a search, and the adapter through which strategies see it."""
 
 import json
-import sys
-import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -17,20 +12,35 @@ from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.inputs import DynamicSizesError
 from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.nas.tasks.custom.user_code import as_network, call_user_code
 from hwprof.zoo.space import Element, NoNetworkError, Space
 
-_DRAWN_STARTS = 20
+_RANDOM_STARTS = 20
+# Near a limit, one choice can grow only if another shrinks, so this share of the mutations changes two.
 _SECOND_CHANGE_SHARE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSpace:
-    """A search problem of your own. A candidate is a value that JSON can hold.
+    """A search problem of your own, to give to `hwprof.search`. A candidate is a value that JSON can hold.
 
-    With `choices`, it is a dictionary with one of the listed values for each name. List each from small to large.
-    Otherwise `sample(rng)` draws one, and `mutate(candidate, rng)`, if given, returns a neighbour.
-    `build(candidate)` returns an ONNX model, its bytes or its path, or None if the choices do not go together.
-    `score(candidate)` returns an accuracy from 0 to 1, or that and the trained model.
+    Give either `choices` or `sample`.
+
+    Args:
+        build: `build(candidate)` returns an ONNX model of fixed sizes, as a `ModelProto`, bytes or a path; or None if
+            the choices do not go together. It is called many times for each score, so keep it quick.
+        score: `score(candidate)` returns an accuracy from 0 to 1, or a tuple of that and the trained model.
+            Candidates over a limit never reach it.
+        choices: A list of values for each name, from small to large. A candidate is then a dictionary with one of the
+            values for each name.
+        sample: `sample(rng)` draws a candidate of any shape. It must draw only from `rng`, a `random.Random`, or the
+            search cannot resume.
+        mutate: `mutate(candidate, rng)` returns a neighbour. Without it, a neighbour differs in one or two `choices`,
+            or is a new draw of `sample`.
+
+    Raises:
+        InputError: If a function is missing, if both or neither of `choices` and `sample` are given, or if a name's
+            choices are not a list of values that JSON can hold.
     """
 
     build: Callable[[Any], Any]
@@ -40,115 +50,108 @@ class SearchSpace:
     mutate: Callable[[Any, Random], Any] | None = None
 
     def __post_init__(self) -> None:
-        if not (callable(self.build) and callable(self.score) and bool(self.choices) != callable(self.sample)):
+        if not (callable(self.build) and callable(self.score)) or bool(self.choices) == callable(self.sample):
             raise InputError("A SearchSpace needs the functions `build` and `score`, and either `choices` or `sample`.")
         for name, values in (self.choices or {}).items():
-            if not isinstance(name, str) or isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            is_list = isinstance(values, Sequence) and not isinstance(values, str)
+            if not (isinstance(name, str) and is_list and values):
                 raise InputError(f"`choices` needs a list of values for each name, but has {name!r}: {values!r}.")
-            _as_text(list(values))
-
-
-class UserCodeError(InputError):
-    """A user's function raised."""
-
-
-def call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """What it prints goes to standard error, where it cannot break the output of --json."""
-    try:
-        with redirect_stdout(sys.stderr):
-            return function(*arguments)
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        own = [frame for frame in frames if frame.filename == frames[0].filename]
-        place = "".join(f" at line {frame.lineno} of {Path(frame.filename).name}" for frame in own[-1:])
-        raise UserCodeError(f"{name} raised {type(error).__name__}{place}: {error}") from error
-
-
-def as_network(model: Any, maker: str) -> onnx.ModelProto | Graph:
-    if isinstance(model, onnx.ModelProto | Graph):
-        return model
-    if not isinstance(model, bytes | str | PathLike):
-        raise UserCodeError(
-            f"{maker} gave a value of type {type(model).__name__}. Export it, and return the ONNX bytes or path"
-        )
-    read = onnx.load_from_string if isinstance(model, bytes) else onnx.load
-    return call(f"Reading the model that {maker} gave", read, model)
+            _to_json(list(values))  # Raises for what JSON cannot hold.
 
 
 class CustomSpace(Space[str]):
-    """Its candidates are JSON text."""
+    """A user's `SearchSpace` as a `Space`. Candidates must be hashable, so each is held as its JSON text."""
 
-    def __init__(self, own: SearchSpace, seed: int) -> None:
-        self._own, self._seed = own, seed
+    def __init__(self, user_space: SearchSpace, seed: int) -> None:
+        self._user_space = user_space
+        self._seed = seed
+        # Each name's values as JSON text, without repeats.
         self.choices = {
-            name: list(dict.fromkeys(map(_as_text, values))) for name, values in (own.choices or {}).items()
+            name: list(dict.fromkeys(map(_to_json, values))) for name, values in (user_space.choices or {}).items()
         }
 
     def sample(self, rng: Random) -> str:
-        if self._own.sample:
-            return _as_text(call("`sample`", self._own.sample, rng))
-        return self._written({name: rng.choice(values) for name, values in self.choices.items()})
+        if self._user_space.sample:
+            return _to_json(call_user_code("`sample`", self._user_space.sample, rng))
+        return _join_choices({name: rng.choice(values) for name, values in self.choices.items()})
 
     def mutate(self, candidate: str, rng: Random) -> str:
-        """Near a limit, one choice can grow only if another shrinks, so half of the mutations change two."""
-        if self._own.mutate:
-            return _as_text(call("`mutate`", self._own.mutate, json.loads(candidate), rng))
-        if not (names := [name for name, values in self.choices.items() if len(values) > 1]):
+        """Returns the user's mutation, or else changes one or two choices, or else draws a new candidate."""
+        if self._user_space.mutate:
+            return _to_json(call_user_code("`mutate`", self._user_space.mutate, json.loads(candidate), rng))
+        changeable = [name for name, values in self.choices.items() if len(values) > 1]
+        if not changeable:
             return self.sample(rng)
-        chosen = self._read(candidate)
-        for name in rng.sample(names, min(1 + (rng.random() < _SECOND_CHANGE_SHARE), len(names))):
+        chosen = _split_choices(candidate)
+        changes = 2 if rng.random() < _SECOND_CHANGE_SHARE else 1
+        for name in rng.sample(changeable, min(changes, len(changeable))):
             chosen[name] = rng.choice([value for value in self.choices[name] if value != chosen[name]])
-        return self._written(chosen)
+        return _join_choices(chosen)
 
     def build(self, candidate: str) -> onnx.ModelProto | Graph:
-        if (model := call("`build`", self._own.build, json.loads(candidate))) is None:
+        """Returns the network that the user's `build` makes, or raises `NoNetworkError` if that gives None."""
+        model = call_user_code("`build`", self._user_space.build, json.loads(candidate))
+        if model is None:
             raise NoNetworkError
         return as_network(model, "`build`")
 
     def to_graph(self, candidate: str) -> Graph:
         try:
-            return network if isinstance(network := self.build(candidate), Graph) else from_onnx(network).graph
+            network = self.build(candidate)
+            return network if isinstance(network, Graph) else from_onnx(network).graph
         except InputError as error:
-            cure = "`build` must give a model of fixed sizes, or None for choices that do not go together."
             problem = "An input has dynamic sizes" if isinstance(error, DynamicSizesError) else str(error).rstrip(".")
-            raise InputError(f"Cannot build {candidate}. {problem}. {cure}") from error
+            advice = "`build` must give a model of fixed sizes, or None for choices that do not go together."
+            raise InputError(f"Cannot build {candidate}. {problem}. {advice}") from error
 
     def parse(self, text: str) -> str:
         return text
 
     def starts(self) -> list[str]:
+        """Returns the smallest and the largest candidate of the `choices`, if there are any, and some random ones."""
+        starts = []
+        if self.choices:
+            starts.append(_join_choices({name: values[0] for name, values in self.choices.items()}))
+            starts.append(_join_choices({name: values[-1] for name, values in self.choices.items()}))
         rng = Random(self._seed)
-        ends = [self._written({name: values[end] for name, values in self.choices.items()}) for end in (0, -1)]
-        return ends * bool(self.choices) + [self.sample(rng) for _ in range(_DRAWN_STARTS)]
+        return starts + [self.sample(rng) for _ in range(_RANDOM_STARTS)]
 
     def identity(self, candidate: str, graph: Graph) -> Hashable:
-        """A choice such as the learning rate changes the score, and not the graph."""
+        """Returns the candidate itself: a choice such as the learning rate changes the score, and not the graph."""
         return candidate
 
     def traits(self, candidate: str) -> Iterable[Hashable]:
-        """Numbers also count all that are listed before them, so that near ones are more alike."""
-        chosen = self._read(candidate) if self.choices else {}
-        ranks = {name: self.choices[name].index(v) for name, v in chosen.items() if v in self.choices.get(name, ())}
-        ordered = [(name, rank) for name, last in ranks.items() if chosen[name][-1].isdigit() for rank in range(last)]
-        return [*_leaves(json.loads(candidate)), *ordered]
+        """Returns each value in the candidate, with its path.
+
+        A chosen number also gets a trait for each value that is listed before it, so that near numbers are more alike.
+        """
+        traits = list(_leaves(json.loads(candidate)))
+        chosen = _split_choices(candidate) if self.choices else {}
+        for name, value in chosen.items():
+            is_number = value[-1].isdigit()  # No other JSON text ends in a digit.
+            if is_number and value in self.choices.get(name, ()):
+                traits += [(name, rank) for rank in range(self.choices[name].index(value))]
+        return traits
 
     def elements(self) -> list[Element]:
-        """A name's first value counts as its empty position."""
+        """Returns every choice but each name's first, which counts as its empty position."""
         return [Element(name, value) for name, values in self.choices.items() for value in values[1:]]
 
     def grown(self, candidate: str, element: Element) -> str:
-        return self._written(self._read(candidate) | {str(element.position): str(element.choice)})
-
-    @staticmethod
-    def _read(candidate: str) -> dict[str, str]:
-        return {name: _as_text(value) for name, value in json.loads(candidate).items()}
-
-    @staticmethod
-    def _written(chosen: Mapping[str, str]) -> str:
-        return _as_text({name: json.loads(value) for name, value in chosen.items()})
+        return _join_choices(_split_choices(candidate) | {str(element.position): str(element.choice)})
 
 
-def _as_text(value: Any) -> str:
+def _split_choices(candidate: str) -> dict[str, str]:
+    """Returns the JSON text of each name's value in a candidate."""
+    return {name: _to_json(value) for name, value in json.loads(candidate).items()}
+
+
+def _join_choices(chosen: Mapping[str, str]) -> str:
+    """The inverse of `_split_choices`."""
+    return _to_json({name: json.loads(value) for name, value in chosen.items()})
+
+
+def _to_json(value: Any) -> str:
     try:
         return json.dumps(value, ensure_ascii=False)
     except (TypeError, ValueError) as error:
@@ -158,8 +161,10 @@ def _as_text(value: Any) -> str:
 
 
 def _leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[Hashable]:
+    """Yields each plain value in nested lists and dictionaries, after the keys and indices that lead to it."""
     if isinstance(value, dict | list):
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, part in parts:
             yield from _leaves(part, (*path, key))
     else:
         yield path, value

@@ -1,1 +1,1 @@
-"""FastStereoNet: the space of Siamese networks, their training and their scoring."""
+"""The stereo task, after FastStereoNet: Siamese networks that match the pixels of a left and a right view."""

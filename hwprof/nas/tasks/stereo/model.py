@@ -1,4 +1,4 @@
-"""A trained stereo network, and its ONNX file."""
+"""A trained stereo network, and how it is written to and read from an ONNX file."""
 
 import json
 from dataclasses import dataclass
@@ -15,41 +15,66 @@ from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 from hwprof.zoo.stereo.resizing import FORMAT_VERSION, METADATA_KEY
 
-_USUAL_REFINEMENT = Refinement.parse(DEFAULT)
+_DEFAULT_REFINEMENT = Refinement.parse(DEFAULT)
 
 
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
-    """`refinement` is the one that it is meant to be deployed with. `with_scores` gives the scores as an output too.
+    """A stereo network with its weights, and the settings that it is deployed with.
 
-    `trained_on` has the checksums of the frames that its weights have seen.
+    Attributes:
+        genotype: The architecture of its tower.
+        disparities: Its range is from 0 to one less than this.
+        weights: Those of the tower.
+        frame: The height and width of its input images.
+        refinement: The one that it is meant to be used with.
+        with_scores: Whether the scores of all disparities are a second output.
+        trained_on: The checksums of the frames that its weights have seen.
     """
 
     genotype: Genotype
     disparities: int
     weights: Weights
     frame: Frame
-    refinement: Refinement = _USUAL_REFINEMENT
+    refinement: Refinement = _DEFAULT_REFINEMENT
     with_scores: bool = False
     trained_on: frozenset[str] = frozenset()
 
     def to_onnx(self) -> onnx.ModelProto:
-        about = {"version": FORMAT_VERSION, "genotype": str(self.genotype), "disparities": self.disparities}
+        """Returns the deployable model, with the metadata that `read_stereo_network` needs."""
+        metadata = {
+            "version": FORMAT_VERSION,
+            "genotype": str(self.genotype),
+            "disparities": self.disparities,
+            "refine": str(self.refinement),
+            "trained_on": sorted(self.trained_on),
+        }
         graph = deployed_graph(self.genotype, self.frame, self.disparities, self.with_scores)
-        about |= {"refine": str(self.refinement), "trained_on": sorted(self.trained_on)}
-        return to_onnx(graph, self.weights, {METADATA_KEY: json.dumps(about)})
+        return to_onnx(graph, self.weights, {METADATA_KEY: json.dumps(metadata)})
 
     def save(self, path: Path) -> None:
+        """Writes the network as an ONNX file."""
         save_model(self.to_onnx(), path)
 
 
-def own_network(model: onnx.ModelProto, path: Path) -> TrainedNetwork | None:
-    """None unless hwprof wrote the file and no other tool has converted its weights, as quantising does."""
+def read_stereo_network(model: onnx.ModelProto, path: Path) -> TrainedNetwork | None:
+    """Returns the stereo network in a file that hwprof wrote.
+
+    It returns None for any other file, and if another tool has converted the weights, as quantising does.
+    """
     try:
-        about, frame = read_metadata(model, path, METADATA_KEY, FORMAT_VERSION), frame_of(model)
-        genotype, disparities = Genotype.parse(about["genotype"]), about["disparities"]
-        weights = read_weights(model, path, deployed_graph(genotype, frame, disparities))
-        deployment = Refinement.parse(about["refine"]), len(model.graph.output) > 1
-        return TrainedNetwork(genotype, disparities, weights, frame, *deployment, frozenset(about["trained_on"]))
+        metadata = read_metadata(model, path, METADATA_KEY, FORMAT_VERSION)
+        frame = frame_of(model)
+        genotype = Genotype.parse(metadata["genotype"])
+        disparities = metadata["disparities"]
+        return TrainedNetwork(
+            genotype=genotype,
+            disparities=disparities,
+            weights=read_weights(model, path, deployed_graph(genotype, frame, disparities)),
+            frame=frame,
+            refinement=Refinement.parse(metadata["refine"]),
+            with_scores=len(model.graph.output) > 1,
+            trained_on=frozenset(metadata["trained_on"]),
+        )
     except ALTERED:
         return None

@@ -1,13 +1,21 @@
-"""How a tower is trained."""
+"""The recipes that a stereo network's tower can be trained with."""
 
 from dataclasses import dataclass
 
-from hwprof.nas.keras.schedules import Schedule, cosine
+from hwprof.nas.keras.schedules import Schedule, cosine_decay
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(Schedule):
-    """A batch has `batch` crops, each with a target for `rows` × `columns` pixels."""
+class StereoRecipe(Schedule):
+    """A schedule, and how a stereo network's batches are made.
+
+    Attributes:
+        batch: The number of crops in a batch.
+        rows: The height of the part of a crop that has a target.
+        columns: Its width.
+        augments: Whether crops get a random gain and offset, and are sometimes made grey or turned upside down.
+        edge_filters: Whether the filters that read the image start grey, and are kept summing to zero.
+    """
 
     batch: int
     rows: int
@@ -16,13 +24,25 @@ class Recipe(Schedule):
     edge_filters: bool = False
 
 
-def _fifths(done: float) -> float:
-    return 0.2 ** ((done >= 0.6) + (done >= 0.8))
+def _paper_decay(done: float) -> float:
+    """Divides the rate by five at 60% and 80% of the training."""
+    drops = sum(done >= share for share in (0.6, 0.8))
+    return 0.2**drops
 
 
-FAST = Recipe(
-    "Adam", {"beta_2": 0.99}, 0.008, cosine, 5, 0.5, batch=4, rows=8, columns=128, augments=True, edge_filters=True
+FAST = StereoRecipe(
+    optimiser="Adam",
+    settings={"beta_2": 0.99},
+    rate=0.008,
+    decay=cosine_decay,
+    warm_up_updates=5,
+    inherited_share=0.5,
+    batch=4,
+    rows=8,
+    columns=128,
+    augments=True,
+    edge_filters=True,
 )
 # FastStereoNet's Table III.
-PAPER = Recipe("Adagrad", {}, 0.01, _fifths, batch=128, rows=1, columns=1)
+PAPER = StereoRecipe(optimiser="Adagrad", settings={}, rate=0.01, decay=_paper_decay, batch=128, rows=1, columns=1)
 RECIPES = {"fast": FAST, "paper": PAPER}

@@ -4,33 +4,49 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwprof.data.stereo.pairs import Frame
 from hwprof.data.workdir import PathLike
 from hwprof.errors import InputError
 from hwprof.graph.loader import open_model
 from hwprof.nas.keras.backend import choose_backend, training_hardware
-from hwprof.nas.keras.checkpoints import Checkpoints, Plan
+from hwprof.nas.keras.checkpoints import CheckpointedTraining, TrainingPlan
 from hwprof.nas.keras.inheritance import Inheritance
 from hwprof.nas.keras.schedules import choose_recipe
-from hwprof.nas.tasks.stereo import effort
 from hwprof.nas.tasks.stereo.crops import CropSampler
-from hwprof.nas.tasks.stereo.dataset import flattery_warnings, load_dataset
-from hwprof.nas.tasks.stereo.model import TrainedNetwork, own_network
+from hwprof.nas.tasks.stereo.dataset import leakage_warnings, load_dataset
+from hwprof.nas.tasks.stereo.model import TrainedNetwork, read_stereo_network
 from hwprof.nas.tasks.stereo.recipes import RECIPES
 from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT, Refinement
+from hwprof.nas.tasks.summary import Summary, training_line
 from hwprof.zoo.rcnet import network as rcnet
 from hwprof.zoo.stereo.genotype import CONTENT_CNN, Genotype
 from hwprof.zoo.stereo.space import check_frame
 
-NAMED = {"content-cnn": CONTENT_CNN}
+_NAMED_TOWERS = {"content-cnn": CONTENT_CNN}
 _HELD_OUT_SHARE = 0.1
-_SCORING_SHARE = 0.1
+# Scoring gets about this share of the budget at most.
+_SCORING_BUDGET_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Trained:
-    """`accuracy` is one less the refined D1 on the `held_out` frames, as a fraction. D1 is in percent.
+class StereoTrainingResult:
+    """What `train` returns for a stereo network.
 
-    `resumed` counts those of the `updates` that a checkpoint held. `with_scores` is whether the file gives them.
+    D1 is KITTI's error: the percentage of the pixels with ground truth that are off by over 3 pixels and over 5%.
+
+    Attributes:
+        onnx: The path of the written network.
+        architecture: Its tower as text.
+        accuracy: 1 − `d1_refined` / 100.
+        d1_raw: The error of the network's maps on the `held_out` frames.
+        d1_refined: The error after the refinement.
+        refine: The refinement's steps with commas, or "none".
+        with_scores: Whether the file gives the scores of all disparities as a second output.
+        held_out: The names of the frames that were scored, with the rows where only a band of a frame was.
+        updates: The number of batches that it has trained on.
+        resumed: How many of those a checkpoint held.
+        hardware: Where it trained, like "CPU (tensorflow)".
+        warnings: What may make the network worse, or its errors misleading.
     """
 
     onnx: str
@@ -46,54 +62,87 @@ class Trained:
     hardware: str
     warnings: list[str]
 
+    def summary(self) -> Summary:
+        """Returns what `hwprof train` prints."""
+        lines: Summary = [
+            training_line(self.architecture, self.hardware, updates=self.updates, resumed=self.resumed),
+            f"Held out: {', '.join(self.held_out)}.",
+            f"D1 there: {self.d1_raw:.2f}% raw, {self.d1_refined:.2f}% with --refine {self.refine}.",
+        ]
+        if Refinement.parse(self.refine).score_steps and not self.with_scores:
+            lines.append("`hwprof disparity` refines it. To refine in another runtime, the file needs --with-scores.")
+        lines.append(f"Wrote {self.onnx}.")
+        return lines
+
 
 def train_stereo(
     architecture: PathLike,
     data: PathLike | None,
-    frame: tuple[int, int] | None,
-    plan: Plan,
+    plan: TrainingPlan,
     *,
     refine: str | None,
     with_scores: bool,
+    frame: Frame | None,
     disparities: int | None,
     frames: Sequence[str],
     held_out: Sequence[str],
     disparity_scale: float | None,
-) -> Trained:
-    """One of our own files brings its weights, its frame, its range and its refinement."""
-    method, progress = choose_recipe(plan.recipe, RECIPES), plan.progress
+) -> StereoTrainingResult:
+    """Trains, saves and scores a stereo network.
+
+    A file of `search` or `train` brings its weights, and the defaults for its frame, range, refinement and outputs.
+    """
+    recipe = choose_recipe(plan.recipe, RECIPES)
     if frame is not None:
         check_frame(frame)
     genotype, earlier = _read_architecture(architecture)
     refinement = earlier.refinement if earlier and refine is None else Refinement.parse(refine or DEFAULT)
+    if earlier:
+        frame = frame or earlier.frame
+        disparities = earlier.disparities if disparities is None else disparities
+        with_scores |= earlier.with_scores
+    inherited = earlier.weights if earlier else {}
+    trained_on_before = earlier.trained_on if earlier else frozenset()
+
     choose_backend()
-    progress(0, "reading the images")
-    disparities = earlier.disparities if earlier and disparities is None else disparities
-    dataset = load_dataset(data, frames, held_out, disparity_scale, disparities, _HELD_OUT_SHARE)
-    crops, weights = CropSampler(dataset.training, dataset.disparities, method), earlier.weights if earlier else {}
+    plan.progress(0, "reading the images")
+    dataset = load_dataset(
+        data,
+        frames=frames,
+        held_out=held_out,
+        disparity_scale=disparity_scale,
+        disparities=disparities,
+        held_out_share=_HELD_OUT_SHARE,
+    )
+    crops = CropSampler(dataset.training, dataset.disparities, recipe)
     settings = {"--data": dataset.fingerprint, "--disparities": dataset.disparities}
-    checkpoints = Checkpoints(plan, str(genotype), weights, settings)
+    training = CheckpointedTraining(plan, str(genotype), first_weights=inherited, settings=settings)
 
-    from hwprof.nas.tasks.stereo.learner import Trainer
-    from hwprof.nas.tasks.stereo.matching import score_network
+    # Loading Keras takes seconds, so it comes after every check.
+    from hwprof.nas.tasks.stereo.learner import StereoLearner
+    from hwprof.nas.tasks.stereo.matching import score_network, scoring_seconds_per_pixel
 
-    pixel_s = effort.scoring_seconds_a_pixel(genotype, dataset.disparities, refinement)
-    scored = dataset.held_out_part(_SCORING_SHARE * plan.clock.seconds / pixel_s)
-    trainer = Trainer(genotype, crops, plan.seed, Inheritance(weights))
-    scoring_s = pixel_s * sum(pair.truth.size for pair in scored)
-    resumed = checkpoints.run(trainer, scoring_s)
-    size = frame or (earlier.frame if earlier else dataset.first.frame)
-    seen = earlier.trained_on if earlier else frozenset()
-    with_scores |= bool(earlier and earlier.with_scores)
+    pixel_s = scoring_seconds_per_pixel(genotype, dataset.disparities, refinement)
+    scored = dataset.held_out_part(_SCORING_BUDGET_SHARE * plan.clock.seconds / pixel_s)
+    learner = StereoLearner(genotype, crops, seed=plan.seed, inheritance=Inheritance(inherited))
+    training.run(learner, reserve_s=pixel_s * sum(pair.truth.size for pair in scored))
     network = TrainedNetwork(
-        genotype, dataset.disparities, trainer.weights(), size, refinement, with_scores, seen | dataset.trained_on
+        genotype=genotype,
+        disparities=dataset.disparities,
+        weights=learner.weights(),
+        frame=frame or dataset.first.frame,
+        refinement=refinement,
+        with_scores=with_scores,
+        trained_on=trained_on_before | dataset.trained_on,
     )
     plan.save(network.to_onnx())
-    checkpoints.discard()
-    progress(1, "scoring")
-    score, (hardware, warnings) = score_network(network, scored), training_hardware()
-    warnings += dataset.warnings + flattery_warnings([pair.name for pair in dataset.held_out if pair.checksum in seen])
-    return Trained(
+    training.delete_checkpoint()
+
+    plan.progress(1, "scoring")
+    score = score_network(network, scored)
+    hardware, hardware_warnings = training_hardware()
+    seen_in_training = [pair.name for pair in dataset.held_out if pair.checksum in trained_on_before]
+    return StereoTrainingResult(
         onnx=str(plan.out),
         architecture=str(genotype),
         accuracy=score.accuracy,
@@ -102,29 +151,44 @@ def train_stereo(
         refine=str(refinement),
         with_scores=with_scores,
         held_out=[pair.name for pair in scored],
-        updates=trainer.updates,
-        resumed=resumed,
+        updates=learner.updates,
+        resumed=training.resumed_updates,
         hardware=hardware,
-        warnings=warnings + plan.haste_warnings(trainer.updates),
+        warnings=[
+            *hardware_warnings,
+            *dataset.warnings,
+            *leakage_warnings(seen_in_training),
+            *plan.few_updates_warnings(learner.updates),
+        ],
     )
 
 
 def _read_architecture(architecture: PathLike) -> tuple[Genotype, TrainedNetwork | None]:
-    text, path = str(architecture).strip().lower(), Path(architecture)
-    names = ", ".join([*NAMED, *rcnet.NAMED])
-    cure = f"Give a stereo network or classifier that hwprof wrote, a name ({names}), "
-    cure += "or a tower like 'valid3x32 bn valid7x32'."
-    if text in NAMED:
-        return NAMED[text], None
-    if text.endswith(".onnx") or (" " not in text and path.is_file()):
-        if network := own_network(open_model(path), path):
-            return network.genotype, network
-        raise InputError(f"{path} is no network as hwprof writes them. {cure}")
+    """Returns the tower that a name, a file or text gives, and the trained network if it is a file.
+
+    Whatever no task claims ends up here, so the advice in its errors covers classifiers too.
+    """
+    text = str(architecture).strip().lower()
+    path = Path(architecture)
+    names = ", ".join([*_NAMED_TOWERS, *rcnet.NAMED])
+    advice = (
+        f"Give a stereo network or classifier that hwprof wrote, a name ({names}), "
+        "or a tower like 'valid3x32 bn valid7x32'."
+    )
+    if text in _NAMED_TOWERS:
+        return _NAMED_TOWERS[text], None
+    is_one_word = " " not in text
+    if text.endswith(".onnx") or (is_one_word and path.is_file()):
+        network = read_stereo_network(open_model(path), path)
+        if network is None:
+            raise InputError(f"{path} is no network as hwprof writes them. {advice}")
+        return network.genotype, network
     try:
         genotype = Genotype.parse(text)
     except InputError as error:
-        problem = error if " " in text else f"No network is named {text!r}."
-        raise InputError(f"{problem} {cure}") from error
-    if not any(gene.kernel for _, _, gene in genotype.active()) or not genotype.fits:
-        raise InputError(f"A tower needs a convolution, and at most thirty nodes in each list. {cure}")
+        problem = f"No network is named {text!r}." if is_one_word else str(error)
+        raise InputError(f"{problem} {advice}") from error
+    has_convolution = any(gene.kernel for _, _, gene in genotype.active())
+    if not has_convolution or not genotype.fits:
+        raise InputError(f"A tower needs a convolution, and at most thirty nodes in each list. {advice}")
     return genotype, None

@@ -1,48 +1,64 @@
-"""Steps on the disparity map: float32 pixels, NaN where there is no estimate."""
+"""The refinement steps that work on the disparity map, which is in float32 pixels, with NaN for no estimate."""
 
 import cv2
 import numpy as np
 
-_MEDIAN_WINDOW, _MEDIAN_STEPS_A_PIXEL = 15, 16
-_CONSISTENT = 1
-_SPECKLE_PIXELS, _SPECKLE_RANGE = 600, 1
-_LAST_MEDIAN_WINDOW = 15
-_DIFFUSION_ROUNDS, _DIFFUSION_RATE, _DIFFUSION_EDGE = 15, 0.2, 30.0
+# The median and the speckle filter work on integers, with this many levels for one pixel of disparity.
+_LEVELS_PER_PIXEL = 16
+_LARGEST_BYTE = 255
+_MEDIAN_WINDOW = 15
+_SHARPEN_AMOUNT = 0.8
+_DIFFUSION_ROUNDS = 15
+_DIFFUSION_RATE = 0.2
+# A difference of this many pixels halves the diffusion between two neighbours.
+_DIFFUSION_EDGE = 30.0
+# The two views agree on a pixel if their disparities differ by at most this.
+_LEFT_RIGHT_TOLERANCE = 1
+# A speckle is a region whose neighbouring disparities differ by at most the range. It has at most so many pixels,
+# and at most one in so many of the map's.
+_SPECKLE_RANGE = 1
+_MOST_SPECKLE_PIXELS = 600
+_MAP_PIXELS_PER_SPECKLE_PIXEL = 20
 
 
-def median(disparity: np.ndarray, window: int = _MEDIAN_WINDOW) -> np.ndarray:
-    """OpenCV's fast median takes only bytes. A median commutes with clipping, so slices of 255 levels add up to it."""
-    levels = np.rint(disparity.clip(0) * _MEDIAN_STEPS_A_PIXEL).astype(np.int32)
+def median(disparity: np.ndarray) -> np.ndarray:
+    """Returns the 15×15 median of a map, to a sixteenth of a pixel."""
+    levels = np.rint(disparity.clip(0) * _LEVELS_PER_PIXEL).astype(np.int32)
     total = np.zeros(disparity.shape, np.float32)
-    for floor in range(0, int(levels.max()), 255):
-        total += cv2.medianBlur((levels - floor).clip(0, 255).astype(np.uint8), window)
-    return total / _MEDIAN_STEPS_A_PIXEL
+    # OpenCV's fast median takes only bytes. A median commutes with clipping, so slices of 255 levels add up to it.
+    for floor in range(0, int(levels.max()), _LARGEST_BYTE):
+        total += cv2.medianBlur((levels - floor).clip(0, _LARGEST_BYTE).astype(np.uint8), _MEDIAN_WINDOW)
+    return total / _LEVELS_PER_PIXEL
 
 
 def bilateral(disparity: np.ndarray) -> np.ndarray:
-    return cv2.bilateralFilter(disparity, 9, 3, 3)
+    """Returns a map after a 9×9 bilateral filter, which smooths it but keeps its edges."""
+    return cv2.bilateralFilter(disparity, d=9, sigmaColor=3, sigmaSpace=3)
 
 
 def binomial(disparity: np.ndarray) -> np.ndarray:
+    """Returns a map after a 5×5 binomial blur."""
     weights = np.array([1, 4, 6, 4, 1], np.float32) / 16
-    return cv2.sepFilter2D(disparity, -1, weights, weights, borderType=cv2.BORDER_REPLICATE)
+    return cv2.sepFilter2D(disparity, ddepth=-1, kernelX=weights, kernelY=weights, borderType=cv2.BORDER_REPLICATE)
 
 
 def sharpen(disparity: np.ndarray) -> np.ndarray:
-    """An unsharp mask of radius 1 and amount 0.8, kept within the map's range."""
-    sharp = disparity + 0.8 * (disparity - cv2.GaussianBlur(disparity, (0, 0), 1))
+    """Returns a map after an unsharp mask of radius 1, kept within the map's range."""
+    blurred = cv2.GaussianBlur(disparity, ksize=(0, 0), sigmaX=1)
+    sharp = disparity + _SHARPEN_AMOUNT * (disparity - blurred)
     return sharp.clip(disparity.min(), disparity.max())
 
 
 def diffusion(disparity: np.ndarray) -> np.ndarray:
-    """Perona and Malik's: neighbours even out, the less the more they differ."""
+    """Returns a map after Perona and Malik's diffusion, in which neighbours even out, the less the more they differ."""
     disparity = disparity.copy()
     for _ in range(_DIFFUSION_ROUNDS):
-        down, across = (_DIFFUSION_RATE * _flow(np.diff(disparity, axis=axis)) for axis in (0, 1))
-        disparity[:-1] += down
-        disparity[1:] -= down
-        disparity[:, :-1] += across
-        disparity[:, 1:] -= across
+        vertical = _DIFFUSION_RATE * _flow(np.diff(disparity, axis=0))
+        horizontal = _DIFFUSION_RATE * _flow(np.diff(disparity, axis=1))
+        disparity[:-1] += vertical
+        disparity[1:] -= vertical
+        disparity[:, :-1] += horizontal
+        disparity[:, 1:] -= horizontal
     return disparity
 
 
@@ -50,27 +66,46 @@ def _flow(difference: np.ndarray) -> np.ndarray:
     return difference / (1 + np.square(difference / _DIFFUSION_EDGE))
 
 
-def consistent(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Where the right view's whole disparities lead back to the left view's pixel."""
-    matches = np.arange(left.shape[1]) - left
-    return (matches >= 0) & (np.abs(np.take_along_axis(right, matches.clip(0), 1) - left) <= _CONSISTENT)
+def left_right_consistent(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Returns a mask of the left view's pixels whose match in the right view leads back to them.
+
+    `left` and `right` are the two views' whole disparities.
+    """
+    matched_columns = np.arange(left.shape[1]) - left
+    at_match = np.take_along_axis(right, matched_columns.clip(0), 1)
+    return (matched_columns >= 0) & (np.abs(at_match - left) <= _LEFT_RIGHT_TOLERANCE)
 
 
-def mend(disparity: np.ndarray) -> np.ndarray:
-    """LRCSGM after its left-right check: speckle removal, gap filling and a median."""
-    levels = np.where(np.isnan(disparity), -1, np.rint(disparity * 16)).astype(np.int16)
-    cv2.filterSpeckles(levels, -1, min(_SPECKLE_PIXELS, disparity.size // 20), _SPECKLE_RANGE * 16)
-    return median(fill_gaps(np.where(levels < 0, np.nan, disparity)), _LAST_MEDIAN_WINDOW)
+def despeckle_and_fill(disparity: np.ndarray) -> np.ndarray:
+    """Returns a map after what follows LRCSGM's left-right check: speckle removal, gap filling and a median."""
+    no_estimate = -1
+    levels = np.where(np.isnan(disparity), no_estimate, np.rint(disparity * _LEVELS_PER_PIXEL)).astype(np.int16)
+    cv2.filterSpeckles(
+        levels,
+        newVal=no_estimate,
+        maxSpeckleSize=min(_MOST_SPECKLE_PIXELS, disparity.size // _MAP_PIXELS_PER_SPECKLE_PIXEL),
+        maxDiff=_SPECKLE_RANGE * _LEVELS_PER_PIXEL,
+    )
+    return median(fill_gaps(np.where(levels < 0, np.nan, disparity)))
 
 
 def fill_gaps(disparity: np.ndarray) -> np.ndarray:
-    """KITTI's rule: a gap in a row takes its farther neighbour. Empty rows are filled likewise down the columns."""
-    return np.nan_to_num(_fill_rows(_fill_rows(disparity).T).T).astype(np.float32, order="C")
+    """Returns a map without NaN, by KITTI's rule: a gap in a row takes the smaller disparity of its two neighbours.
+
+    Empty rows are then filled likewise along the columns, and an empty map with zeros.
+    """
+    along_rows = _fill_rows(disparity)
+    along_columns = _fill_rows(along_rows.T).T
+    return np.nan_to_num(along_columns).astype(np.float32, order="C")
 
 
 def _fill_rows(values: np.ndarray) -> np.ndarray:
-    def last_known(rows: np.ndarray) -> np.ndarray:
-        places = np.where(np.isnan(rows), 0, np.arange(rows.shape[1]))
-        return np.take_along_axis(rows, np.maximum.accumulate(places, axis=1), 1)
+    from_left = _fill_forwards(values)
+    from_right = _fill_forwards(values[:, ::-1])[:, ::-1]
+    return np.fmin(from_left, from_right)
 
-    return np.fmin(last_known(values), last_known(values[:, ::-1])[:, ::-1])
+
+def _fill_forwards(rows: np.ndarray) -> np.ndarray:
+    """Replaces each NaN by the last number before it in its row, if there is one."""
+    known_columns = np.where(np.isnan(rows), 0, np.arange(rows.shape[1]))
+    return np.take_along_axis(rows, np.maximum.accumulate(known_columns, axis=1), 1)

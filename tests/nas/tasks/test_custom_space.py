@@ -1,4 +1,4 @@
-"""Users' own spaces, from a file and from Python, and the two examples."""
+"""Custom spaces, from a file and from Python, and the two examples."""
 
 import itertools
 import json
@@ -31,7 +31,8 @@ def test_every_strategy_keeps_all_limits_together(strategy, toy):
     predictor = hwprof.load_predictor(toy)
     result = hwprof.search(space, toy, strategy=strategy, steps=12, max_params="6k", max_macs=1.4e6, max_latency_ms=5)
     files = list(Path(result.folder).glob("*.onnx"))
-    assert (len(files), result.over_limit > 0) == (result.evaluations, True)
+    assert len(files) == result.evaluations
+    assert result.over_limit > 0
     assert all(p.parameters <= 6000 and p.macs <= 1.4e6 and p.latency_ms <= 5 for p in predictor.predict_many(files))
     assert result.best.accuracy == score(json.loads(result.best.architecture))
 
@@ -42,6 +43,7 @@ def test_the_default_finds_the_optimum_in_a_twentieth_of_the_space(toy):
     assert hwprof.search(space, toy, steps=50, max_macs=1.6e6).best.accuracy == optimum
 
 
+@pytest.mark.slow
 def test_a_space_in_a_file_needs_no_tensorflow_and_its_prints_leave_the_json_whole(toy):
     script = "import sys; sys.modules['keras'] = sys.modules['tensorflow'] = None; import hwprof.cli; hwprof.cli.main()"
     options = "--space", f"{own_spaces.__file__}:space", "--device", toy, "--steps", "3", "--json"
@@ -53,12 +55,12 @@ def test_a_space_in_a_file_needs_no_tensorflow_and_its_prints_leave_the_json_who
 
 
 def test_a_space_of_functions_may_give_onnx_and_skip_candidates(toy):
-    own = hwprof.SearchSpace(
+    custom = hwprof.SearchSpace(
         sample=lambda rng: [rng.randrange(1, 9), rng.choice(["slow", "fast"])],
         build=lambda candidate: None if candidate[0] % 2 else conv_model(channels=candidate[0]),
         score=lambda candidate: (candidate[0] / 10 + (candidate[1] == "fast") / 10, conv_model(channels=99)),
     )
-    result = hwprof.search(own, toy, steps=20)
+    result = hwprof.search(custom, toy, steps=20)
     assert (result.evaluations, result.best.architecture) == (8, '[8, "fast"]')
     assert onnx.load(result.best.onnx).graph.initializer[0].dims[0] == 99
 
@@ -68,7 +70,9 @@ def test_a_candidate_that_keeps_failing_is_recorded_and_the_search_goes_on(toy, 
 
     def fragile(candidate):
         calls.append(candidate)
-        return 1 / (len(calls) not in (2, 4, 5)) * score(candidate)
+        if len(calls) in (2, 4, 5):
+            raise ZeroDivisionError
+        return score(candidate)
 
     result = hwprof.search(replace(space, score=fragile), toy, steps=5, run="fragile")
     assert (result.evaluations, result.failed) == (5, 1)
@@ -81,10 +85,13 @@ def test_a_candidate_that_keeps_failing_is_recorded_and_the_search_goes_on(toy, 
 
 def test_the_default_learns_to_avoid_candidates_that_fail(toy):
     def small_only(candidate):
-        return score(candidate) / (sum(candidate.values()) <= 72)
+        if sum(candidate.values()) > 72:
+            raise MemoryError
+        return score(candidate)
 
     result = hwprof.search(replace(space, score=small_only), toy, steps=20)
-    assert (result.evaluations, result.failed > 0) == (20, True)
+    assert result.evaluations == 20
+    assert result.failed > 0
 
 
 def test_a_score_that_always_fails_stops_the_search_with_its_reason(toy):
@@ -113,6 +120,7 @@ def test_a_bad_space_is_explained(source, name, cause, toy, cli):
     assert cause in cli("search", "--space", f"mine.py:{name}", "--device", toy, status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_pytorch_example(toy, cli):
     options = "--space", f"{EXAMPLES}/pytorch_space.py:space", "--device", toy, "--max-macs", "300k", "--steps", 3
     best = cli("search", *options, "--json").value["best"]
@@ -126,6 +134,7 @@ def test_the_optuna_example(toy, monkeypatch):
 
     predictor = hwprof.load_predictor(toy)
     Path("middle.onnx").write_bytes(optuna_study.build({"width": 16, "depth": 2, "kernel": 3}))
-    study = optuna_study.run_study(predictor, limit := predictor.predict("middle.onnx").latency_ms, 8)
+    limit = predictor.predict("middle.onnx").latency_ms
+    study = optuna_study.run_study(predictor, limit, 8)
     assert study.best_trial.user_attrs["latency_ms"] <= limit < max(t.user_attrs["latency_ms"] for t in study.trials)
     assert study.best_value > 0.6
