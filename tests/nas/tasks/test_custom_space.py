@@ -128,6 +128,7 @@ def test_the_pytorch_example(toy, cli):
     assert hwprof.load_predictor(toy).predict(best["onnx"]).macs == best["macs"] <= 300_000
 
 
+@pytest.mark.slow
 def test_the_optuna_example(toy, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     import optuna_study
