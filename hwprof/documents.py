@@ -18,49 +18,62 @@ Decoders = Mapping[Any, Callable[[Any], Any]]
 DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def decode(wanted: type[_Decoded], value: Any, decoders: Decoders | None = None) -> _Decoded:
+def decode(
+    wanted: type[_Decoded], value: Any, decoders: Decoders | None = None, *, require_all_fields: bool = False
+) -> _Decoded:
     """Builds an instance of `wanted` from what `json.loads` gave.
 
     Args:
-        wanted: A dataclass, or any annotation made of dataclasses, lists, tuples, dictionaries, unions and plain types.
-        value: The parsed JSON. A field that has a default may be missing from it, but no key may be unknown.
+        wanted: A dataclass, or any annotation made of dataclasses, lists, tuples, mappings, `X | None` and plain types.
+        value: The parsed JSON. No key may be unknown. An integer is taken for a float, but nothing else is converted.
         decoders: Functions for the types that are stored in a way of their own.
+        require_all_fields: Refuses a missing field even if it has a default, at any depth. This is for documents in
+            which a default in place of a lost value would give a wrong answer.
 
     Raises:
         TypeError, ValueError: If the value does not fit the annotation.
     """
-    return cast(_Decoded, _decode(wanted, value, decoders or {}))
+    return cast(_Decoded, _Decoder(decoders or {}, require_all_fields).decode(wanted, value))
 
 
-def _decode(wanted: Any, value: Any, decoders: Decoders) -> Any:
-    if wanted in decoders:
-        return decoders[wanted](value)
-    if wanted is Any:
-        return value
-    if dataclasses.is_dataclass(wanted):
-        return _decode_dataclass(wanted, _checked(dict, value), decoders)
-    container, parts = get_origin(wanted), get_args(wanted)
-    if container in (Union, UnionType):
-        if value is None and NoneType in parts:
-            return None
-        (present,) = (part for part in parts if part is not NoneType)
-        return _decode(present, value, decoders)
-    if container is dict:
-        return {key: _decode(parts[1], item, decoders) for key, item in _checked(dict, value).items()}
-    if container is list or (container is tuple and parts[-1] is Ellipsis):
-        return container(_decode(parts[0], item, decoders) for item in _checked(list, value))
-    if container is tuple:
-        return tuple(_decode(part, item, decoders) for part, item in zip(parts, _checked(list, value), strict=True))
-    if wanted is float and type(value) is int:
-        return float(value)
-    return _checked(container or wanted, value)
+@dataclasses.dataclass(frozen=True)
+class _Decoder:
+    """Carries the options of `decode` down through a document."""
 
+    decoders: Decoders
+    require_all_fields: bool
 
-def _decode_dataclass(wanted: Any, stored: dict[str, Any], decoders: Decoders) -> Any:
-    annotations = _annotations(wanted)
-    if unknown := stored.keys() - annotations.keys():
-        raise ValueError(f"{wanted.__name__} has no field {min(unknown)!r}")
-    return wanted(**{name: _decode(annotations[name], item, decoders) for name, item in stored.items()})
+    def decode(self, wanted: Any, value: Any) -> Any:
+        if wanted in self.decoders:
+            return self.decoders[wanted](value)
+        if wanted is Any:
+            return value
+        if dataclasses.is_dataclass(wanted):
+            return self._decode_dataclass(wanted, _checked(dict, value))
+        container = get_origin(wanted)
+        parts = get_args(wanted)
+        if container in (Union, UnionType):
+            if value is None and NoneType in parts:
+                return None
+            (present,) = (part for part in parts if part is not NoneType)
+            return self.decode(present, value)
+        if container in (dict, Mapping):
+            return {key: self.decode(parts[1], item) for key, item in _checked(dict, value).items()}
+        if container is list or (container is tuple and parts[-1] is Ellipsis):
+            return container(self.decode(parts[0], item) for item in _checked(list, value))
+        if container is tuple:
+            return tuple(self.decode(part, item) for part, item in zip(parts, _checked(list, value), strict=True))
+        if wanted is float and type(value) is int:
+            return float(value)
+        return _checked(container or wanted, value)
+
+    def _decode_dataclass(self, wanted: Any, stored: dict[str, Any]) -> Any:
+        annotations = _annotations(wanted)
+        if unknown := stored.keys() - annotations.keys():
+            raise ValueError(f"{wanted.__name__} has no field {min(unknown)!r}")
+        if self.require_all_fields and (missing := annotations.keys() - stored.keys()):
+            raise ValueError(f"{wanted.__name__} lacks its field {min(missing)!r}")
+        return wanted(**{name: self.decode(annotations[name], item) for name, item in stored.items()})
 
 
 @cache
