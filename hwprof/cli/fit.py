@@ -1,3 +1,5 @@
+"""The `fit` command, and how it prints the regressors' scores."""
+
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -9,6 +11,19 @@ from hwprof.cli.output import print_json, print_table, print_warnings, progress_
 if TYPE_CHECKING:
     from hwprof.predictors.fit.metrics import Scores
     from hwprof.predictors.fit.result import Fitted
+
+# For the table that has a column for each regressor.
+_SHORT_NAMES = {
+    "nearest_neighbours": "knn",
+    "decision_tree": "tree",
+    "random_forest": "forest",
+    "gradient_boosting": "boost",
+}
+# With fewer networks, none is held out whole, and single operators are scored.
+_FEWEST_HELD_OUT_NETWORKS = 3
+# Worse scores are shown as these bounds, to keep the columns narrow.
+_MOST_PERCENT_SHOWN = 999
+_LEAST_R2_SHOWN = -99
 
 
 def fit(
@@ -44,36 +59,17 @@ def fit(
         print_json(result)
         return
     if result.mac_line.kernels:
-        _show_kernels(result)
+        _show_kernel_scores(result)
     show(result)
 
 
-def _show_kernels(result: "Fitted") -> None:
-    say("Mean error on held-out kernels, in percent, by kind:")
-    short = {
-        "nearest_neighbours": "knn",
-        "decision_tree": "tree",
-        "random_forest": "forest",
-        "gradient_boosting": "boost",
-    }
-    header = ["", *(short.get(entry.name, entry.name) for entry in result.regressors)]
-    rows = [
-        [kind, *(_capped(entry.kinds[kind].mape, 0) for entry in result.regressors)] for kind in result.mac_line.kinds
-    ]
-    print_table(header, rows, "<" + ">" * len(result.regressors))
-    say()
-    say(f"{result.kernels} held-out kernels, weighted by their share of a network's time:")
-    _print_scores([(entry.name, entry.kernels) for entry in (*result.regressors, result.mac_line) if entry.kernels])
-    say()
-
-
 def show(result: "Fitted") -> None:
-    scored = f"{result.networks} held-out whole networks"
-    if result.networks < 3:
-        scored = "Held-out single operators" + " and the networks' sums of them" * bool(result.networks)
-    say(f"{scored} ({result.source}):")
-    rows: list[tuple[str, Scores]] = [(entry.name, entry) for entry in (*result.regressors, result.mac_line)]
-    _print_scores([*rows, ("noise floor", result.noise_floor)] if result.noise_floor else rows)
+    """Prints the scores on whole networks, what was left out or could not be told apart, and where the files are."""
+    say(f"{_what_was_scored(result)} ({result.source}):")
+    rows: list[tuple[str, Scores]] = [(scores.name, scores) for scores in (*result.regressors, result.mac_line)]
+    if result.noise_floor:
+        rows.append(("noise floor", result.noise_floor))
+    _print_scores(rows)
     for group in result.confounded:
         say(f"The data cannot tell apart the costs of: {', '.join(group.kinds)} ({group.share:.0%} of the time).")
     if result.confounded:
@@ -84,28 +80,51 @@ def show(result: "Fitted") -> None:
         say(f"Adapted from {result.adapted_from}. Later fits of this profile are too, until one has --from-scratch.")
     say(f"Best: {result.best}. Predictor: {result.predictor}")
     say(f"Plots: {', '.join(result.plots)}")
-    if min(entry.mape for entry in result.regressors) > result.mac_line.mape:
+    if min(scores.mape for scores in result.regressors) > result.mac_line.mape:
         print_warnings(["No regressor beats the MAC line. Add more rows, from an otherwise idle machine."])
     print_warnings(result.warnings)
 
 
-def _capped(percent: float, decimals: int) -> str:
-    return "> 999" if percent > 999 else f"{percent:.{decimals}f}"
+def _what_was_scored(result: "Fitted") -> str:
+    if result.networks >= _FEWEST_HELD_OUT_NETWORKS:
+        return f"{result.networks} held-out whole networks"
+    if result.networks:
+        return "Held-out single operators and the networks' sums of them"
+    return "Held-out single operators"
 
 
-def _r2(value: float) -> str:
-    return "< -99" if value < -99 else f"{value:.4f}"
+def _show_kernel_scores(result: "Fitted") -> None:
+    """Prints each regressor's error on each kind of kernel, and then its scores on all kernels."""
+    say("Mean error on held-out kernels, in percent, by kind:")
+    header = ["", *(_SHORT_NAMES.get(scores.name, scores.name) for scores in result.regressors)]
+    rows = [
+        [kind, *(_format_percent(scores.kinds[kind].mape, decimals=0) for scores in result.regressors)]
+        for kind in result.mac_line.kinds
+    ]
+    print_table(header, rows, "<" + ">" * len(result.regressors))
+    say()
+    say(f"{result.kernels} held-out kernels, weighted by their share of a network's time:")
+    _print_scores([(scores.name, scores.kernels) for scores in (*result.regressors, result.mac_line) if scores.kernels])
+    say()
 
 
 def _print_scores(rows: list[tuple[str, "Scores"]]) -> None:
     cells = [
         (
             name.replace("mac_line", "MAC line"),
-            _r2(s.r2),
-            f"{s.mse:.4g}",
-            _capped(s.mape, 1) + "%",
-            f"{s.within_10:.0f}%",
+            _format_r2(scores.r2),
+            f"{scores.mse:.4g}",
+            _format_percent(scores.mape, decimals=1) + "%",
+            f"{scores.within_10:.0f}%",
         )
-        for name, s in rows
+        for name, scores in rows
     ]
     print_table(("", "R²", "MSE (ms²)", "mean error", "within ±10%"), cells, "<>>>>")
+
+
+def _format_percent(percent: float, decimals: int) -> str:
+    return f"> {_MOST_PERCENT_SHOWN}" if percent > _MOST_PERCENT_SHOWN else f"{percent:.{decimals}f}"
+
+
+def _format_r2(r2: float) -> str:
+    return f"< {_LEAST_R2_SHOWN}" if r2 < _LEAST_R2_SHOWN else f"{r2:.4f}"

@@ -1,5 +1,8 @@
 """The one description of a kernel in numbers, for fitting and predicting alike.
 
+A kernel becomes a row of `COLUMNS`. Each column is explained where it is computed. Logarithms are to base 2, so one
+unit is an octave: a doubling.
+
 A predictor file names the columns that it reads. Add columns freely, but never change what a name means.
 """
 
@@ -11,30 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hwprof.graph import ops
-from hwprof.graph.graph import Graph, Layer, Node
+from hwprof.graph.graph import Graph, Node
 from hwprof.graph.kernel import INT8, Kernel
-
-_MIB = 1 << 20
-_CHEAP_FUNCTIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Add", "Sub", "Mul", "Max", "Min", "Neg", "Abs", "HardSwish"}
-# Neighbours on one line tend to share a memory layout.
-_NEIGHBOURS = {
-    kind: code
-    for code, kinds in enumerate([
-        "input output", "conv", "pointwise", "grouped deconv", "depthwise", "pool", "elementwise", "concat",
-        "shuffle slice pad resize", "reduce lrn", "reshape transpose", "dense projection matmul",
-    ])
-    for kind in kinds.split()
-}  # fmt: skip
+from hwprof.predictors.operator_features import contiguous_run, geometry, variant
 
 # Amounts of work. The physical base is a sum of these, each at a fitted, non-negative rate.
 TERMS = (
     "launch", "macs", "lane_macs", "window_reads", "read_bytes", "written_bytes", "weight_bytes", "bytes_past_1m",
     "bytes_past_16m", "weights_past_1m", "weights_past_16m", "costly_elements", "hard_sigmoid_elements", "runs",
-    "single_row_weights", "cold_launch", "cold_weights",
-    "softmax_elements", "sigmoid_elements", "gelu_elements", "mish_elements",
-    "gate_elements", "unaligned_macs", "odd_macs",
-    "odd_patches", "unaligned_bytes", "bias_elements", "clip_elements", "leaky_elements", "hard_swish_elements",
-    "ragged_macs", "ragged_patches", "ragged_bytes",
+    "single_row_weights", "cold_launch", "cold_weights", "softmax_elements", "sigmoid_elements", "gelu_elements",
+    "mish_elements", "gate_elements", "unaligned_macs", "odd_macs", "odd_patches", "unaligned_bytes", "bias_elements",
+    "clip_elements", "leaky_elements", "hard_swish_elements", "ragged_macs", "ragged_patches", "ragged_bytes",
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -44,176 +34,269 @@ FEATURES = (
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
     "log_work", "sigmoids", "gates", "not_planar", "biased", "ragged",
 )  # fmt: skip
-# Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of its own.
+# Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of the runtime's.
 _UNFUSED_TERMS = ("nodes", "node_elements")
 # Codes for the kinds around a kernel. They are labels, not sizes.
 _WIRING = ("sources", "readers", "siblings")
 COLUMNS = TERMS + FEATURES + _UNFUSED_TERMS + _WIRING
-# Those that depend on the rest of the network.
+# The columns that depend on the rest of the network.
 CONTEXT_COLUMNS = ("weights_past_1m", "weights_past_16m", "cold_launch", "cold_weights", "log_footprint", "log_work")
-_in_order = itemgetter(*COLUMNS)
+_in_column_order = itemgetter(*COLUMNS)
+
+_MIB = 1 << 20
+_FLOAT_BYTES = 4
+# The floats in a vector register, and in a block of four such vectors.
+_AVX2_LANES = 8
+_AVX512_LANES = 16
+_BLOCK_LANES = 64
+# The work of a call is its MACs, and this many more for each element that is computed or stored as a weight.
+_WORK_PER_ELEMENT = 8
+# Beyond these, a larger network slows its kernels no further.
+_MOST_LOG_FOOTPRINT = 26.5
+_MOST_LOG_WORK = 32
+# From this much work on, a kernel's code and weights begin to leave the cache between two calls.
+_COLD_LOG_WORK = 25
+_OCTAVES_TO_FULLY_COLD = 4
+# With fewer rows of output, each weight is used so seldom that loading it is what takes the time.
+_FEW_OUTPUT_ROWS = 8
+
+_CHEAP_FUNCTIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Add", "Sub", "Mul", "Max", "Min", "Neg", "Abs", "HardSwish"}
+_ELEMENTWISE_OPS = (ops.Activation, ops.Binary)
+# These read only the elements that they pick.
+_PICKING_OPS = (ops.Gather, ops.Slice)
+
+# The code of a neighbouring kernel's kind. Kinds that share a code tend to share a memory layout.
+_NEIGHBOUR_CODES = {
+    "input": 0, "output": 0,
+    "conv": 1,
+    "pointwise": 2,
+    "grouped": 3, "deconv": 3,
+    "depthwise": 4,
+    "pool": 5,
+    "elementwise": 6,
+    "concat": 7,
+    "shuffle": 8, "slice": 8, "pad": 8, "resize": 8,
+    "reduce": 9, "lrn": 9,
+    "reshape": 10, "transpose": 10,
+    "dense": 11, "projection": 11, "matmul": 11,
+}  # fmt: skip
+_OTHER_NEIGHBOUR_CODE = -1
+_WIRING_CODES = _NEIGHBOUR_CODES | {"merge": 12}
+_OTHER_WIRING_CODE = 13
 
 
-def columns(names: Sequence[str]) -> list[int]:
-    return [COLUMNS.index(name) for name in names]
-
-
-class Context(NamedTuple):
+class NetworkContext(NamedTuple):
     """What the rest of a network does to a kernel: logarithms, to half an octave, up to where they stop mattering.
 
-    The bytes that a call touches decide which cache holds the weights. The work stands for a call's length: the
-    longer it is, the more of a shared cache other programs take back between two runs of one kernel.
+    Attributes:
+        log_footprint: The bytes that a call touches. They decide which cache holds the weights.
+        log_work: The work of a call, which stands for its length. The longer it is, the more of a shared cache other
+            programs take back between two runs of one kernel.
     """
 
     log_footprint: float
     log_work: float
 
 
-def context_of(graph: Graph) -> Context:
+def columns(names: Sequence[str]) -> list[int]:
+    """Returns the indices of the named columns in a row."""
+    return [COLUMNS.index(name) for name in names]
+
+
+def context_of(graph: Graph) -> NetworkContext:
+    """Returns the context that all of a graph's kernels share."""
     sizes = [node.layer.elements for node in graph.nodes] or [1]
-    # Shared weights count each time: an ONNX file is read without tracking them, and must get the same price.
+    # Shared weights count each time: an ONNX file is read without tracking them, and must get the same prediction.
     parameters = sum([node.layer.parameters for node in graph.nodes])
-    footprint, work = 4 * (parameters + 2 * max(sizes)), graph.macs + 8 * (sum(sizes) + parameters)
-    return Context(min(round(2 * log2(footprint + 1)) / 2, 26.5), min(round(2 * log2(work + 1)) / 2, 32))
+    # All the weights, and an input and an output as large as the largest tensor.
+    footprint = _FLOAT_BYTES * (parameters + 2 * max(sizes))
+    work = graph.macs + _WORK_PER_ELEMENT * (sum(sizes) + parameters)
+    log_footprint = min(round(2 * log2(footprint + 1)) / 2, _MOST_LOG_FOOTPRINT)
+    log_work = min(round(2 * log2(work + 1)) / 2, _MOST_LOG_WORK)
+    return NetworkContext(log_footprint, log_work)
 
 
-def describe_all(kernels: Sequence[tuple[Kernel, Context]]) -> np.ndarray:
-    """A row of `COLUMNS` for each kernel."""
-    return np.array([_in_order(_describe(*entry)) for entry in kernels], dtype=np.float64).reshape(-1, len(COLUMNS))
+def describe_all(kernels: Sequence[tuple[Kernel, NetworkContext]]) -> np.ndarray:
+    """Returns a row of `COLUMNS` for each kernel: an array of shape (kernels, len(COLUMNS))."""
+    rows = [_in_column_order(_describe(kernel, context)) for kernel, context in kernels]
+    return np.array(rows, dtype=np.float64).reshape(-1, len(COLUMNS))
 
 
-def _describe(kernel: Kernel, context: Context) -> dict[str, float]:
-    log_footprint, log_work = context
+def _describe(kernel: Kernel, context: NetworkContext) -> dict[str, float]:
+    """Returns every column of one kernel, by name."""
+    # A kernel without nodes converts one of the graph's inputs or outputs.
     head = kernel.head if kernel.nodes else None
-    op, wiring = head.op if head else None, kernel.wiring
-    source, result = (head.inputs[0], head.output) if head else (kernel.output.shape,) * 2
-    batch, depth, channels, width = _geometry(op, source, result)
-    window = op if isinstance(op, ops.Windowed) else None
-    groups = getattr(op, "groups", 1)
-    group_depth, group_channels = depth // groups, channels // groups
-    depthwise = head is not None and head.kind == "depthwise"
-    lanes = channels if depthwise else group_channels
-
-    elements, macs = prod(result), kernel.macs
+    op = head.op if head else None
+    source = head.inputs[0] if head else kernel.output.shape
+    result = head.output if head else source
+    batch, depth, channels, width = geometry(op, source, result)
+    elements = prod(result)
+    output_rows = elements // max(channels, 1)
+    run = contiguous_run(head) if head else elements
+    macs = kernel.macs
     written = kernel.output.bytes
-    read = sum(tensor.bytes for tensor in kernel.inputs)
-    if isinstance(op, ops.Gather | ops.Slice):  # They read only what they pick.
+    read = sum([tensor.bytes for tensor in kernel.inputs])
+    if isinstance(op, _PICKING_OPS):
         read = min(read, written)
-    weights = kernel.parameters * (1 if kernel.kind.endswith(INT8) else 4)
-    functions = [node.op.label for node in kernel.nodes if isinstance(node.op, ops.Activation | ops.Binary)]
-    hard_sigmoids = functions.count("HardSigmoid")
-    sigmoids, gelus = sum(map(functions.count, ("Sigmoid", "Swish", "Tanh"))), functions.count("Gelu")
-    costly = sum(function not in _CHEAP_FUNCTIONS for function in functions) - hard_sigmoids
-    gates = sum(_is_gate(node) for node in kernel.nodes)
-    # Channel counts that fit no vector send some runtimes down a general path, through unrolled patches.
-    unaligned = lanes % 16 > 0 or (depth if depthwise else group_depth) % 16 > 0
-    odd = (depth % 4 > 0 and depth > 16) or (groups > 1 and not depthwise and unaligned)
-    # Without AVX-512 a vector has eight lanes, so groups of 8 or 24 channels keep to the fast path.
-    ragged = groups > 1 and not depthwise and (group_depth % 8 > 0 or group_channels % 8 > 0)
-    rows, run = elements // max(channels, 1), _contiguous_run(head) if head else elements
+    traffic = read + written
+    weights = kernel.parameters * (1 if kernel.kind.endswith(INT8) else _FLOAT_BYTES)
     # An eager runtime adds a bias in a pass of its own.
     biased = len(kernel.nodes) == 1 and getattr(op, "bias", False)
-    coldness = min(max((log_work - 25) / 4, 0), 1)
+    groups = getattr(op, "groups", 1)
+    depthwise = head is not None and head.kind == "depthwise"
     return {
-        "launch": 1,
+        **_context_columns(context, weights),
+        **_channel_columns(depth, channels, groups, depthwise, macs=macs, traffic=traffic),
+        **_window_columns(op, elements),
+        **_fused_node_columns(kernel.nodes, elements),
+        **_neighbour_columns(kernel),
+        "launch": 1,  # Its rate is the fixed cost of any kernel.
         "macs": macs,
-        "lane_macs": macs / _fill(lanes, 16),
-        "window_reads": elements * prod(window.kernel) if window else 0,
         "read_bytes": read,
         "written_bytes": written,
         "weight_bytes": weights,
-        "bytes_past_1m": max(read + written - _MIB, 0),
-        "bytes_past_16m": max(read + written - 16 * _MIB, 0),
-        "weights_past_1m": weights * _overflow(log_footprint, 20),
-        "weights_past_16m": weights * _overflow(log_footprint, 24),
-        "costly_elements": elements * (costly - sigmoids - gelus - functions.count("Mish")),
-        "mish_elements": elements * functions.count("Mish"),
-        "clip_elements": elements * functions.count("Clip"),
-        "leaky_elements": elements * functions.count("LeakyRelu"),
-        "hard_swish_elements": elements * functions.count("HardSwish"),
-        "sigmoid_elements": elements * sigmoids,
-        "gelu_elements": elements * gelus,
-        "gate_elements": elements * gates,
-        "unaligned_macs": macs * unaligned,
-        "unaligned_bytes": (read + written) * unaligned,
-        "bias_elements": elements * biased,
-        "odd_macs": macs * odd,
-        "odd_patches": macs / max(group_channels, 1) * odd,
-        "ragged_macs": macs * ragged,
-        "ragged_patches": macs / max(group_channels, 1) * ragged,
-        "ragged_bytes": (read + written) * ragged,
-        "hard_sigmoid_elements": elements * hard_sigmoids,
+        "single_row_weights": weights if output_rows < _FEW_OUTPUT_ROWS else 0,
+        # The traffic that a cache of each size cannot hold.
+        "bytes_past_1m": max(traffic - _MIB, 0),
+        "bytes_past_16m": max(traffic - 16 * _MIB, 0),
+        # The number of contiguous stretches of memory that it handles, and the length of each.
         "runs": elements / max(run, 1),
-        "single_row_weights": weights * (rows < 8),
-        "cold_launch": coldness,
-        "cold_weights": weights * coldness,
-        "softmax_elements": sum(node.layer.elements for node in kernel.nodes if node.layer.kind == "softmax"),
-        "nodes": len(kernel.nodes),
-        "node_elements": elements * len(kernel.nodes),
-        "sources": _kinds_code(wiring.sources) if wiring else 0,
-        "readers": _kinds_code(wiring.readers) if wiring else 0,
-        "siblings": _kinds_code(wiring.siblings) if wiring else 0,
+        "log_run": log2(1 + run),
+        "biased": biased,
+        "bias_elements": elements if biased else 0,
         "log_macs": log2(1 + macs),
         "log_read": log2(1 + read),
         "log_written": log2(1 + written),
         "log_weights": log2(1 + weights),
-        "log_intensity": log2(1 + macs / (1 + read + written + weights)),
+        "log_intensity": log2(1 + macs / (1 + traffic + weights)),  # Arithmetic intensity: MACs per byte.
+        "log_batch": log2(1 + batch),
+        "log_rows": log2(1 + output_rows),
+        "log_width": log2(1 + width),
+        "operands": len([tensor for tensor in kernel.inputs if not tensor.constant]),
+        "variant": variant(head) if head else 0,
+    }
+
+
+def _context_columns(context: NetworkContext, weight_bytes: int) -> dict[str, float]:
+    """Returns the `CONTEXT_COLUMNS`: how much of the kernel the rest of the network pushes out of the caches."""
+    log_footprint, log_work = context
+    coldness = min(max((log_work - _COLD_LOG_WORK) / _OCTAVES_TO_FULLY_COLD, 0), 1)
+    return {
         "log_footprint": log_footprint,
         "log_work": log_work,
-        "log_batch": log2(1 + batch),
-        "log_rows": log2(1 + rows),
-        "log_width": log2(1 + width),
+        "weights_past_1m": weight_bytes * _evicted_share(log_footprint, log_cache_bytes=20),
+        "weights_past_16m": weight_bytes * _evicted_share(log_footprint, log_cache_bytes=24),
+        "cold_launch": coldness,
+        "cold_weights": weight_bytes * coldness,
+    }
+
+
+def _channel_columns(
+    depth: int, channels: int, groups: int, depthwise: bool, *, macs: int, traffic: int
+) -> dict[str, float]:
+    """Returns the columns that say how well the input's `depth` and the output's `channels` fit vector registers."""
+    group_depth = depth // groups
+    group_channels = channels // groups
+    # The sizes that a runtime vectorises over: those of one group, unless each channel is a group.
+    vector_depth = depth if depthwise else group_depth
+    vector_channels = channels if depthwise else group_channels
+    grouped = groups > 1 and not depthwise
+    channel_fill = _fill(vector_channels, _AVX512_LANES)
+    unaligned = vector_channels % _AVX512_LANES > 0 or vector_depth % _AVX512_LANES > 0
+    # Channel counts that fit no vector send some runtimes down a general path, through unrolled patches.
+    odd = (depth % 4 > 0 and depth > _AVX512_LANES) or (grouped and unaligned)
+    # Without AVX-512 a vector has eight lanes, so groups of 8 or 24 channels keep to the fast path.
+    ragged = grouped and (group_depth % _AVX2_LANES > 0 or group_channels % _AVX2_LANES > 0)
+    patch_elements = macs / max(group_channels, 1)
+    return {
+        "lane_macs": macs / channel_fill,  # The MACs if idle lanes count too.
+        "unaligned_macs": macs if unaligned else 0,
+        "unaligned_bytes": traffic if unaligned else 0,
+        "odd_macs": macs if odd else 0,
+        "odd_patches": patch_elements if odd else 0,
+        "ragged": ragged,
+        "ragged_macs": macs if ragged else 0,
+        "ragged_patches": patch_elements if ragged else 0,
+        "ragged_bytes": traffic if ragged else 0,
         "log_depth": log2(1 + depth),
         "log_channels": log2(1 + channels),
         "log_group_depth": log2(1 + group_depth),
         "log_group_channels": log2(1 + group_channels),
         "log_groups": log2(groups),
+        "depth_fill": _fill(vector_depth, _AVX512_LANES),
+        "channel_fill": channel_fill,
+        "block_fill": _fill(vector_channels, _BLOCK_LANES),
+        # The position of the lowest set bit: one more than the number of times that 2 divides the size.
+        "depth_twos": (depth & -depth).bit_length(),
+        "channel_twos": (channels & -channels).bit_length(),
+    }
+
+
+def _window_columns(op: ops.Op | None, elements: int) -> dict[str, float]:
+    """Returns the columns that describe the sliding window of a convolution or a pool."""
+    window = op if isinstance(op, ops.Windowed) else None
+    return {
+        "window_reads": elements * prod(window.kernel) if window else 0,
         "log_window": log2(prod(window.kernel)) if window else 0,
         "log_window_width": log2(window.kernel[-1]) if window else 0,
         "stride": max(window.stride) if window else 1,
         "dilation": max(window.dilation) if window else 1,
         "padded": any(window.pads) if window else 0,
-        "depth_fill": _fill(depth if depthwise else group_depth, 16),
-        "channel_fill": _fill(lanes, 16),
-        "block_fill": _fill(lanes, 64),
-        "depth_twos": (depth & -depth).bit_length(),
-        "channel_twos": (channels & -channels).bit_length(),
-        "log_run": log2(1 + run),
-        "operands": sum(not tensor.constant for tensor in kernel.inputs),
-        "followers": len(functions),
-        "costly": costly,
-        "sigmoids": sigmoids,
-        "gates": gates,
-        "biased": biased,
-        "ragged": ragged,
-        "not_planar": window is not None and len(window.kernel) != 2,
-        "hard_sigmoids": hard_sigmoids,
-        "variant": _variant(head) if head else 0,
-        "producer": _NEIGHBOURS.get(kernel.producer, -1),
-        "consumer": _NEIGHBOURS.get(kernel.consumer, -1),
+        "not_planar": len(window.kernel) != 2 if window else 0,
     }
 
 
-def _geometry(op: ops.Op | None, source: ops.Shape, result: ops.Shape) -> tuple[int, int, int, int]:
-    """Batch, the size of the axis that is read across, that of the one written across, and the row length."""
-    source, result = (1,) * (2 - len(source)) + source, (1,) * (2 - len(result)) + result
-    if isinstance(op, ops.Correlation):
-        return source[0], source[1], op.disparities, source[-1]
-    if isinstance(op, ops.ArgMax | ops.Softmax) and op.axis < len(source):
-        return source[0], source[op.axis], source[op.axis], prod(source[op.axis + 1 :])
-    if isinstance(op, ops.Dense | ops.MatMul | ops.LayerNorm) or (len(source) < 4 and not isinstance(op, ops.Windowed)):
-        return prod(result[:-2]), source[-1], result[-1], result[-2]
-    return source[0], source[1], result[1], result[-1]
+def _fused_node_columns(nodes: Sequence[Node], elements: int) -> dict[str, float]:
+    """Returns the counts of a kernel's nodes and element-wise functions, and the elements that pass through each."""
+    elementwise = [node for node in nodes if isinstance(node.op, _ELEMENTWISE_OPS)]
+    functions = [node.op.label for node in elementwise]
+    hard_sigmoids = functions.count("HardSigmoid")
+    sigmoids = functions.count("Sigmoid") + functions.count("Swish") + functions.count("Tanh")
+    gelus = functions.count("Gelu")
+    mishes = functions.count("Mish")
+    costly = len([function for function in functions if function not in _CHEAP_FUNCTIONS]) - hard_sigmoids
+    gates = sum(map(_is_gate, elementwise))
+    return {
+        "nodes": len(nodes),
+        "followers": len(functions),
+        "costly": costly,
+        "sigmoids": sigmoids,
+        "hard_sigmoids": hard_sigmoids,
+        "gates": gates,
+        "node_elements": elements * len(nodes),
+        "costly_elements": elements * (costly - sigmoids - gelus - mishes),  # Of those without a column of their own.
+        "sigmoid_elements": elements * sigmoids,
+        "hard_sigmoid_elements": elements * hard_sigmoids,
+        "gelu_elements": elements * gelus,
+        "mish_elements": elements * mishes,
+        "clip_elements": elements * functions.count("Clip"),
+        "leaky_elements": elements * functions.count("LeakyRelu"),
+        "hard_swish_elements": elements * functions.count("HardSwish"),
+        "gate_elements": elements * gates,
+        "softmax_elements": sum([node.layer.elements for node in nodes if node.layer.kind == "softmax"]),
+    }
+
+
+def _neighbour_columns(kernel: Kernel) -> dict[str, float]:
+    """Returns codes for the kinds of the kernels around this one."""
+    wiring = kernel.wiring
+    return {
+        "producer": _NEIGHBOUR_CODES.get(kernel.producer, _OTHER_NEIGHBOUR_CODE),
+        "consumer": _NEIGHBOUR_CODES.get(kernel.consumer, _OTHER_NEIGHBOUR_CODE),
+        "sources": _kinds_code(wiring.sources) if wiring else 0,
+        "readers": _kinds_code(wiring.readers) if wiring else 0,
+        "siblings": _kinds_code(wiring.siblings) if wiring else 0,
+    }
 
 
 def _kinds_code(kinds: Sequence[str]) -> int:
-    """Counts up to three of each sort, in two bits."""
-    sorts = [12 if kind == "merge" else _NEIGHBOURS.get(kind, 13) for kind in kinds]
-    return sum(min(sorts.count(sort), 3) << 2 * sort for sort in set(sorts))
+    """Returns one integer for several kinds. It has two bits for each code, which count up to three of them."""
+    codes = [_WIRING_CODES.get(kind, _OTHER_WIRING_CODE) for kind in kinds]
+    return sum(min(codes.count(code), 3) << (2 * code) for code in set(codes))
 
 
 def _is_gate(node: Node) -> bool:
-    """Arithmetic that broadcasts one computed tensor over another, as squeeze-excite does."""
+    """Whether the node broadcasts one computed tensor over another, as squeeze-excite does."""
     if not isinstance(node.op, ops.Binary):
         return False
     first, second = node.inputs
@@ -221,48 +304,14 @@ def _is_gate(node: Node) -> bool:
 
 
 def _fill(count: int, lanes: int) -> float:
-    return count / (-(-count // lanes) * lanes) if count else 1.0
+    """Returns the fraction of the lanes in use when `count` values are packed into whole vectors."""
+    vectors = (count + lanes - 1) // lanes
+    return count / (vectors * lanes) if count else 1.0
 
 
-def _overflow(log_footprint: float, log_cache: float) -> float:
-    """The share of the weights that a cache of this size cannot keep between calls."""
-    return min(max((log_footprint - log_cache + 1) / 2, 0), 1)
+def _evicted_share(log_footprint: float, log_cache_bytes: float) -> float:
+    """Returns the share of the weights that a cache cannot keep between calls.
 
-
-def _contiguous_run(layer: Layer) -> int:
-    """How many elements a copy or a reduction handles between jumps."""
-    source, result = layer.inputs[0], layer.output
-    match layer.op:
-        case ops.Transpose(order):
-            moved = [axis for axis, origin in enumerate(order) if axis != origin]
-            return prod(result[max(moved, default=-1) + 1 :])
-        case ops.Slice() | ops.Concat() | ops.Pad():
-            changed = [axis for axis, sizes in enumerate(zip(source, result, strict=True)) if sizes[0] != sizes[1]]
-            return prod(result[max(changed, default=0) :])
-        case ops.Gather(axis):
-            return prod(source[axis + 1 :])
-        case ops.Softmax(axis) | ops.LayerNorm(axis):
-            return source[axis]
-        case ops.ArgMax() | ops.Reduce():
-            return 1
-    return result[1] if len(result) > 1 else prod(result)
-
-
-def _variant(layer: Layer) -> int:
-    """Tells apart operators of one kind that run different code."""
-    match layer.op:
-        case ops.Pool(function=function) | ops.Reduce(function=function):
-            return function == "Max"
-        case ops.Resize(mode=mode):
-            return mode != "nearest"
-        case ops.Pad(mode=mode):
-            return mode != "constant"
-        case ops.Softmax(axis) | ops.ArgMax(axis) | ops.Concat(axis):
-            return len(layer.inputs[0]) - 1 - axis
-        case ops.Slice(steps=steps):
-            return 2 * (max(map(abs, steps)) > 1) + (layer.inputs[0][:2] != layer.output[:2])
-        case ops.BatchNorm():
-            return -1
-        case ops.Binary():
-            return 1 + (layer.inputs[0] != layer.inputs[1])
-    return 0
+    It rises from none, at a footprint of half the cache, to all, at twice the cache.
+    """
+    return min(max((log_footprint - log_cache_bytes + 1) / 2, 0), 1)

@@ -7,22 +7,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hwprof.errors import InputError
+from hwprof.graph.ops import Shape
 from hwprof.predictors.prediction import Doubt, Prediction
 
-_MOST_NAMED = 4
+_MOST_OPERATORS_NAMED = 4
 _CURE = "cover them as its warning says, or pass --allow-unknown to go by the prediction"
+# Keeps a baseline that could take no time at all from dividing by zero.
+_LEAST_BASELINE_MS = 1e-9
 
 
 def parse_percentage(text: str) -> float:
-    """A fraction. The sign is required, since a bare 0.05 could mean 5% or 0.05%."""
-    if not (match := re.fullmatch(r"(-?\d{1,9}(?:\.\d+)?)\s*%", text.strip())):
+    """Returns the fraction that text like "5%" means. The % is required, since a bare 0.05 could mean 5% or 0.05%."""
+    match = re.fullmatch(r"(-?\d{1,9}(?:\.\d+)?)\s*%", text.strip())
+    if not match:
         raise InputError(f"{text!r} is not a percentage. Write it like 5% or 2.5%.")
     return float(match[1]) / 100
 
 
 @dataclass(frozen=True)
 class Gate:
-    """With `allow_unknown`, the doubtful parts of a prediction count as they are predicted."""
+    """The limits on latency and on slowdown that a prediction must meet. Either may be absent.
+
+    Attributes:
+        max_latency_ms: The limit on latency.
+        safe: Whether that limit applies to the larger of `high_ms` and `disturbed_ms`, in place of `latency_ms`.
+        baseline: The prediction with which others are compared.
+        max_slowdown: The fraction by which a prediction may be slower than the baseline.
+        allow_unknown: Whether the doubtful parts of a prediction count as they are predicted, and not at their worst.
+    """
 
     max_latency_ms: float | None = None
     safe: bool = False
@@ -31,6 +43,7 @@ class Gate:
     allow_unknown: bool = False
 
     def __post_init__(self) -> None:
+        # `not > 0` also refuses NaN.
         if self.max_latency_ms is not None and (isinstance(self.max_latency_ms, str) or not self.max_latency_ms > 0):
             raise InputError("--max-latency must be a positive number of milliseconds.")
         if self.safe and self.max_latency_ms is None:
@@ -41,41 +54,45 @@ class Gate:
         return self.max_latency_ms is not None or self.max_slowdown is not None
 
     def slowdown(self, prediction: Prediction) -> float | None:
+        """Returns the fraction by which the prediction is slower than the baseline, or None without a baseline."""
         return prediction.latency_ms / self.baseline.latency_ms - 1 if self.baseline else None
 
     def problems(self, prediction: Prediction) -> list[str]:
-        """Why the model does not pass. Empty if it does."""
-        return list(filter(None, [self._latency_problem(prediction), self._slowdown_problem(prediction)]))
+        """Returns the reasons why the prediction does not pass, which are none if it does."""
+        problems = [self._latency_problem(prediction), self._slowdown_problem(prediction)]
+        return [problem for problem in problems if problem]
 
     def _latency_problem(self, prediction: Prediction) -> str | None:
         if self.max_latency_ms is None:
             return None
-        (what, value_ms), limit = self._compared(prediction), f"the limit of {self.max_latency_ms:g} ms"
-        if value_ms > self.max_latency_ms:
-            return f"{what}, {value_ms:.4g} ms, is over {limit}"
-        worst_ms = value_ms * (1 + _most_added_ms(prediction.doubts) / prediction.latency_ms)
+        description, compared_ms = self._compared_time(prediction)
+        limit = f"the limit of {self.max_latency_ms:g} ms"
+        if compared_ms > self.max_latency_ms:
+            return f"{description}, {compared_ms:.4g} ms, is over {limit}"
+        worst_ms = compared_ms * (1 + _most_added_ms(prediction.doubts) / prediction.latency_ms)
         if self.allow_unknown or worst_ms <= self.max_latency_ms:
             return None
         worst = f"up to {worst_ms:.4g} ms" if math.isfinite(worst_ms) else "any time"
         return (
             f"hwprof cannot tell whether it meets {limit}: it could take {worst}, "
-            f"since it has {_described(prediction.doubts)}; {_CURE}"
+            f"since it has {_describe(prediction.doubts)}; {_CURE}"
         )
 
     def _slowdown_problem(self, prediction: Prediction) -> str | None:
         if self.baseline is None or self.max_slowdown is None:
             return None
         limit = f"the limit of {self.max_slowdown:+.1%}"
-        if (slowdown := self.slowdown(prediction) or 0) > self.max_slowdown:
+        slowdown = self.slowdown(prediction) or 0
+        if slowdown > self.max_slowdown:
             return f"it is {slowdown:+.1%} against the baseline, over {limit}"
         if self.allow_unknown or _worst_slowdown(prediction, self.baseline) <= self.max_slowdown:
             return None
-        doubts = {"it": prediction.doubts, "the baseline": self.baseline.doubts}
-        reasons = " and ".join(f"{whose} has {_described(parts)}" for whose, parts in doubts.items() if parts)
+        doubts_by_side = {"it": prediction.doubts, "the baseline": self.baseline.doubts}
+        reasons = " and ".join(f"{side} has {_describe(doubts)}" for side, doubts in doubts_by_side.items() if doubts)
         return f"hwprof cannot tell whether it meets {limit}, since {reasons}; {_CURE}"
 
-    def _compared(self, prediction: Prediction) -> tuple[str, float]:
-        """The time that is held against the limit, with its name."""
+    def _compared_time(self, prediction: Prediction) -> tuple[str, float]:
+        """Returns a description of the time that is held against the limit, and that time."""
         if not self.safe:
             return "its latency", prediction.latency_ms
         if prediction.disturbed_ms is not None and prediction.disturbed_ms > prediction.high_ms:
@@ -85,57 +102,84 @@ class Gate:
 
 
 def require_comparable(prediction: Prediction, baseline: Prediction) -> None:
-    """Refuses a comparison whose two sides do not stand for what the user would take them for."""
-    shape, baseline_shape = (max(side.shape.values(), key=len, default=()) for side in (prediction, baseline))
-    rank = min(len(shape), len(baseline_shape))
-    # With fewer than four axes, a first one that is not 1 in either model may be a length or a height.
-    if rank > 1 and shape[0] != baseline_shape[0] and (rank > 3 or 1 in (shape[0], baseline_shape[0])):
+    """Refuses a comparison that would mislead: of different batches, or of a float model taken as int8 with int8."""
+    shape = _main_input_shape(prediction)
+    baseline_shape = _main_input_shape(baseline)
+    if _batches_differ(shape, baseline_shape):
         raise InputError(
             f"It runs a batch of {shape[0]} and the baseline one of {baseline_shape[0]}, so they do not compare. "
             "Set a dynamic batch with --shape, or export both at one batch."
         )
     if prediction.device == baseline.device and prediction.priced_as_int8 != baseline.priced_as_int8:
-        cure = "Name a float profile for it with --baseline-device."
         if prediction.priced_as_int8:
+            side = "It"
             cure = "Name a float profile with --device, and this one with --baseline-device."
-        whose = "It" if prediction.priced_as_int8 else "The baseline"
-        raise InputError(f"{whose} is a float model, which an int8 profile would price as if quantised. {cure}")
+        else:
+            side = "The baseline"
+            cure = "Name a float profile for it with --baseline-device."
+        raise InputError(f"{side} is a float model, which an int8 profile would predict as if quantised. {cure}")
+
+
+def _main_input_shape(prediction: Prediction) -> Shape:
+    """Returns the shape of the input that has the most axes."""
+    return max(prediction.shape.values(), key=len, default=())
+
+
+def _batches_differ(shape: Shape, other: Shape) -> bool:
+    rank = min(len(shape), len(other))
+    if rank <= 1 or shape[0] == other[0]:
+        return False
+    # With fewer than four axes, a first one that is not 1 in either model may be a length or a height.
+    return rank > 3 or 1 in (shape[0], other[0])
 
 
 def _most_added_ms(doubts: Sequence[Doubt]) -> float:
+    """Returns how much longer than predicted these parts could take."""
     return sum(doubt.latency_ms * ((doubt.factor or math.inf) - 1) for doubt in doubts)
 
 
-def _worst_slowdown(prediction: Prediction, baseline: Prediction) -> float:
-    """The model at its slowest against the baseline at its fastest. A part that both have is equally off in both."""
-    own, shared = _apart(prediction.doubts, baseline.doubts)
-    baselines_own, _ = _apart(baseline.doubts, prediction.doubts)
-    slowest_ms = prediction.latency_ms + _most_added_ms(own)
-    fastest_ms = baseline.latency_ms - _most_saved_ms(baselines_own)
-    if math.isinf(slowest_ms):
-        return math.inf
-    # A longer shared part dilutes a gain, and a shorter one magnifies a loss.
-    shifts_ms = _most_added_ms(shared), -_most_saved_ms(shared)
-    return max((slowest_ms - fastest_ms) / max(fastest_ms + shift_ms, 1e-9) for shift_ms in shifts_ms)
-
-
 def _most_saved_ms(doubts: Sequence[Doubt]) -> float:
+    """Returns how much less time than predicted these parts could take."""
     return sum(doubt.latency_ms * (1 - 1 / (doubt.factor or math.inf)) for doubt in doubts)
 
 
-def _apart(doubts: Sequence[Doubt], others: Sequence[Doubt]) -> tuple[list[Doubt], list[Doubt]]:
-    """Those of `doubts` that `others` lacks, and those that it has too."""
-    unmatched, own, shared = Counter(doubt.part for doubt in others), list[Doubt](), list[Doubt]()
+def _worst_slowdown(prediction: Prediction, baseline: Prediction) -> float:
+    """Returns the slowdown of the model at its slowest against the baseline at its fastest.
+
+    A doubtful part that both have is taken to be equally off in both.
+    """
+    only_in_model, shared = _split_shared(prediction.doubts, baseline.doubts)
+    only_in_baseline, _ = _split_shared(baseline.doubts, prediction.doubts)
+    slowest_ms = prediction.latency_ms + _most_added_ms(only_in_model)
+    fastest_ms = baseline.latency_ms - _most_saved_ms(only_in_baseline)
+    if math.isinf(slowest_ms):
+        return math.inf
+    # A longer shared part dilutes a gain, and a shorter one magnifies a loss.
+    shifts_ms = (_most_added_ms(shared), -_most_saved_ms(shared))
+    return max((slowest_ms - fastest_ms) / max(fastest_ms + shift_ms, _LEAST_BASELINE_MS) for shift_ms in shifts_ms)
+
+
+def _split_shared(doubts: Sequence[Doubt], others: Sequence[Doubt]) -> tuple[list[Doubt], list[Doubt]]:
+    """Returns those of `doubts` that `others` lacks, and those that it has too. Each of `others` matches once."""
+    unmatched = Counter(doubt.part for doubt in others)
+    unshared = []
+    shared = []
     for doubt in doubts:
-        unmatched[doubt.part] -= 1
-        (shared if unmatched[doubt.part] >= 0 else own).append(doubt)
-    return own, shared
+        if unmatched[doubt.part] > 0:
+            unmatched[doubt.part] -= 1
+            shared.append(doubt)
+        else:
+            unshared.append(doubt)
+    return unshared, shared
 
 
-def _described(doubts: Sequence[Doubt]) -> str:
-    """Such as "operators that the table lacks (LSTM)", with the weightiest first."""
-    operators: dict[str, dict[str, None]] = {}
+def _describe(doubts: Sequence[Doubt]) -> str:
+    """Returns a phrase such as "operators that the table lacks (LSTM)", with what could add the most time first."""
+    operators_by_reason: dict[str, list[str]] = {}
     for doubt in sorted(doubts, key=lambda doubt: -_most_added_ms([doubt])):
-        operators.setdefault(doubt.reason, {})[doubt.op] = None
-    names = {reason: ", ".join(list(found)[:_MOST_NAMED]) for reason, found in operators.items()}
-    return " and ".join(f"{reason} ({listed})" if listed else reason for reason, listed in names.items())
+        operators_by_reason.setdefault(doubt.reason, []).append(doubt.op)
+    phrases = []
+    for reason, operators in operators_by_reason.items():
+        named = ", ".join(list(dict.fromkeys(operators))[:_MOST_OPERATORS_NAMED])
+        phrases.append(f"{reason} ({named})" if named else reason)
+    return " and ".join(phrases)

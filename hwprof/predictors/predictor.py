@@ -1,4 +1,4 @@
-"""`predict`: the latency of users' own files."""
+"""The public `Predictor`, which predicts the latency of users' model files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,20 +15,47 @@ from hwprof.zoo.named import open_named
 
 
 class Predictor:
-    """Made by `load_predictor`."""
+    """Predicts latencies on one device, without that device or its table. Get one from `load_predictor`.
+
+    Args:
+        latency_model: The fitted model.
+        warnings: Warnings about the predictor itself, with which those of every prediction begin.
+    """
 
     def __init__(self, latency_model: LatencyModel, warnings: Sequence[str] = ()) -> None:
-        self._pricer, self._warnings = latency_model, warnings
+        self._latency_model = latency_model
+        self._warnings = warnings
 
     def predict(self, model: PathLike, shapes: Mapping[str, Shape] | None = None) -> Prediction:
-        """Predicts the latency of an ONNX file, or of a named network. `shapes` sets the sizes of inputs, by name."""
+        """Predicts the latency of one model.
+
+        Args:
+            model: An ONNX file, or the name of a published network, such as "mobilenet-v2".
+            shapes: The shapes of inputs that have dynamic axes, by name, such as `{"input": (1, 3, 224, 224)}`.
+
+        Returns:
+            The latency, with its interval, its kernels and any warnings.
+
+        Raises:
+            InputError: If the model cannot be read, if a shape is missing or does not fit, or if the model is
+                quantised and the predictor has no int8 rows.
+        """
         imported = from_onnx(open_named(Path(model), shapes), shapes)
-        return self._pricer.predict(imported.graph, str(model), [*self._warnings, *imported.notes], shapes)
+        notes = [*self._warnings, *imported.notes]
+        return self._latency_model.predict(imported.graph, name=str(model), notes=notes, shapes=shapes)
 
     def predict_many(
         self, models: Iterable[PathLike], shapes: Mapping[str, Shape] | None = None
     ) -> list[Prediction | InputError]:
-        """As `predict`, but a bad file gives its error in place of a prediction."""
+        """Predicts the latencies of several models, and goes on past a bad one.
+
+        Args:
+            models: Files or names, as for `predict`. A single one counts as a list of one.
+            shapes: As for `predict`. They apply to every model.
+
+        Returns:
+            For each model in turn, its prediction, or the `InputError` that `predict` would raise.
+        """
         results: list[Prediction | InputError] = []
         for model in as_paths(models):
             try:
@@ -39,7 +66,20 @@ class Predictor:
 
 
 def load_predictor(device: PathLike | None = None, *, workdir: PathLike | None = None) -> Predictor:
-    """Loads a predictor file, or the predictor of a profile in the work folder."""
+    """Loads a predictor.
+
+    Args:
+        device: A predictor file, a starter's name, or the name or device kind of a fitted profile in the work folder.
+            It may be left out if the folder has only one profile.
+        workdir: The work folder. The default is $HWPROF_WORKDIR, or else "hwprof-work".
+
+    Returns:
+        The predictor. If it is older than its table, or for another version of the runtime, each prediction warns.
+
+    Raises:
+        InputError: If `device` means no predictor or several, or if the file is damaged or from a newer hwprof.
+    """
     folder = Workdir(workdir)
-    parameters = read_predictor(path := folder.choose_predictor(device))
+    path = folder.choose_predictor(device)
+    parameters = read_predictor(path)
     return Predictor(LatencyModel(parameters), staleness_warnings(parameters, path, folder))

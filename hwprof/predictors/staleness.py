@@ -6,17 +6,16 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from hwprof.built_in_devices import facts_of
 from hwprof.data.workdir import BRIEF_WAIT_S, Workdir
 from hwprof.errors import HwprofError
-from hwprof.predictors.model.latency import FittedParameters
-
-# The runtimes that hwprof's own Python holds, by kind of device.
-_PACKAGES = {"cpu": "openvino", "openvino": "openvino", "ort": "onnxruntime"}
-_RELEASE = re.compile(r"\d+\.\d+\.\d+")
+from hwprof.predictors.model.parameters import FittedParameters
 
 
 def staleness_warnings(parameters: FittedParameters, path: Path, workdir: Workdir) -> list[str]:
-    profile, warnings = parameters.profile, []
+    """Returns a warning for each way in which the predictor that was read from `path` is out of date."""
+    profile = parameters.profile
+    warnings = []
     if path.resolve() == workdir.predictor(profile.name).resolve() and _rows_changed(parameters, workdir):
         command = f"hwprof fit --device {shlex.quote(profile.name)}"
         warnings.append(
@@ -27,16 +26,18 @@ def staleness_warnings(parameters: FittedParameters, path: Path, workdir: Workdi
             "The predictor was fitted by an earlier hwprof, to disturbed timings too, so it may predict too much. "
             "Run `hwprof fit` again; the table needs no new rows."
         )
-    fitted, installed = _RELEASE.search(profile.runtime), _installed(profile.kind)
-    if fitted and installed and fitted[0] != installed:
+    fitted_release = _release_in(profile.runtime)
+    installed_release = _installed_release(profile.kind)
+    if fitted_release and installed_release and fitted_release != installed_release:
         warnings.append(
-            f"The predictor is for {profile.runtime}, but this machine has version {installed}, whose kernels may "
-            "differ. If the device runs that too, collect under a new --name, and fit again."
+            f"The predictor is for {profile.runtime}, but this machine has version {installed_release}, whose kernels "
+            "may differ. If the device runs that too, collect under a new --name, and fit again."
         )
     return warnings
 
 
 def _rows_changed(parameters: FittedParameters, workdir: Workdir) -> bool:
+    """Whether the profile has gained records since it was fitted, or has had runs dropped or restored."""
     if parameters.newest_record is None or not workdir.table.exists():
         return False
     from hwprof.data.table import open_table
@@ -49,7 +50,18 @@ def _rows_changed(parameters: FittedParameters, workdir: Workdir) -> bool:
     return False
 
 
-def _installed(kind: str) -> str | None:
-    with suppress(KeyError, PackageNotFoundError):
-        return (release := _RELEASE.search(version(_PACKAGES[kind.partition(":")[0]]))) and release[0]
-    return None
+def _installed_release(device_kind: str) -> str | None:
+    """Returns the release of the device's runtime, if that is a package in hwprof's own Python."""
+    facts = facts_of(device_kind)
+    if facts is None or facts.package is None:
+        return None
+    try:
+        return _release_in(version(facts.package))
+    except PackageNotFoundError:
+        return None
+
+
+def _release_in(text: str) -> str | None:
+    """Returns the first number like 2024.6.0 in the text."""
+    match = re.search(r"\d+\.\d+\.\d+", text)
+    return match[0] if match else None

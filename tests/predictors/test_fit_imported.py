@@ -30,7 +30,8 @@ LAYERS = {"conv": conv2d(8, 3), "pointwise": conv2d(8, 1), "pool": pool2d("Max",
 
 def network(seed, dead=0):
     """Returns its file, and how many of each kind run. `dead` convolutions reach no output."""
-    rng, builder = Random(seed), GraphBuilder()
+    rng = Random(seed)
+    builder = GraphBuilder()
     kinds = rng.choices(list(LAYERS), [rng.random() + 0.2 for _ in LAYERS], k=rng.randint(6, 20))
     x = builder.input("x", (1, 8, 16, 16))
     for kind in kinds:
@@ -38,8 +39,11 @@ def network(seed, dead=0):
     for _ in range(dead):
         builder.add(LAYERS["conv"], x)
     graph = builder.build(builder.add(ops.Softmax(1), x))
-    onnx.save(to_onnx(graph, random_weights(graph)), path := f"{seed}-{dead}.onnx")
-    return path, {kind: kinds.count(kind) + dead * (kind == "conv") for kind in LAYERS} | {"call": 1}
+    path = f"{seed}-{dead}.onnx"
+    onnx.save(to_onnx(graph, random_weights(graph)), path)
+    counts = {kind: kinds.count(kind) for kind in LAYERS} | {"call": 1}
+    counts["conv"] += dead
+    return path, counts
 
 
 def true_ms(counts, costs):
@@ -54,7 +58,8 @@ def import_networks(networks, costs, name, noise=0.01, **options):
 
 
 def mean_error(name, costs):
-    predictor, unseen = hwprof.load_predictor(name), map(network, range(1000, 1030))
+    predictor = hwprof.load_predictor(name)
+    unseen = map(network, range(1000, 1030))
     return np.mean([abs(predictor.predict(path).latency_ms / true_ms(counts, costs) - 1) for path, counts in unseen])
 
 
@@ -72,9 +77,9 @@ def test_sums_alone_give_each_kernels_cost_and_name_what_they_cannot(cli):
     assert np.mean(pools) == pytest.approx(OLD["pool"], rel=0.1)
     assert (prediction.source, prediction.warnings) == ("imported", [])
     assert 1.005 < prediction.high_ms / prediction.latency_ms < 1.05
-    strange = hwprof.load_predictor().predict(save(conv_model("1,16,20,20", 8)))
-    assert "unlike them" in strange.warnings[-1]
-    assert strange.high_ms > 1.3 * strange.latency_ms
+    unfamiliar = hwprof.load_predictor().predict(save(conv_model("1,16,20,20", 8)))
+    assert "unlike them" in unfamiliar.warnings[-1]
+    assert unfamiliar.high_ms > 1.3 * unfamiliar.latency_ms
     assert "cannot tell apart" in cli("fit").stdout
 
 
@@ -101,6 +106,7 @@ def test_ten_suggested_networks_adapt_a_predictor_to_another_device(cli):
     assert mean_error("new", NEW) < 0.03
 
 
+@pytest.mark.slow
 def test_a_collected_predictor_adapts_from_the_networks_written_for_it(toy):
     suggested = hwprof.suggest(toy, "wanted", count=6)
     old = hwprof.load_predictor(toy)
@@ -118,9 +124,8 @@ def import_operators(name, count=80, **options):
     with Path("ops.csv").open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(("op", "in_channels", "height", "width", "out_channels", "kernel", "latency_ms"))
-        for depth, size, channels in Random(0).sample(
-            list(product((4, 8, 16, 24), (8, 14, 30, 56, 64), (4, 8, 24, 40))), count
-        ):
+        shapes = list(product((4, 8, 16, 24), (8, 14, 30, 56, 64), (4, 8, 24, 40)))
+        for depth, size, channels in Random(0).sample(shapes, count):
             writer.writerow(("conv", depth, size, size, channels, 3, 0.1 + 9e-6 * depth * size**2 * channels))
     hwprof.import_files("ops.csv", name, **options)
 
@@ -153,9 +158,10 @@ def test_one_network_timed_thrice_leaves_the_operators_fit_alone():
 
 
 @pytest.mark.parametrize("launch_ms", [None, 0.2])
-def test_adapting_to_small_networks_that_agree_keeps_the_price_of_a_large_one(launch_ms):
+def test_adapting_to_small_networks_that_agree_keeps_the_latency_of_a_large_one(launch_ms):
     write_predictor(fitted_to([simulated(seed, launch_ms=launch_ms) for seed in range(30)]), Path("old.json"))
-    old, small = hwprof.load_predictor("old.json"), [network(seed)[0] for seed in range(10)]
+    old = hwprof.load_predictor("old.json")
+    small = [network(seed)[0] for seed in range(10)]
     Path("t.csv").write_text("\n".join(["model,latency_ms", *(f"{p},{2 * old.predict(p).latency_ms}" for p in small)]))
     hwprof.import_files("t.csv", "slower")
     hwprof.fit(adapt_from="old.json")
@@ -172,19 +178,21 @@ def test_too_few_networks_are_refused(cli):
 @pytest.mark.parametrize("shape", [(5, 12), (12, 5)])
 @pytest.mark.parametrize("most_dense", [0, 1000])
 def test_ridge_equals_the_textbook_formulas(shape, most_dense, monkeypatch):
-    monkeypatch.setattr("hwprof.predictors.fit.networks.ridge._MOST_DENSE", most_dense)
+    monkeypatch.setattr("hwprof.predictors.fit.networks.ridge._MOST_DENSE_ENTRIES", most_dense)
     rng = np.random.default_rng(0)
-    design, targets, part = rng.normal(size=shape), rng.normal(size=shape[0]), np.arange(shape[1]) % 2
-    ridge, covariance = Ridge(sparse.csr_array(design)), np.linalg.inv(design.T @ design + np.eye(shape[1]))
+    design = rng.normal(size=shape)
+    targets = rng.normal(size=shape[0])
+    block = np.arange(shape[1]) % 2
+    ridge = Ridge(sparse.csr_array(design))
+    covariance = np.linalg.inv(design.T @ design + np.eye(shape[1]))
     np.testing.assert_allclose(ridge.fit(targets), covariance @ design.T @ targets)
-    np.testing.assert_allclose(ridge.solve(np.eye(shape[1])), covariance)
-    np.testing.assert_allclose(ridge.freedom(part), np.bincount(part, 1 - np.diag(covariance)))
+    np.testing.assert_allclose(ridge.times_covariance(np.eye(shape[1])), covariance)
+    np.testing.assert_allclose(ridge.effective_parameters(block), np.bincount(block, 1 - np.diag(covariance)))
 
 
 def test_the_keys_in_predictor_files_never_change():
-    assert group_keys(("kind", "stride", "producer"), np.array(["conv"]), -np.ones((1, len(COLUMNS)))).tolist() == [
-        3151665948396689780
-    ]
+    keys = group_keys(("kind", "stride", "producer"), np.array(["conv"]), -np.ones((1, len(COLUMNS))))
+    assert keys.tolist() == [3151665948396689780]
 
 
 @pytest.mark.parametrize("name", ["ncs2-public", "v100-public", "zcu102-dpu-public"])

@@ -1,5 +1,6 @@
 """Intervals, warnings, int8 and limits, on a made-up device."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -15,6 +16,7 @@ from hwprof.profiler.collect.sampling.networks import random_cnn
 from hwprof.zoo.stereo.space import StereoSpace
 
 
+@pytest.mark.slow
 def test_intervals_cover_nine_in_ten_unseen_networks():
     slowdowns = np.random.default_rng(0).lognormal(0, 0.05, 500)
     records = [simulated(seed, slowdown=slowdown) for seed, slowdown in enumerate(slowdowns)]
@@ -24,7 +26,8 @@ def test_intervals_cover_nine_in_ten_unseen_networks():
 
 
 def test_sizes_beyond_the_table_widen_the_interval_and_name_the_cure(toy):
-    predictor, model = hwprof.load_predictor(toy), save(conv_model("N,16,H,W"), "my model.onnx")
+    predictor = hwprof.load_predictor(toy)
+    model = save(conv_model("N,16,H,W"), "my model.onnx")
     inside, outside = (predictor.predict(model, {"x": (1, 16, side, side)}) for side in (56, 9000))
     assert not inside.warnings
     assert outside.high_ms / outside.low_ms > 1.2 * inside.high_ms / inside.low_ms
@@ -41,8 +44,10 @@ def test_kernels_have_shares_and_say_what_bounds_them(toy):
     assert sum(k.share for k in prediction.kernels) == pytest.approx(1 - prediction.overhead_ms / prediction.latency_ms)
 
 
-def test_remembered_prices_equal_fresh_ones(toy):
-    space, rng, latency_model = StereoSpace((60, 200)), Random(0), LatencyModel(read_predictor(toy))
+def test_cached_latencies_equal_fresh_ones(toy):
+    space = StereoSpace((60, 200))
+    rng = Random(0)
+    latency_model = LatencyModel(read_predictor(toy))
     graphs = [space.to_graph(space.sample(rng)) for _ in range(40)] + [random_cnn(rng) for _ in range(40)]
     assert latency_model.latencies_ms(graphs * 2) == pytest.approx(
         [latency_model.predict(graph).latency_ms for graph in graphs] * 2
@@ -53,7 +58,22 @@ def test_a_quantised_model_is_refused_without_int8_rows(toy, cli):
     assert "--precision int8" in cli("predict", EXPORTS / "plain-int8-qdq.onnx", "--device", toy, status=2).stderr
 
 
-def test_an_int8_profile_prices_a_float_model_as_quantised():
+@pytest.mark.parametrize(
+    ("device_kind", "cure"),
+    [
+        *((device_kind, "only float models") for device_kind in ("gpu", "gpu:1", "ncs2", "zynq")),
+        *((device_kind, f"--device {device_kind} --precision int8") for device_kind in ("ort", "openvino:GPU", "npu")),
+        ("imported", "import measurements"),
+    ],
+)
+def test_the_cure_for_missing_int8_rows_depends_on_what_the_device_can_run(device_kind, cure, toy):
+    parameters = read_predictor(toy)
+    latency_model = LatencyModel(replace(parameters, profile=replace(parameters.profile, kind=device_kind)))
+    with pytest.raises(hwprof.InputError, match=cure):
+        latency_model.predict(quantise(random_cnn(Random(0))))
+
+
+def test_an_int8_profile_predicts_a_float_model_as_quantised():
     def quantised_cnn(rng):
         return quantise(random_cnn(rng))
 
@@ -75,7 +95,8 @@ def test_max_latency_compares_the_prediction_or_under_safe_its_top(toy, cli):
 
 
 def test_max_slowdown_compares_with_the_baseline(toy, cli):
-    old, new = save(conv_model(), "old.onnx"), save(conv_model(channels=64), "new.onnx")
+    old = save(conv_model(), "old.onnx")
+    new = save(conv_model(channels=64), "new.onnx")
     options = "--device", toy, "--max-slowdown", "5%", "--json"
     (slower,) = cli("predict", new, "--baseline", old, *options, status=3).value
     assert slower["slowdown"] == pytest.approx(slower["latency_ms"] / slower["baseline_ms"] - 1)
@@ -86,5 +107,6 @@ def test_max_slowdown_compares_with_the_baseline(toy, cli):
 
 
 def test_one_path_is_a_list_of_one(toy):
-    predictor, path = hwprof.load_predictor(toy), save(conv_model())
+    predictor = hwprof.load_predictor(toy)
+    path = save(conv_model())
     assert predictor.predict_many(path) == [predictor.predict(path)]

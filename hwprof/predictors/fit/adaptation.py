@@ -1,4 +1,4 @@
-"""The predictor that a profile is adapted from. The work folder keeps a copy, so that every later fit adapts too."""
+"""The base: the predictor that a profile is adapted from. The work folder keeps a copy, so later fits adapt too."""
 
 from pathlib import Path
 
@@ -6,12 +6,12 @@ from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
 from hwprof.predictors.file import read_predictor, write_predictor
 from hwprof.predictors.model.correction import PREVIOUS
-from hwprof.predictors.model.latency import FittedParameters
+from hwprof.predictors.model.parameters import FittedParameters
 from hwprof.starters import starter_names
 
 
 def find_base(folder: Workdir, name: PathLike) -> Path:
-    """The file that --from names."""
+    """Returns the predictor file that --from names."""
     try:
         return folder.choose_predictor(name)
     except InputError as error:
@@ -20,27 +20,43 @@ def find_base(folder: Workdir, name: PathLike) -> Path:
 
 
 def remembered_base(folder: Workdir, profile: str, corrects_itself: bool) -> FittedParameters | None:
-    """With `corrects_itself`, the profile has both kernels' and whole networks' rows, so its own fit looks adapted."""
+    """Returns the base of the profile's last fit, or None if it had none.
+
+    Args:
+        folder: The work folder.
+        profile: The profile's name.
+        corrects_itself: Whether the profile has both kernels' and whole networks' rows, so that any fit of it looks
+            adapted.
+
+    Raises:
+        InputError: If the last fit was adapted, but the copy of its base is damaged or missing.
+    """
     cure = "Give that predictor with --from again, or pass --from-scratch."
-    if folder.base(profile).exists():
+    copy = folder.base(profile)
+    if copy.exists():
         try:
-            return read_predictor(folder.base(profile))
+            return read_predictor(copy)
         except InputError as error:
-            raise InputError(
-                f"{folder.base(profile)}, which the profile is adapted from, is damaged. {cure}"
-            ) from error
+            raise InputError(f"{copy}, which the profile is adapted from, is damaged. {cure}") from error
     try:
-        last = read_predictor(folder.predictor(profile))
+        last_fit = read_predictor(folder.predictor(profile))
     except InputError:
         return None
-    looks_adapted = bool(last.corrections) and PREVIOUS in last.corrections[-1].terms and not corrects_itself
-    if looks_adapted if last.adapted is None else last.adapted:
+    if _was_adapted(last_fit, corrects_itself):
         raise InputError(f"Profile {profile!r} was adapted from a predictor of which there is no copy. {cure}")
     return None
 
 
 def remember_base(folder: Workdir, profile: str, base: FittedParameters | None) -> None:
+    """Keeps a copy of the profile's base or, for None, deletes any earlier copy."""
     if base:
         write_predictor(base, folder.base(profile))
     else:
         folder.base(profile).unlink(missing_ok=True)
+
+
+def _was_adapted(parameters: FittedParameters, corrects_itself: bool) -> bool:
+    if parameters.adapted is not None:
+        return parameters.adapted
+    # An older file does not tell, but its last correction shows whether that built on earlier predictions.
+    return bool(parameters.corrections) and PREVIOUS in parameters.corrections[-1].terms and not corrects_itself

@@ -1,4 +1,4 @@
-"""What `fit` found, kept for `report`: the scores, and a sample of the held-out points."""
+"""The file in which `fit` keeps its scores, and a sample of the held-out points, for `report`."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -7,18 +7,31 @@ from typing import Any
 
 import numpy as np
 
+from hwprof.documents import DAMAGE, decode
 from hwprof.errors import InputError, require_known_version
 from hwprof.predictors.fit.metrics import Scores
-from hwprof.predictors.fit.result import Outcome, Panels
+from hwprof.predictors.fit.networks.confounding import Confounded
+from hwprof.predictors.fit.result import FitArtifacts, Fitted, Panels
 from hwprof.writing import replacing
 
 FORMAT_VERSION = 1
-_MOST_POINTS = 1000
+_MOST_POINTS_PER_PANEL = 1000
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`scores` and `panels` are by regressor, and end with the MAC line. `kernel_panels` are the best one's."""
+    """A fit's comparison of the regressors, as the report shows it.
+
+    Attributes:
+        source: Where the rows came from.
+        best: The regressor that the predictor uses.
+        networks: The number of whole networks that were used.
+        scores: The scores by regressor, which end with the MAC line's.
+        noise_floor: What a perfect predictor would score.
+        warnings: The fit's warnings, and one for each group of confounded kinds.
+        panels: The held-out networks, in the order of `scores`.
+        kernel_panels: The best regressor's held-out kernels, by kind.
+    """
 
     source: str
     best: str
@@ -30,48 +43,64 @@ class Comparison:
     kernel_panels: Panels
 
 
-def save_comparison(outcome: Outcome, path: Path) -> None:
-    panels = {"panels": _sampled(outcome.network_panels), "kernel_panels": _sampled(outcome.kernel_panels)}
+def save_comparison(artifacts: FitArtifacts, path: Path) -> None:
+    """Writes the fields of the fit's summary, with a version and the panels beside them."""
+    document = {
+        "version": FORMAT_VERSION,
+        **asdict(artifacts.summary),
+        "panels": _encode_panels(artifacts.network_panels),
+        "kernel_panels": _encode_panels(artifacts.kernel_panels),
+    }
     with replacing(path) as draft:
-        draft.write_text(json.dumps({"version": FORMAT_VERSION, **asdict(outcome.fitted), **panels}))
+        draft.write_text(json.dumps(document))
 
 
 def read_comparison(path: Path) -> Comparison:
+    """Returns what `save_comparison` wrote.
+
+    Raises:
+        InputError: If the file is missing, damaged, or from a newer hwprof.
+    """
     try:
         document = json.loads(path.read_bytes())
-        require_known_version(document["version"], FORMAT_VERSION, path)
-        return Comparison(
-            str(document["source"]),
-            str(document["best"]),
-            int(document["networks"]),
-            {str(entry["name"]): _scores(entry) for entry in (*document["regressors"], document["mac_line"])},
-            document["noise_floor"] and _scores(document["noise_floor"]),
-            [*map(str, document["warnings"]), *map(_confounded, document["confounded"])],
-            _panels(document["panels"]),
-            _panels(document["kernel_panels"]),
-        )
-    except (AttributeError, LookupError, OSError, RecursionError, TypeError, ValueError) as error:
+        require_known_version(document.pop("version"), FORMAT_VERSION, path)
+        panels = _decode_panels(document.pop("panels"))
+        kernel_panels = _decode_panels(document.pop("kernel_panels"))
+        summary = decode(Fitted, document)
+    except (OSError, *DAMAGE) as error:
         raise InputError(f"{path} is missing or damaged. Run `hwprof fit` to make it again.") from error
+    return Comparison(
+        source=summary.source,
+        best=summary.best,
+        networks=summary.networks,
+        scores={scores.name: scores for scores in (*summary.regressors, summary.mac_line)},
+        noise_floor=summary.noise_floor,
+        warnings=[*summary.warnings, *map(_confounding_warning, summary.confounded)],
+        panels=panels,
+        kernel_panels=kernel_panels,
+    )
 
 
-def _sampled(panels: Panels) -> dict[str, list[list[float]]]:
-    return {
-        label: [[float(f"{ms:.4g}") for ms in side[:: len(side) // _MOST_POINTS + 1]] for side in sides]
-        for label, sides in panels.items()
-    }
+def _encode_panels(panels: Panels) -> dict[str, list[list[float]]]:
+    return {label: [_thinned(measured), _thinned(predicted)] for label, (measured, predicted) in panels.items()}
 
 
-def _confounded(group: dict[str, Any]) -> str:
-    kinds = ", ".join(group["kinds"])
+def _thinned(times_ms: np.ndarray) -> list[float]:
+    """Returns evenly spaced ones of the times, to four significant digits."""
+    step = len(times_ms) // _MOST_POINTS_PER_PANEL + 1
+    return [float(f"{time_ms:.4g}") for time_ms in times_ms[::step]]
+
+
+def _decode_panels(stored: Any) -> Panels:
+    panels = {}
+    for label, points in decode(dict[str, tuple[list[float], list[float]]], stored).items():
+        measured, predicted = np.array(points)  # Refuses lists of different lengths.
+        if not 0 < measured.min() <= measured.max() < np.inf:
+            raise ValueError("a time is not positive")
+        panels[label] = measured, predicted
+    return panels
+
+
+def _confounding_warning(group: Confounded) -> str:
+    kinds = ", ".join(group.kinds)
     return f"The data cannot tell apart the costs of {kinds}, so their part of a breakdown is a guess."
-
-
-def _scores(entry: dict[str, Any]) -> Scores:
-    return Scores(*(float(entry[name]) for name in ("r2", "mse", "mape", "within_10")))
-
-
-def _panels(entries: dict[str, Any]) -> Panels:
-    arrays = {label: np.array(sides, float) for label, sides in entries.items()}
-    if not all(sides.ndim == 2 and 0 < sides[0].min() <= sides[0].max() < np.inf for sides in arrays.values()):
-        raise ValueError("a time is not positive")
-    return {label: (measured, predicted) for label, (measured, predicted) in arrays.items()}

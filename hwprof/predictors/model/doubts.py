@@ -7,54 +7,79 @@ import onnx
 from hwprof.graph import ops
 from hwprof.graph.kernel import OUTPUT, Kernel
 from hwprof.graph.sizes import format_sizes
-from hwprof.predictors.model.coverage import Gaps, label_of
+from hwprof.predictors.model.coverage import CoverageGaps, label_of
 from hwprof.predictors.prediction import Doubt
 
-# An operator without rows is priced by its memory traffic. One that sorts or gathers takes tens of times as long, and
-# one with products that hwprof does not count hundreds of times.
-_PLAIN_FACTOR = 100.0
-_MULTIPLYING_FACTOR = 1000.0
-_MULTIPLYING = {"Attention", "DeformConv", "Det", "DFT", "Einsum", "GRU", "LSTM", "RNN", "STFT"}
+# An operator without rows is predicted from its memory traffic. One that sorts or gathers takes tens of times as long,
+# and one with products that hwprof does not count hundreds of times.
+_UNKNOWN_FACTOR = 100.0
+_UNCOUNTED_PRODUCTS_FACTOR = 1000.0
+_OPS_WITH_UNCOUNTED_PRODUCTS = {"Attention", "DeformConv", "Det", "DFT", "Einsum", "GRU", "LSTM", "RNN", "STFT"}
 # For each doubling of a size beyond the table, on top of the interval.
 _FACTOR_PER_OCTAVE = 1.25
-# For the part that is unlike every network from whose sums the prices were learnt.
+# For the part that is unlike every network from whose sums the kernels' latencies were learnt.
 _UNFAMILIAR_FACTOR = 5.0
 
 
 def find_doubts(
-    kernels: Sequence[Kernel], times_ms: Sequence[float], gaps: Gaps, total_ms: float, spread: float, guessed: bool
+    kernels: Sequence[Kernel],
+    times_ms: Sequence[float],
+    gaps: CoverageGaps,
+    *,
+    total_ms: float,
+    spread: float,
+    unconfirmed: bool,
 ) -> list[Doubt]:
-    """`spread` is the top of the interval over `total_ms`. With `guessed`, the predictor itself is in doubt."""
+    """Returns the doubtful parts of one prediction.
+
+    Args:
+        kernels: The model's kernels.
+        times_ms: The predicted time of each.
+        gaps: What the table does not cover.
+        total_ms: The predicted latency.
+        spread: The factor by which the interval reaches above that.
+        unconfirmed: Whether the predictor itself is in doubt, since it missed held-out networks by far or had none.
+    """
     doubts = []
     for kernel, time_ms, lacks_rows, octaves in zip(kernels, times_ms, gaps.lacks_rows, gaps.excess, strict=True):
         if lacks_rows:
-            reason, factor = "operators that the table lacks", _unknown_factor(kernel)
+            reason = "operators that the table lacks"
+            factor = _unknown_factor(kernel)
         elif octaves and gaps.notably_beyond:
-            reason, factor = "sizes beyond the table", spread * _FACTOR_PER_OCTAVE**octaves
+            reason = "sizes beyond the table"
+            factor = spread * _FACTOR_PER_OCTAVE**octaves
         else:
             continue
-        doubts.append(Doubt(label_of(kernel), _part(kernel), reason, time_ms, factor))
-    whole = f"{len(kernels)} kernels with {sum(kernel.macs for kernel in kernels)} MACs"
-    if gaps.notably_strange:
-        reason = "kernels unlike those of the fitted networks"
-        doubts.append(Doubt("", whole, reason, gaps.strange_share * total_ms, max(spread, _UNFAMILIAR_FACTOR)))
-    if guessed:
+        doubts.append(Doubt(op=label_of(kernel), part=_part(kernel), reason=reason, latency_ms=time_ms, factor=factor))
+    network = f"{len(kernels)} kernels with {sum(kernel.macs for kernel in kernels)} MACs"
+    if gaps.notably_unfamiliar:
         doubts.append(
-            Doubt("", f"all of {whole}", "a predictor that held-out networks did not confirm", total_ms, spread)
+            Doubt(
+                op="",
+                part=network,
+                reason="kernels unlike those of the fitted networks",
+                latency_ms=gaps.unfamiliar_share * total_ms,
+                factor=max(spread, _UNFAMILIAR_FACTOR),
+            )
         )
+    if unconfirmed:
+        reason = "a predictor that held-out networks did not confirm"
+        doubts.append(Doubt(op="", part=f"all of {network}", reason=reason, latency_ms=total_ms, factor=spread))
     return doubts
 
 
 def _unknown_factor(kernel: Kernel) -> float | None:
+    """Returns how many times its predicted time a kernel without rows could take, or None if there is no bound."""
     op = kernel.head.op
     if not isinstance(op, ops.Opaque):
-        return _PLAIN_FACTOR
+        return _UNKNOWN_FACTOR
     if onnx.defs.has(op.onnx_type):
-        return _MULTIPLYING_FACTOR if op.onnx_type in _MULTIPLYING else _PLAIN_FACTOR
+        return _UNCOUNTED_PRODUCTS_FACTOR if op.onnx_type in _OPS_WITH_UNCOUNTED_PRODUCTS else _UNKNOWN_FACTOR
     # The size of a custom operator's result may be a guess, and so may all that follows it.
-    return _MULTIPLYING_FACTOR if kernel.consumer in (OUTPUT, "reshape") else None
+    return _UNCOUNTED_PRODUCTS_FACTOR if kernel.consumer in (OUTPUT, "reshape") else None
 
 
 def _part(kernel: Kernel) -> str:
+    """Returns a description that is equal for the same kernel in two models."""
     inputs = " ".join(format_sizes(tensor.shape) for tensor in kernel.inputs)
     return f"{kernel.label} from {inputs} to {format_sizes(kernel.output.shape)} with {kernel.macs} MACs"

@@ -1,253 +1,264 @@
-"""Prices a graph: the sum of its kernels and the overhead of a call."""
+"""Predicts a graph's latency: the sum of its kernels' times and the overhead of a call."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from math import exp, isfinite
 from operator import attrgetter, mul
 
 import numpy as np
 
-from hwprof.data.fast_state import Disturbance
+from hwprof.built_in_devices import facts_of
 from hwprof.errors import InputError
-from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import INT8, Kernel, with_wiring
 from hwprof.graph.ops import Shape
 from hwprof.graph.quantise import quantise
-from hwprof.predictors.features import COLUMNS, Context, context_of, describe_all
-from hwprof.predictors.model.correction import Correction
-from hwprof.predictors.model.coverage import find_gaps, how_to_cover
+from hwprof.predictors.features import COLUMNS, NetworkContext, context_of, describe_all
+from hwprof.predictors.model.call import CALL_TERMS, call_amounts
+from hwprof.predictors.model.coverage import CoverageGaps, find_gaps, how_to_cover
 from hwprof.predictors.model.doubts import find_doubts
-from hwprof.predictors.model.kernel_model import KernelModel, physical_ms
-from hwprof.predictors.model.uncertainty import Uncertainty
+from hwprof.predictors.model.kernel_model import physical_ms, predict_rows
+from hwprof.predictors.model.launches import with_waits
+from hwprof.predictors.model.parameters import FittedParameters
 from hwprof.predictors.prediction import KernelLatency, Prediction
 from hwprof.profile import IMPORTED, Profile
 
-CALL_TERMS = ("call", "kernels", "input_bytes", "output_bytes", "cold_call", "colder_call", "cold_kernels")
-_MOST_REMEMBERED = 200_000
-_LAYER, _SORT = attrgetter("layer"), attrgetter("dtype", "constant")
-# An operator priced by its memory traffic alone may well take several times as long.
-_UNKNOWN_FACTOR = 4
+_MOST_CACHED_KERNELS = 200_000
+# An operator that is predicted from its memory traffic alone may well take several times as long. The top of the
+# interval adds this multiple of its time.
+_UNKNOWN_EXTRA_FACTOR = 4
+# An interval is wide if it reaches past this factor on either side of the latency.
 _WIDE_SPREAD = 2
-_WITHOUT_INT8 = ("gpu", "ncs2", "zynq")
+
+_layer_of = attrgetter("layer")
+_tensor_type_of = attrgetter("dtype", "constant")
 
 
-def call_amounts(graph: Graph, kernels: int, context: Context) -> tuple[float, ...]:
-    """The `CALL_TERMS`. A long call also lets the runtime's own code fall out of the cache."""
-    copied = [sum([tensor.bytes for tensor in tensors]) for tensors in (graph.inputs, graph.outputs)]
-    cold, colder = min(max(context.log_work - 24, 0), 4), min(max(context.log_work - 27, 0), 4)
-    return 1, kernels, *copied, cold, colder, kernels * cold
-
-
-def kernel_key(kernel: Kernel, context: Context) -> Hashable:
-    """Equal for kernels that have the same features."""
+def kernel_key(kernel: Kernel, context: NetworkContext) -> Hashable:
+    """Returns a key that is equal only for kernels with the same features, and is much quicker to make than those."""
     kind, nodes, inputs, output, producer, consumer, wiring = kernel
-    return kind, producer, consumer, wiring, context, output.shape, *map(_LAYER, nodes), *map(_SORT, inputs)
-
-
-def predict_rows(
-    models: Mapping[str, KernelModel], roofline: Mapping[str, float], kinds: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    latency = physical_ms(roofline, rows)
-    for kind in models.keys() & set(kinds.tolist()):
-        latency[kinds == kind] = models[kind](rows[kinds == kind])
-    return latency
-
-
-@dataclass(frozen=True)
-class Launches:
-    """The host's time for queueing a kernel, on a device that meanwhile runs the earlier ones."""
-
-    models: dict[str, KernelModel]
-    usual_ms: float
-
-    def __call__(self, kinds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return predict_rows(self.models, {"launch": self.usual_ms}, kinds, rows)
-
-
-@dataclass(frozen=True)
-class FittedParameters:
-    """What a predictor file holds. The `corrections` apply in turn to the prices of `models` and `roofline`.
-
-    `newest_record` is the key of the profile's last record when it was fitted, and `dropped_runs` were then out of use.
-    `fast_level_ms` is the probe's time in the state that is predicted.
-    Without `of_fast_state`, the file was fitted to disturbed timings too.
-    `adapted` says whether `fit --from` made it, and is None in a file that does not tell.
-    """
-
-    profile: Profile
-    source: str
-    regressor: str
-    rules: FusionRules
-    models: dict[str, KernelModel]
-    roofline: dict[str, float]
-    call: dict[str, float]
-    uncertainty: Uncertainty
-    launches: Launches | None = None
-    corrections: list[Correction] = field(default_factory=list)
-    device_only: bool = False
-    about: dict[str, str] = field(default_factory=dict)
-    newest_record: int | None = None
-    fast_level_ms: float | None = None
-    disturbance: Disturbance | None = None
-    of_fast_state: bool = True
-    adapted: bool | None = False
-    dropped_runs: list[int] = field(default_factory=list)
-
-    @property
-    def known_kinds(self) -> set[str]:
-        return set(self.models).union(*(correction.rates for correction in self.corrections))
+    return (
+        kind,
+        producer,
+        consumer,
+        wiring,
+        context,
+        output.shape,
+        *map(_layer_of, nodes),
+        *map(_tensor_type_of, inputs),
+    )
 
 
 class LatencyModel:
+    """Predicts the latency of graphs from fitted parameters.
+
+    Args:
+        parameters: What was fitted.
+        for_fitting: Whether a further correction is being fitted on top. That may learn kinds which `parameters` lack,
+            so int8 graphs are accepted, and kernels always get their wiring.
+    """
+
     def __init__(self, parameters: FittedParameters, for_fitting: bool = False) -> None:
-        """`for_fitting` a further correction, which may learn kinds that `parameters` lack."""
-        self._reads_wiring = for_fitting or bool(parameters.corrections)
         self.parameters = parameters
         self._known_kinds = parameters.known_kinds
-        self._has_int8 = for_fitting or any(kind.endswith(INT8) for kind in self._known_kinds)
+        self._needs_wiring = for_fitting or bool(parameters.corrections)
+        self._accepts_int8 = for_fitting or any(kind.endswith(INT8) for kind in self._known_kinds)
         self._call_rates = [parameters.call.get(term, 0.0) for term in CALL_TERMS]
+        self._clear_cache()
+
+    def _clear_cache(self) -> None:
+        # For each kernel's key, the index of its times in the two lists. The second stays empty without `launches`.
         self._slots: dict[Hashable, int] = {}
-        self._prices: list[float] = []
-        self._launches: list[float] = []
+        self._cached_running_ms: list[float] = []
+        self._cached_launches_ms: list[float] = []
 
     def latency_ms(self, graph: Graph) -> float:
+        """Returns a graph's latency alone, as `latencies_ms` does."""
         return self.latencies_ms([graph])[0]
 
     def latencies_ms(self, graphs: Iterable[Graph]) -> list[float]:
-        """Totals only. Candidates of a search share most kernels, so each kernel's price is remembered."""
-        if len(self._prices) > _MOST_REMEMBERED or len(self._prices) != len(self._slots):  # The latter after an error.
-            self._slots, self._prices, self._launches = {}, [], []
-        slots, new, parts = self._slots, [], []
+        """Returns the graphs' latencies alone, without intervals or warnings.
+
+        This is the quick way for a search. Its candidates share most kernels, so each kernel's time is cached.
+        """
+        # An error in an earlier call may have left slots without times.
+        if len(self._cached_running_ms) > _MOST_CACHED_KERNELS or len(self._cached_running_ms) != len(self._slots):
+            self._clear_cache()
+        slots = self._slots
+        uncached = []
+        calls = []
         for graph in graphs:
             kernels, context, call_ms = self.split(graph)
-            used = []
+            graph_slots = []
             for kernel in kernels:
                 key = kernel_key(kernel, context)
                 slot = slots.get(key)
                 if slot is None:
                     slot = slots[key] = len(slots)
-                    new.append((kernel, context))
-                used.append(slot)
-            parts.append((tuple(used), call_ms))
-        if new:
-            times, launches = self.times([kernel for kernel, _ in new], describe_all(new))
-            self._launches += [] if launches is None else launches.tolist()
-            self._prices += times.tolist()
-        return [self._busy_ms(used) + call_ms for used, call_ms in parts]
+                    uncached.append((kernel, context))
+                graph_slots.append(slot)
+            calls.append((tuple(graph_slots), call_ms))
+        if uncached:
+            running_ms, launches_ms = self.times([kernel for kernel, _ in uncached], describe_all(uncached))
+            if launches_ms is not None:
+                self._cached_launches_ms += launches_ms.tolist()
+            self._cached_running_ms += running_ms.tolist()
+        return [self._busy_ms(graph_slots) + call_ms for graph_slots, call_ms in calls]
 
     def _busy_ms(self, slots: Sequence[int]) -> float:
-        if not self._launches:
-            return sum(map(self._prices.__getitem__, slots))
-        times, launches = (np.array([known[slot] for slot in slots]) for known in (self._prices, self._launches))
-        return float(with_waits(times, launches).sum())
+        """Returns the time from the first launch to the end of the last of these cached kernels."""
+        if not self._cached_launches_ms:
+            return sum(map(self._cached_running_ms.__getitem__, slots))
+        running_ms = np.array([self._cached_running_ms[slot] for slot in slots])
+        launches_ms = np.array([self._cached_launches_ms[slot] for slot in slots])
+        return float(with_waits(running_ms, launches_ms).sum())
 
     def predict(
         self, graph: Graph, name: str = "", notes: Sequence[str] = (), shapes: Mapping[str, Shape] | None = None
     ) -> Prediction:
+        """Returns a graph's latency with its interval, its kernels, its doubts and its warnings.
+
+        Args:
+            graph: The network.
+            name: What the prediction and its warnings call the model.
+            notes: Warnings to put before the prediction's own.
+            shapes: The shapes that the user gave, which a suggested `collect` command repeats.
+        """
         fitted = self.parameters
         kernels, context, call_ms = self.split(graph)
         rows = describe_all([(kernel, context) for kernel in kernels])
-        running, launches = self.times(kernels, rows)
-        times = (running if launches is None else with_waits(running, launches)).tolist()
-        total = sum(times) + call_ms
-        if not isfinite(total):
+        running_ms, launches_ms = self.times(kernels, rows)
+        times_ms = (running_ms if launches_ms is None else with_waits(running_ms, launches_ms)).tolist()
+        total_ms = sum(times_ms) + call_ms
+        if not isfinite(total_ms):
             raise InputError(f"The predictor gives no time for {name}, so it is damaged. Run `hwprof fit` again.")
-        shares = (running / total).tolist()
-        gaps = find_gaps(kernels, rows, shares, self._known_kinds, fitted.uncertainty)
-        kinds = [kernel.kind for kernel in kernels]
-        spread = exp(fitted.uncertainty.log_spread(kinds, shares, gaps.excess, 1 - sum(shares), gaps.strange_share))
-        moving_ms = physical_ms({t: rate for t, rate in fitted.roofline.items() if t.endswith("_bytes")}, rows)
-        computing = rows[:, COLUMNS.index("macs")] * fitted.roofline.get("macs", 0) > moving_ms
-        bounds = np.where(times > 2 * running, "launch", np.where(computing, "compute", "memory")).tolist()
-        parts = [
-            KernelLatency(kernel.file_names, kernel.label, time, time / total, bound)
-            for kernel, time, bound in zip(kernels, times, bounds, strict=True)
+        bounds = self._bounds(rows, running_ms, times_ms)
+        breakdown = [
+            KernelLatency(
+                nodes=kernel.file_names, op=kernel.label, latency_ms=time_ms, share=time_ms / total_ms, bound=bound
+            )
+            for kernel, time_ms, bound in zip(kernels, times_ms, bounds, strict=True)
             if kernel.nodes
         ]
+
+        kinds = [kernel.kind for kernel in kernels]
+        shares = (running_ms / total_ms).tolist()
+        gaps = find_gaps(kernels, rows, shares, self._known_kinds, fitted.uncertainty)
+        spread = self._spread(kinds, shares, gaps)
+        is_unchecked_sum = len(breakdown) > 1 and not fitted.uncertainty.sum_checked
+        unconfirmed = is_unchecked_sum or self._spread_without_gaps(kinds, shares, gaps) > _WIDE_SPREAD
+
+        as_int8 = fitted.profile.precision == "int8" and not graph.runs_in_int8
         problems = gaps.warnings(how_to_cover(fitted.profile, name, shapes))
         if spread > _WIDE_SPREAD and not problems:
             problems = ["The predictor missed held-out rows by far, so the interval is wide. Fit it to more networks."]
-        covered = [0 if lacks_rows else share for share, lacks_rows in zip(shares, gaps.lacks_rows, strict=True)]
-        own_spread = exp(fitted.uncertainty.log_spread(kinds, covered, [0] * len(kinds), 1 - sum(shares)))
-        guessed = own_spread > _WIDE_SPREAD or (len(parts) > 1 and not fitted.uncertainty.sum_checked)
-        slow = fitted.disturbance
-        disturbed_ms = total * slow.slowdown if slow else None
+        disturbance = fitted.disturbance
+        disturbed_ms = total_ms * disturbance.slowdown if disturbance else None
         return Prediction(
             model=name,
             device=fitted.profile.name,
             shape={tensor.name: tensor.shape for tensor in graph.inputs},
             source=fitted.source,
-            latency_ms=total,
-            low_ms=total / spread,
-            high_ms=total * spread * (1 + _UNKNOWN_FACTOR * gaps.unknown_share),
-            overhead_ms=total - sum(part.latency_ms for part in parts),
-            kernels=sorted(parts, key=lambda part: -part.latency_ms),
+            latency_ms=total_ms,
+            low_ms=total_ms / spread,
+            high_ms=total_ms * spread * (1 + _UNKNOWN_EXTRA_FACTOR * gaps.unknown_share),
+            overhead_ms=total_ms - sum(kernel.latency_ms for kernel in breakdown),
+            kernels=sorted(breakdown, key=lambda kernel: -kernel.latency_ms),
             macs=graph.macs,
             parameters=graph.learned_parameters,
             unknown_operators=list(gaps.unknown),
-            warnings=[*notes, *self._caveats(graph, len(parts)), *problems],
+            warnings=[*notes, *self._caveats(as_int8, is_unchecked_sum), *problems],
             about=fitted.about,
             disturbed_ms=disturbed_ms,
-            disturbed_share=slow.share if slow else 0.0,
-            sustained_ms=disturbed_ms if slow and slow.throttles else None,
-            doubts=find_doubts(kernels, times, gaps, total, spread, guessed),
-            priced_as_int8=fitted.profile.precision == "int8" and not graph.runs_in_int8,
+            disturbed_share=disturbance.share if disturbance else 0.0,
+            sustained_ms=disturbed_ms if disturbance and disturbance.throttles else None,
+            doubts=find_doubts(kernels, times_ms, gaps, total_ms=total_ms, spread=spread, unconfirmed=unconfirmed),
+            priced_as_int8=as_int8,
         )
 
-    def covers(self, graph: Graph) -> bool:
-        kernels, context, call_ms = self.split(graph)
-        rows = describe_all([(kernel, context) for kernel in kernels])
-        running = self.times(kernels, rows)[0]
-        shares = (running / (running.sum() + call_ms)).tolist()
-        return not find_gaps(kernels, rows, shares, self._known_kinds, self.parameters.uncertainty).warnings("")
+    def _bounds(self, rows: np.ndarray, running_ms: np.ndarray, times_ms: list[float]) -> list[str]:
+        """Returns what limits each kernel: "launch" if it mostly waits, else "compute" or "memory" by the roofline."""
+        roofline = self.parameters.roofline
+        memory_ms = physical_ms({term: rate for term, rate in roofline.items() if term.endswith("_bytes")}, rows)
+        compute_ms = rows[:, COLUMNS.index("macs")] * roofline.get("macs", 0)
+        mostly_waits = np.array(times_ms) > 2 * running_ms
+        return np.where(mostly_waits, "launch", np.where(compute_ms > memory_ms, "compute", "memory")).tolist()
 
-    def _caveats(self, graph: Graph, kernels: int) -> list[str]:
-        fitted, caveats = self.parameters, []
-        if fitted.profile.precision == "int8" and not graph.runs_in_int8:
-            caveats.append("This float model is priced as if it were quantised to int8, the profile's precision.")
-        if fitted.device_only:
+    def _spread(self, kinds: list[str], shares: list[float], gaps: CoverageGaps) -> float:
+        """Returns the factor by which the interval reaches below and above the latency."""
+        log_spread = self.parameters.uncertainty.log_spread(
+            kinds, shares, excess=gaps.excess, call_share=1 - sum(shares), unfamiliar_share=gaps.unfamiliar_share
+        )
+        return exp(log_spread)
+
+    def _spread_without_gaps(self, kinds: list[str], shares: list[float], gaps: CoverageGaps) -> float:
+        """Returns the spread that the held-out errors alone would give, which shows how good the predictor is."""
+        covered = [0 if lacks_rows else share for share, lacks_rows in zip(shares, gaps.lacks_rows, strict=True)]
+        log_spread = self.parameters.uncertainty.log_spread(
+            kinds, covered, excess=[0] * len(kinds), call_share=1 - sum(shares)
+        )
+        return exp(log_spread)
+
+    def _caveats(self, as_int8: bool, is_unchecked_sum: bool) -> list[str]:
+        """Returns the warnings about what the profile's rows can say at all."""
+        caveats = []
+        if as_int8:
+            caveats.append("This float model is predicted as if it were quantised to int8, the profile's precision.")
+        if self.parameters.device_only:
             caveats.append("The profile holds times on the device alone, so transfers to and from it are left out.")
-        if kernels > 1 and not fitted.uncertainty.sum_checked:
+        if is_unchecked_sum:
             caveats.append(
                 "The profile has too few whole networks to check a sum of kernels, so the interval is a guess."
             )
         return caveats
 
-    def split(self, graph: Graph) -> tuple[list[Kernel], Context, float]:
-        """The kernels that the profile's runtime would launch, and the overhead of the call."""
+    def covers(self, graph: Graph) -> bool:
+        """Whether the table covers the graph, with no gap that would be worth a warning."""
+        kernels, context, call_ms = self.split(graph)
+        rows = describe_all([(kernel, context) for kernel in kernels])
+        running_ms, _ = self.times(kernels, rows)
+        shares = (running_ms / (running_ms.sum() + call_ms)).tolist()
+        gaps = find_gaps(kernels, rows, shares, self._known_kinds, self.parameters.uncertainty)
+        return not (gaps.unknown or gaps.notably_beyond or gaps.notably_unfamiliar)
+
+    def split(self, graph: Graph) -> tuple[list[Kernel], NetworkContext, float]:
+        """Returns the kernels that the profile's runtime would launch, their context, and the call's overhead in ms.
+
+        Raises:
+            InputError: If the graph is quantised, and the predictor has no int8 rows.
+        """
         profile = self.parameters.profile
-        if not graph.runs_in_int8:
-            graph = quantise(graph) if profile.precision == "int8" else graph
-        elif not self._has_int8:
-            cure = (
-                f"Run `hwprof collect --device {profile.kind} --precision int8`, fit that profile, and predict with it."
-            )
-            if profile.kind.startswith(_WITHOUT_INT8):
-                cure = "This device runs only float models; predict the float export."
-            elif profile.kind == IMPORTED:
-                cure = "Predict the float export, or import measurements of quantised models."
-            raise InputError(f"The model is quantised, and profile {profile.name!r} has no int8 rows. {cure}")
-        kernels, context = self.parameters.rules.kernels(graph), context_of(graph)
-        kernels = with_wiring(kernels) if self._reads_wiring else kernels
-        return kernels, context, sum(map(mul, self._call_rates, call_amounts(graph, len(kernels), context)))
+        if graph.runs_in_int8:
+            if not self._accepts_int8:
+                raise _no_int8_rows(profile)
+        elif profile.precision == "int8":
+            graph = quantise(graph)
+        kernels = self.parameters.rules.kernels(graph)
+        if self._needs_wiring:
+            kernels = with_wiring(kernels)
+        context = context_of(graph)
+        call_ms = sum(map(mul, self._call_rates, call_amounts(graph, len(kernels), context)))
+        return kernels, context, call_ms
 
     def times(self, kernels: Sequence[Kernel], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """On the device, and for launching."""
-        fitted, kinds = self.parameters, np.array([kernel.kind for kernel in kernels])
-        launches = None if fitted.launches is None else fitted.launches(kinds, rows)
-        running = predict_rows(fitted.models, fitted.roofline, kinds, rows)
+        """Returns each kernel's milliseconds on the device and, where launches overlap with those, on the host."""
+        fitted = self.parameters
+        kinds = np.array([kernel.kind for kernel in kernels])
+        launches_ms = None if fitted.launches is None else fitted.launches(kinds, rows)
+        running_ms = predict_rows(fitted.models, fitted.roofline, kinds, rows)
         for correction in fitted.corrections:
-            # It was learnt on whichever of the two held each kernel up.
-            launches = None if launches is None else correction(kinds, rows, launches)
-            running = correction(kinds, rows, running)
-        return running, launches
+            # A correction applies to both, since it was learnt on whichever of the two held each kernel up.
+            running_ms = correction(kinds, rows, running_ms)
+            if launches_ms is not None:
+                launches_ms = correction(kinds, rows, launches_ms)
+        return running_ms, launches_ms
 
 
-def with_waits(kernels_ms: np.ndarray, launches_ms: np.ndarray) -> np.ndarray:
-    """Each kernel's time, and the time that the device idles before it.
-
-    A kernel starts once it is queued and the one before has ended, so a launch costs nothing while there is a backlog.
-    """
-    idle_so_far = np.maximum.accumulate(np.cumsum(launches_ms) - np.cumsum(kernels_ms) + kernels_ms)
-    return np.asarray(kernels_ms + np.diff(idle_so_far, prepend=0))
+def _no_int8_rows(profile: Profile) -> InputError:
+    facts = facts_of(profile.kind)
+    if facts and "int8" not in facts.precisions:
+        cure = "This device runs only float models; predict the float export."
+    elif profile.kind == IMPORTED:
+        cure = "Predict the float export, or import measurements of quantised models."
+    else:
+        cure = f"Run `hwprof collect --device {profile.kind} --precision int8`, fit that profile, and predict with it."
+    return InputError(f"The model is quantised, and profile {profile.name!r} has no int8 rows. {cure}")

@@ -1,72 +1,110 @@
-"""How far a prediction may be off, given what the table covers and how well held-out networks were predicted."""
+"""The width of a prediction's interval, from how well held-out networks were predicted and what the table covers.
+
+Every error here is the size of a natural logarithm of measured over predicted time, so 0.1 is about 10%.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import hypot
+from typing import NamedTuple
 
 import numpy as np
 
 from hwprof.predictors.features import columns
 from hwprof.predictors.model.correction import KIND, group_keys
 
-# For each size that is watched: its name in a warning, and how far past the largest row it may go unremarked.
-WATCHED = {
-    "log_macs": ("MACs", 1.0),
-    "log_read": ("input", 1.0),
-    "log_written": ("output", 1.0),
-    "log_weights": ("weights", 1.0),
-    "log_batch": ("batch", 1.0),
-    "log_window": ("window", 0.5),
-    "stride": ("stride", 0.5),
-    "dilation": ("dilation", 0.5),
-    "not_planar": ("number of axes", 0.0),
+
+class WatchedSize(NamedTuple):
+    """A column in which a kernel may lie beyond the table.
+
+    Attributes:
+        label: Its name in a warning.
+        slack: How far past the largest row it may go unremarked, in the column's own units.
+    """
+
+    label: str
+    slack: float
+
+
+WATCHED_SIZES = {
+    "log_macs": WatchedSize("MACs", slack=1.0),
+    "log_read": WatchedSize("input", slack=1.0),
+    "log_written": WatchedSize("output", slack=1.0),
+    "log_weights": WatchedSize("weights", slack=1.0),
+    "log_batch": WatchedSize("batch", slack=1.0),
+    "log_window": WatchedSize("window", slack=0.5),
+    "stride": WatchedSize("stride", slack=0.5),
+    "dilation": WatchedSize("dilation", slack=0.5),
+    "not_planar": WatchedSize("number of axes", slack=0.0),
 }
 # Kernels that agree in these have one shape.
-SHAPE = (
+SHAPE_FEATURES = (
     KIND, "log_batch", "log_rows", "log_width", "log_depth", "log_channels", "log_groups", "log_window",
     "log_window_width", "stride", "dilation", "variant", "log_read",
 )  # fmt: skip
+
 _UNSEEN_KIND_ERROR = 0.5
 # Sums of kernels that were timed alone have missed networks by a fifth and more.
 _UNCHECKED_SUM_ERROR = 0.35
 _UNFAMILIAR_ERROR = 0.8
-_SHARE_SLACK = 0.15
+# A kind may take this much more of a network's time than it did in any fitted network, and still be familiar.
+_KIND_SHARE_SLACK = 0.15
 _ERROR_PER_OCTAVE = 0.08
-_WIDEST = 50.0  # Such an interval says nothing, but its ends are still numbers.
 _MOST_OCTAVES = 6
+# Such an interval says nothing, but its ends are still numbers.
+_MOST_LOG_SPREAD = 50.0
 
 
 def combined_error(errors: np.ndarray) -> float:
-    """Errors of different kernels partly cancel, but those of a repeated kernel add up."""
+    """Returns the error of a sum of kernels, given each kernel's error times its share of that sum.
+
+    The errors of different kernels partly cancel, so they add in quadrature. Those of a repeated kernel, which are
+    equal, add up in full.
+    """
     distinct, repeats = np.unique(errors, return_counts=True)
     return float(np.linalg.norm(distinct * repeats))
 
 
-@dataclass(frozen=True)
-class Familiar:
-    """What the networks were like whose sums gave the prices. Those hold only for networks like them.
+def largest_sizes(rows: np.ndarray) -> dict[str, float]:
+    """Returns the largest value of each of the `WATCHED_SIZES` in these rows."""
+    sizes = rows[:, columns(list(WATCHED_SIZES))].max(axis=0)
+    return dict(zip(WATCHED_SIZES, sizes.tolist(), strict=True))
 
-    `usual_new_share` is the part of a held-out network's time in other shapes than the rest had.
-    `most_shares` has each kind's largest part of any network's time.
+
+@dataclass(frozen=True)
+class FamiliarNetworks:
+    """A summary of the networks to whose sums a predictor was fitted. It holds only for networks like them.
+
+    Attributes:
+        shapes: The distinct `group_keys` of their kernels' `SHAPE_FEATURES`.
+        usual_new_share: How much of its time even a network like them may spend in other shapes, as held-out ones did.
+        most_shares: Each kind's largest share of any one network's time.
     """
 
     shapes: np.ndarray
     usual_new_share: float
     most_shares: dict[str, float]
 
-    def strange_share(self, kinds: np.ndarray, rows: np.ndarray, shares: np.ndarray) -> float:
-        new = shares[~np.isin(group_keys(SHAPE, kinds, rows), self.shapes)].sum() - self.usual_new_share
-        surplus = max(shares[kinds == kind].sum() - self.most_shares.get(kind, 0) for kind in set(kinds.tolist()))
-        return max(float(new), float(surplus) - _SHARE_SLACK, 0)
+    def unfamiliar_share(self, kinds: np.ndarray, rows: np.ndarray, shares: np.ndarray) -> float:
+        """Returns the share of a network's time that is unlike these networks, in its shapes or in its mix of kinds."""
+        has_new_shape = ~np.isin(group_keys(SHAPE_FEATURES, kinds, rows), self.shapes)
+        shape_surplus = shares[has_new_shape].sum() - self.usual_new_share
+        kind_surplus = max(shares[kinds == kind].sum() - self.most_shares.get(kind, 0) for kind in set(kinds.tolist()))
+        return max(float(shape_surplus), float(kind_surplus) - _KIND_SHARE_SLACK, 0)
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """`errors` has each kind's mean held-out error, and `largest` the largest of its sizes in the table.
+    """The fitted parameters of the 90% interval. `fit/kernels/intervals.py` explains how they are calibrated.
 
-    The scales turn the kernels' combined error, and the call's share of the time, into half a 90% interval.
-    `common` is the like for what is the same in every network, such as the fast state's wandering. `sum_checked`
-    says whether any whole network was held out.
+    Attributes:
+        errors: Each kind's mean error on held-out kernels.
+        largest: For each kind, the largest value in the table of each of the `WATCHED_SIZES`.
+        kernel_scale: Turns the kernels' combined error into its part of the interval's half-width.
+        call_scale: Does the same for the share of the time that is the call's overhead.
+        common: The part of the half-width that is the same for every network, such as the fast state's wandering.
+        sum_checked: Whether any whole network was held out.
+        familiar: The fitted networks, if the predictor was fitted to their sums.
     """
 
     errors: dict[str, float]
@@ -75,12 +113,13 @@ class Uncertainty:
     call_scale: float
     common: float
     sum_checked: bool = True
-    familiar: Familiar | None = None
+    familiar: FamiliarNetworks | None = None
 
     def excess(self, kind: str, rows: np.ndarray) -> np.ndarray:
-        """For each row and each of the `WATCHED`, how far it lies beyond the table."""
-        limits = [self.largest.get(kind, {}).get(name, np.inf) + slack for name, (_, slack) in WATCHED.items()]
-        return (rows[:, columns(list(WATCHED))] - limits).clip(0, _MOST_OCTAVES)
+        """Returns how far kernels of one kind lie beyond the table, in shape (kernels, len(WATCHED_SIZES))."""
+        largest = self.largest.get(kind, {})
+        limits = [largest.get(name, np.inf) + size.slack for name, size in WATCHED_SIZES.items()]
+        return (rows[:, columns(list(WATCHED_SIZES))] - limits).clip(0, _MOST_OCTAVES)
 
     def log_spread(
         self,
@@ -88,10 +127,24 @@ class Uncertainty:
         shares: Sequence[float],
         excess: Sequence[float],
         call_share: float,
-        strange_share: float = 0,
+        unfamiliar_share: float = 0,
     ) -> float:
-        combined = combined_error(np.multiply(shares, [self.errors.get(kind, _UNSEEN_KIND_ERROR) for kind in kinds]))
+        """Returns the half-width of one network's interval, as the logarithm of a factor.
+
+        The calibrated errors are independent, so they add in quadrature. Allowances for what lies outside the table
+        come on top.
+
+        Args:
+            kinds: Each kernel's kind.
+            shares: Each kernel's share of the time.
+            excess: The doublings by which each kernel lies beyond the table.
+            call_share: The share of the time that is in no kernel.
+            unfamiliar_share: The share that is unlike the fitted networks.
+        """
+        kernel_errors = [self.errors.get(kind, _UNSEEN_KIND_ERROR) for kind in kinds]
+        combined = combined_error(np.multiply(shares, kernel_errors))
+        # A network that is nearly all one kernel is hardly a sum, so the error fades once a kernel takes over half.
         unchecked = 0 if self.sum_checked else _UNCHECKED_SUM_ERROR * min(2 * (1 - max(shares)), 1)
-        inside = hypot(self.kernel_scale * combined, self.call_scale * call_share, self.common, unchecked)
-        outside = _ERROR_PER_OCTAVE * float(np.dot(shares, excess)) + _UNFAMILIAR_ERROR * strange_share
-        return min(inside + outside, _WIDEST)
+        inside_table = hypot(self.kernel_scale * combined, self.call_scale * call_share, self.common, unchecked)
+        outside_table = _ERROR_PER_OCTAVE * float(np.dot(shares, excess)) + _UNFAMILIAR_ERROR * unfamiliar_share
+        return min(inside_table + outside_table, _MOST_LOG_SPREAD)

@@ -1,23 +1,15 @@
-"""Cross-validates the regressors on one data set."""
+"""Cross-validation: predicts every kernel and graph of a data set with models that were fitted to the other folds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
-from hwprof.graph.kernel import INPUT, OUTPUT
-from hwprof.predictors.fit.kernels.dataset import FOLDS, Dataset
-from hwprof.predictors.fit.kernels.regressors import REGRESSORS, Regressor
-from hwprof.predictors.fit.kernels.roofline import Samples, fit_rates
+from hwprof.predictors.fit.kernels.components import fit_call, fit_kinds, fit_launches, fit_roofline
+from hwprof.predictors.fit.kernels.dataset import FOLDS, KernelDataset
+from hwprof.predictors.fit.kernels.regressors import Regressor
 from hwprof.predictors.fit.metrics import mac_line
-from hwprof.predictors.model.kernel_model import LEAST_MS, KernelModel, physical_ms
-from hwprof.predictors.model.latency import CALL_TERMS, Launches
-
-FEWEST_ROWS = 6
-# Rows of one kind past this many cost time and memory, and teach nothing more.
-_MOST_ROWS = 200_000
-_FEWEST_CALLS = 2 * len(CALL_TERMS)
-ROOFLINE = ("launch", "macs", "read_bytes", "written_bytes", "weight_bytes")
+from hwprof.predictors.model.call import CALL_TERMS
+from hwprof.predictors.model.kernel_model import physical_ms
 
 
 @dataclass(frozen=True)
@@ -29,107 +21,71 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class Folds:
-    """The held-out results that no regressor changes."""
+class SharedHeldOut:
+    """The held-out predictions that are the same for every regressor, and so are made only once.
+
+    Attributes:
+        roofline_ms: Each kernel's time by the roofline, which stands if the other folds lack its kind.
+        launches_ms: The host's time for queueing each kernel, on a device where that overlaps.
+        call_ms: The overhead of each graph's call.
+    """
 
     roofline_ms: np.ndarray
     launches_ms: np.ndarray | None
     call_ms: np.ndarray
 
 
-def fit_kinds(data: Dataset, regressor: Regressor, chosen: np.ndarray) -> dict[str, KernelModel]:
-    masks = {str(kind): chosen & (data.kinds == kind) for kind in np.unique(data.kinds[chosen])}
-    # A table of single operators leaves out inputs and outputs, so they are no part of what it predicts.
-    models = {kind: KernelModel({"launch": LEAST_MS}) for kind in (INPUT, OUTPUT) if kind not in masks}
-    roofline = fit_roofline(data, chosen) if any(mask.sum() < FEWEST_ROWS for mask in masks.values()) else {}
-    for kind, mask in masks.items():
-        samples = data.samples[_capped(mask)]
-        models[kind] = regressor(samples) if len(samples) >= FEWEST_ROWS else _scaled(roofline, samples)
-    return models
-
-
-def _scaled(rates: dict[str, float], samples: Samples) -> KernelModel:
-    """A handful of rows can tell one factor."""
-    factor = np.exp(np.average(np.log(samples.latency_ms / physical_ms(rates, samples.rows)), weights=samples.weight))
-    return KernelModel({term: rate * float(factor) for term, rate in rates.items()})
-
-
-def _capped(chosen: np.ndarray) -> np.ndarray:
-    rows = np.flatnonzero(chosen)
-    return rows if len(rows) <= _MOST_ROWS else np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
-
-
-def fit_roofline(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
-    """One rate for MACs and one for bytes, for kinds without rows. Fitted apart, since MACs would hide the bytes."""
-    computes = data.samples.column("macs") > 0
-    moving = data.samples[_capped(chosen & ~computes & (data.samples.latency_ms > 1e-3))]
-    rates = fit_rates(data.samples[_capped(chosen)], ROOFLINE)
-    if len(moving):
-        traffic = moving.column("read_bytes") + moving.column("written_bytes")
-        per_byte = float(np.median(moving.latency_ms / np.maximum(traffic, 1)))
-        rates |= dict.fromkeys(ROOFLINE[2:], per_byte)
-    return rates
-
-
-def fit_launches(data: Dataset, chosen: np.ndarray) -> Launches | None:
-    if data.launches is None:
-        return None
-    models = fit_kinds(replace(data, samples=data.launches), REGRESSORS["physical"], chosen)
-    return Launches(models, float(np.median(data.launches.latency_ms[chosen])))
-
-
-def _cross_validate_launches(data: Dataset) -> np.ndarray | None:
-    launches_ms = np.zeros(len(data.samples))
-    for fitted, tested in data.splits():
-        if (launches := fit_launches(data, fitted)) is None:
-            return None
-        launches_ms[tested] = launches(data.kinds[tested], data.samples.rows[tested])
-    return launches_ms
-
-
-def fit_call(data: Dataset, chosen: np.ndarray) -> dict[str, float]:
-    """The part of a call that no kernel's counter shows."""
-    chosen = chosen & data.call_amounts.any(axis=1)
-    call_ms, amounts = data.call_ms[chosen], data.call_amounts[chosen]
-    launches_ms = None if data.launches is None else data.launches.latency_ms
-    outside = call_ms - data.busy_ms(data.samples.latency_ms, launches_ms)[chosen]
-    if len(call_ms) < _FEWEST_CALLS:
-        # The constant with the least relative error, so that a slow network's overhead is not a fast one's.
-        order = np.argsort(outside)
-        weight = np.cumsum(1 / call_ms[order])
-        return {"call": max(float(outside[order][weight >= weight[-1] / 2][0]), 0)} if len(call_ms) else {}
-    units, scale = np.maximum(amounts.max(axis=0), 1), 1 / np.sqrt(call_ms * np.maximum(outside, 0.01 * call_ms))
-    rates = nnls(amounts / units * scale[:, None], outside * scale)[0] / units
-    return dict(zip(CALL_TERMS, rates.tolist(), strict=True))
-
-
-def fit_folds(data: Dataset) -> Folds:
-    roofline_ms, call_ms = np.zeros(len(data.samples)), np.zeros(len(data.call_ms))
+def cross_validate_shared(data: KernelDataset) -> SharedHeldOut:
+    """Returns the held-out predictions of the components that do not depend on the regressor."""
+    roofline_ms = np.zeros(len(data.samples))
+    call_ms = np.zeros(len(data.call_ms))
     for fold, (fitted, tested) in enumerate(data.splits()):
         roofline_ms[tested] = physical_ms(fit_roofline(data, fitted), data.samples.rows[tested])
-        rates = fit_call(data, (data.fold != fold) | data.split_by_shape)
-        call_ms[data.fold == fold] = data.call_amounts[data.fold == fold] @ [rates.get(t, 0.0) for t in CALL_TERMS]
-    return Folds(roofline_ms, _cross_validate_launches(data), call_ms)
+        tested_graphs = data.graph_fold == fold
+        # Where no whole graph can be held out, the overhead is fitted to all of them.
+        rates = fit_call(data, ~tested_graphs | data.split_by_shape)
+        call_ms[tested_graphs] = data.call_amounts[tested_graphs] @ [rates.get(term, 0.0) for term in CALL_TERMS]
+    return SharedHeldOut(roofline_ms=roofline_ms, launches_ms=_cross_validate_launches(data), call_ms=call_ms)
 
 
-def cross_validate(data: Dataset, regressor: Regressor, folds: Folds) -> HeldOut:
-    kernels_ms = folds.roofline_ms.copy()
+def cross_validate(data: KernelDataset, regressor: Regressor, shared: SharedHeldOut) -> HeldOut:
+    """Returns the held-out predictions of a predictor that uses this regressor."""
+    kernels_ms = shared.roofline_ms.copy()
     for fitted, tested in data.splits():
         for kind, model in fit_kinds(data, regressor, fitted).items():
-            if (mask := tested & (data.kinds == kind)).any():
-                kernels_ms[mask] = model(data.samples.rows[mask])
-    return HeldOut(kernels_ms, data.busy_ms(kernels_ms, folds.launches_ms) + folds.call_ms)
+            tested_of_kind = tested & (data.kinds == kind)
+            if tested_of_kind.any():
+                kernels_ms[tested_of_kind] = model(data.samples.rows[tested_of_kind])
+    return HeldOut(kernels_ms, graphs_ms=data.busy_ms(kernels_ms, shared.launches_ms) + shared.call_ms)
 
 
-def cross_validate_mac_line(data: Dataset) -> HeldOut:
-    kernels_ms, graphs_ms = np.zeros(len(data.samples)), np.zeros(len(data.call_ms))
+def cross_validate_mac_line(data: KernelDataset) -> HeldOut:
+    """Returns the held-out predictions of the baseline.
+
+    Kernels and networks each get a line of their own. With too few networks, a graph is the sum of its kernels.
+    """
+    kernels_ms = np.zeros(len(data.samples))
     kernel_macs = data.samples.column("macs")
     for fitted, tested in data.splits():
-        computing = fitted & (kernel_macs > 0)
-        kernels_ms[tested] = mac_line(kernel_macs[computing], data.samples.latency_ms[computing])(kernel_macs[tested])
+        fitted_with_macs = fitted & (kernel_macs > 0)
+        line = mac_line(kernel_macs[fitted_with_macs], data.samples.latency_ms[fitted_with_macs])
+        kernels_ms[tested] = line(kernel_macs[tested])
     if data.split_by_shape:
-        return HeldOut(kernels_ms, data.sum_by_graph(kernels_ms))
+        return HeldOut(kernels_ms, graphs_ms=data.sum_by_graph(kernels_ms))
+    graphs_ms = np.zeros(len(data.call_ms))
     for fold in range(FOLDS):
-        others = data.is_network & (data.fold != fold)
-        graphs_ms[data.fold == fold] = mac_line(data.macs[others], data.call_ms[others])(data.macs[data.fold == fold])
+        tested_graphs = data.graph_fold == fold
+        other_networks = data.is_network & ~tested_graphs
+        line = mac_line(data.macs[other_networks], data.call_ms[other_networks])
+        graphs_ms[tested_graphs] = line(data.macs[tested_graphs])
     return HeldOut(kernels_ms, graphs_ms)
+
+
+def _cross_validate_launches(data: KernelDataset) -> np.ndarray | None:
+    launches_ms = np.zeros(len(data.samples))
+    for fitted, tested in data.splits():
+        launch_model = fit_launches(data, fitted)
+        if launch_model is None:
+            return None
+        launches_ms[tested] = launch_model(data.kinds[tested], data.samples.rows[tested])
+    return launches_ms

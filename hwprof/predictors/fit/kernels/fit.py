@@ -1,6 +1,6 @@
 """Fits a predictor to kernels' own times: compares the regressors, and keeps the best."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict
 
@@ -9,72 +9,85 @@ import numpy as np
 from hwprof.budget import Progress
 from hwprof.cores import usable_cores
 from hwprof.data.records import Record
-from hwprof.predictors.fit.kernels import cross_validation as comparison
-from hwprof.predictors.fit.kernels.cross_validation import HeldOut
-from hwprof.predictors.fit.kernels.dataset import MANY_NETWORKS, Dataset, build_dataset
+from hwprof.predictors.fit.kernels.components import fit_call, fit_kinds, fit_launches, fit_roofline
+from hwprof.predictors.fit.kernels.cross_validation import (
+    HeldOut,
+    cross_validate,
+    cross_validate_mac_line,
+    cross_validate_shared,
+)
+from hwprof.predictors.fit.kernels.dataset import MANY_NETWORKS, KernelDataset, build_dataset
 from hwprof.predictors.fit.kernels.intervals import calibrate
 from hwprof.predictors.fit.kernels.regressors import REGRESSORS
 from hwprof.predictors.fit.metrics import Scores, noise_floor, score
-from hwprof.predictors.fit.result import BADNESS, Fitted, Outcome, RegressorScores
-from hwprof.predictors.model.latency import FittedParameters
+from hwprof.predictors.fit.result import MAC_LINE, SELECTION_RULES, FitArtifacts, Fitted, RegressorScores
+from hwprof.predictors.model.parameters import FittedParameters
 from hwprof.profile import IMPORTED, Profile
 
-FEWEST_COLLECTED = 6
+FEWEST_COLLECTED_NETWORKS = 6
 
 
-def fit_kernels(profile: Profile, records: Iterable[Record], select: str, progress: Progress) -> Outcome | None:
-    """None if there are too few rows. `records` is read twice."""
+def fit_kernels(profile: Profile, records: Iterable[Record], select: str, progress: Progress) -> FitArtifacts | None:
+    """Fits the regressor that does best by the rule `select`. Returns None if there are too few rows.
+
+    `records` is read twice.
+    """
     data = build_dataset(records, profile.drops_dead_branches)
     networks = int(data.is_network.sum())
     # Only a clock sees what a network adds to its kernels.
     needs_networks = profile.kind != IMPORTED and data.source == "measured"
-    if not data.can_be_split or (needs_networks and (networks < FEWEST_COLLECTED or data.split_by_shape)):
+    lacks_networks = networks < FEWEST_COLLECTED_NETWORKS or data.split_by_shape
+    if not data.can_be_split or (needs_networks and lacks_networks):
         return None
-    held_out = _compare(data, progress)
-    results = [_scores(name, data, held_out[name]) for name in REGRESSORS]
-    best = min(results, key=_badness(select, networks)).name
-    everything = np.ones(len(data.samples), bool)
-    parameters = FittedParameters(
-        profile,
-        data.source,
-        best,
-        data.rules,
-        comparison.fit_kinds(data, REGRESSORS[best], everything),
-        comparison.fit_roofline(data, everything),
-        comparison.fit_call(data, np.ones(len(data.call_ms), bool)),
-        calibrate(data, held_out[best]),
-        comparison.fit_launches(data, everything),
+    held_out = _cross_validate_all(data, progress)
+    scores = [_scores(name, data, held_out[name]) for name in REGRESSORS]
+    best = _best_regressor(scores, select, networks)
+    parameters = fit_parameters(profile, data, best, held_out[best])
+    held_out[MAC_LINE] = cross_validate_mac_line(data)
+    summary = Fitted(
+        profile=profile.name,
+        source=data.source,
+        best=best,
+        regressors=scores,
+        mac_line=_scores(MAC_LINE, data, held_out[MAC_LINE]),
+        noise_floor=noise_floor([data.visits_ms[index] for index in np.flatnonzero(data.is_network)]),
+        networks=networks,
+        kernels=len(data.samples),
+    )
+    scored = data.scored
+    network_panels = {name: (data.call_ms[scored], result.graphs_ms[scored]) for name, result in held_out.items()}
+    kernel_panels = {
+        kind: (data.samples.latency_ms[data.kinds == kind], held_out[best].kernels_ms[data.kinds == kind])
+        for kind in np.unique(data.kinds).tolist()
+    }
+    return FitArtifacts(parameters, summary, network_panels=network_panels, kernel_panels=kernel_panels)
+
+
+def fit_parameters(profile: Profile, data: KernelDataset, regressor: str, held_out: HeldOut) -> FittedParameters:
+    """Fits a predictor to all the data with the named regressor, whose `held_out` results calibrate the interval."""
+    all_kernels = np.ones(len(data.samples), bool)
+    all_graphs = np.ones(len(data.call_ms), bool)
+    return FittedParameters(
+        profile=profile,
+        source=data.source,
+        regressor=regressor,
+        rules=data.rules,
+        models=fit_kinds(data, REGRESSORS[regressor], all_kernels),
+        roofline=fit_roofline(data, all_kernels),
+        call=fit_call(data, all_graphs),
+        uncertainty=calibrate(data, held_out),
+        launches=fit_launches(data, all_kernels),
         device_only=not data.call_amounts.any(),
     )
-    baseline = comparison.cross_validate_mac_line(data)
-    floor = noise_floor([data.visits_ms[index] for index in np.flatnonzero(data.is_network)])
-    mac_line = _scores("mac_line", data, baseline)
-    fitted = Fitted(profile.name, data.source, best, results, mac_line, floor, networks, len(data.samples))
-    kinds = {str(kind): data.kinds == kind for kind in np.unique(data.kinds) if kind in parameters.models}
-    return Outcome(
-        parameters,
-        fitted,
-        {
-            name: (data.call_ms[data.scored], result.graphs_ms[data.scored])
-            for name, result in (held_out | {"mac_line": baseline}).items()
-        },
-        {kind: (data.samples.latency_ms[mask], held_out[best].kernels_ms[mask]) for kind, mask in kinds.items()},
-    )
 
 
-def _badness(select: str, networks: int) -> Callable[[RegressorScores], float]:
-    """Among a few networks, a poor regressor's errors may cancel by luck, so their kernels decide."""
-    rule = BADNESS[select]
-    return lambda scores: rule(scores.kernels if scores.kernels and networks < MANY_NETWORKS else scores)
-
-
-def _compare(data: Dataset, progress: Progress) -> dict[str, HeldOut]:
-    pool, shared = ThreadPoolExecutor(usable_cores()), comparison.fit_folds(data)
+def _cross_validate_all(data: KernelDataset, progress: Progress) -> dict[str, HeldOut]:
+    """Cross-validates every regressor, on as many threads as there are cores."""
+    shared = cross_validate_shared(data)
+    pool = ThreadPoolExecutor(usable_cores())
     try:
-        jobs = {
-            name: pool.submit(comparison.cross_validate, data, fit, shared)
-            for name, fit in reversed(REGRESSORS.items())
-        }
+        # The slower regressors come later in the table, so they are started first.
+        jobs = {name: pool.submit(cross_validate, data, REGRESSORS[name], shared) for name in reversed(REGRESSORS)}
         for done, _ in enumerate(as_completed(jobs.values()), 1):
             progress(done / (len(jobs) + 1), f"{done} of {len(jobs)} regressors")
         return {name: jobs[name].result() for name in REGRESSORS}
@@ -82,11 +95,27 @@ def _compare(data: Dataset, progress: Progress) -> dict[str, HeldOut]:
         pool.shutdown(cancel_futures=True)
 
 
-def _scores(name: str, data: Dataset, held_out: HeldOut) -> RegressorScores:
-    def of_kernels(chosen: np.ndarray | slice) -> Scores:
-        samples = data.samples
-        return score(held_out.kernels_ms[chosen], samples.latency_ms[chosen], samples.share[chosen])
+def _best_regressor(candidates: list[RegressorScores], select: str, networks: int) -> str:
+    """Returns the name of the regressor with the least loss on whole networks or, if those are few, on kernels."""
 
-    whole = score(held_out.graphs_ms[data.scored], data.call_ms[data.scored])
-    kinds = {str(kind): of_kernels(data.kinds == kind) for kind in np.unique(data.kinds)}
-    return RegressorScores(**asdict(whole), name=name, kernels=of_kernels(slice(None)), kinds=kinds)
+    def loss(scores: RegressorScores) -> float:
+        # Among a few networks, a poor regressor's errors may cancel by luck.
+        deciding = scores.kernels if scores.kernels and networks < MANY_NETWORKS else scores
+        return SELECTION_RULES[select](deciding)
+
+    return min(candidates, key=loss).name
+
+
+def _scores(name: str, data: KernelDataset, held_out: HeldOut) -> RegressorScores:
+    samples = data.samples
+
+    def of_kind(kind: str) -> Scores:
+        chosen = data.kinds == kind
+        return score(held_out.kernels_ms[chosen], samples.latency_ms[chosen], weight=samples.share[chosen])
+
+    return RegressorScores(
+        **asdict(score(held_out.graphs_ms[data.scored], data.call_ms[data.scored])),
+        name=name,
+        kernels=score(held_out.kernels_ms, samples.latency_ms, weight=samples.share),
+        kinds={kind: of_kind(kind) for kind in np.unique(data.kinds).tolist()},
+    )

@@ -1,4 +1,4 @@
-"""Fits the physical base: a non-negative rate for each amount of work."""
+"""Fits the physical base of a kernel's latency: a non-negative rate for each amount of work."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,28 @@ from scipy.optimize import nnls
 from hwprof.predictors.features import COLUMNS, TERMS, columns
 from hwprof.predictors.model.kernel_model import physical_ms
 
-_PRIOR_STRENGTH = 2.0
+BYTE_TERMS = ("read_bytes", "written_bytes", "weight_bytes")
+# The few terms that hold for every kind of kernel, from which a kind without rows is predicted.
+ROOFLINE_TERMS = ("launch", "macs", *BYTE_TERMS)
+
+_REWEIGHTING_ROUNDS = 5
+# A kernel counts for less if the logarithm of its measured over its fitted time is larger than this.
+_HUBER_THRESHOLD = 0.2
+_SOLVER_STEPS_PER_TERM = 100
+_SPILL_PENALTY_STRENGTH = 2.0
+# The memory's speed is estimated from this many of the kernels with the most traffic.
+_KERNELS_FOR_BANDWIDTH = 20
 
 
 @dataclass(frozen=True)
 class Samples:
-    """`share` is each kernel's part of its network's time, which is how much an error in it matters."""
+    """Timed kernels, for a regressor to learn from.
+
+    Attributes:
+        rows: Each kernel's description, in shape (kernels, len(COLUMNS)).
+        latency_ms: Its measured time.
+        share: Its fraction of its network's time, which is how much an error in it matters.
+    """
 
     rows: np.ndarray
     latency_ms: np.ndarray
@@ -27,37 +43,51 @@ class Samples:
         return len(self.rows)
 
     def column(self, name: str) -> np.ndarray:
+        """Returns each kernel's value in the named column."""
         return self.rows[:, COLUMNS.index(name)]
 
     @property
+    def traffic_bytes(self) -> np.ndarray:
+        """The bytes that each kernel reads and writes, apart from its weights."""
+        return self.column("read_bytes") + self.column("written_bytes")
+
+    @property
     def weight(self) -> np.ndarray:
+        """Each kernel's weight in a regression: the square root of its share, scaled to a mean of one."""
         weight = np.sqrt(self.share)
         return weight / weight.mean()
 
 
-def _prior(samples: Samples, terms: Sequence[str]) -> np.ndarray:
-    """Made-up rows in which spilling from the cache is free.
+def fit_rates(samples: Samples, terms: Sequence[str] = TERMS) -> dict[str, float]:
+    """Returns the milliseconds for each unit of the terms, without those whose rate is zero.
+
+    The method is non-negative least squares, iteratively reweighted. Each error is taken relative to the geometric
+    mean of the measured and the fitted time, and gets Huber's weight, so that outliers on neither side dominate.
+    """
+    amounts = samples.rows[:, columns(terms)]
+    measured_ms = samples.latency_ms
+    units = np.maximum(amounts.max(axis=0), 1)  # Brings the columns to one magnitude, for the solver.
+    penalty_rows = _spill_penalty_rows(samples, terms)
+    fitted_ms = measured_ms
+    huber_weights = np.ones(len(samples))
+    for _ in range(_REWEIGHTING_ROUNDS):
+        row_scales = np.sqrt(samples.weight * huber_weights / (fitted_ms * measured_ms))
+        design = np.vstack([amounts * row_scales[:, None], penalty_rows])
+        targets = np.append(measured_ms * row_scales, np.zeros(len(penalty_rows)))
+        solution, _ = nnls(design / units, targets, maxiter=_SOLVER_STEPS_PER_TERM * len(terms))
+        rates = {term: float(rate) for term, rate in zip(terms, solution / units, strict=True) if rate > 0}
+        fitted_ms = physical_ms(rates, samples.rows)
+        huber_weights = 1 / np.maximum(np.abs(np.log(measured_ms / fitted_ms)) / _HUBER_THRESHOLD, 1)
+    return rates
+
+
+def _spill_penalty_rows(samples: Samples, terms: Sequence[str]) -> np.ndarray:
+    """Returns made-up rows in which spilling from the cache is free: a ridge penalty on the "bytes_past" terms.
 
     Without them, the noise of a few rows just past a threshold would be multiplied in every larger kernel.
     """
-    traffic = samples.column("read_bytes") + samples.column("written_bytes")
-    largest = np.argsort(traffic)[-20:]
-    bytes_per_ms = np.median(traffic[largest] / samples.latency_ms[largest])
-    spills = np.array([term.startswith("bytes_past") for term in terms])
-    return np.eye(len(terms))[spills] * bytes_per_ms * _PRIOR_STRENGTH
-
-
-def fit_rates(samples: Samples, terms: Sequence[str] = TERMS) -> dict[str, float]:
-    """Non-negative least squares on relative error, reweighted so that outliers on neither side dominate."""
-    amounts, measured = samples.rows[:, columns(terms)], samples.latency_ms
-    units = np.maximum(amounts.max(axis=0), 1)
-    expected, trust = measured, np.ones(len(measured))
-    prior = _prior(samples, terms)
-    for _ in range(5):
-        scale = np.sqrt(samples.weight * trust / (expected * measured))
-        system, target = np.vstack([amounts * scale[:, None], prior]), np.append(measured * scale, np.zeros(len(prior)))
-        solution = nnls(system / units, target, maxiter=100 * len(terms))[0] / units
-        rates = {term: float(rate) for term, rate in zip(terms, solution, strict=True) if rate > 0}
-        expected = physical_ms(rates, samples.rows)
-        trust = 1 / np.maximum(np.abs(np.log(measured / expected)) / 0.2, 1)
-    return rates
+    traffic_bytes = samples.traffic_bytes
+    largest = np.argsort(traffic_bytes)[-_KERNELS_FOR_BANDWIDTH:]
+    bytes_per_ms = np.median(traffic_bytes[largest] / samples.latency_ms[largest])
+    is_spill = np.array([term.startswith("bytes_past") for term in terms])
+    return np.eye(len(terms))[is_spill] * bytes_per_ms * _SPILL_PENALTY_STRENGTH

@@ -7,28 +7,40 @@ from scipy.sparse.csgraph import connected_components
 
 from hwprof.predictors.fit.networks.model import SumModel
 
-# A kind's cost is unsettled if its logarithm has a larger deviation.
-_SETTLED = 0.2
+# A kind's cost is undetermined if its logarithm has a larger posterior standard deviation, which is about 20%.
+_MOST_DETERMINED_DEVIATION = 0.2
+_LEAST_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
 class Confounded:
-    """The breakdown among `kinds` is a guess. `share` is their fraction of the fitted networks' time."""
+    """A group of kinds that could stand in for one another, so that the breakdown among them is a guess.
+
+    Attributes:
+        kinds: The kinds of kernel. "call" stands for the overhead of a call.
+        share: Their fraction of the fitted networks' time.
+    """
 
     kinds: list[str]
     share: float
 
 
 def find_confounded(model: SumModel) -> list[Confounded]:
-    """Links each unsettled kind with the one that could best stand in for it."""
+    """Returns the confounded groups of a fitted model, those with the most time first.
+
+    Each undetermined kind is linked with the one that could best stand in for it: the one with which its posterior
+    correlation is lowest. The groups are the connected components of those links.
+    """
     shares, covariance = model.kind_covariance()
-    deviations = np.sqrt(np.maximum(np.diag(covariance), 1e-12))
-    partners = (covariance / np.outer(deviations, deviations)).argmin(axis=1)
-    unsettled = np.flatnonzero(deviations > _SETTLED)
+    deviations = np.sqrt(np.maximum(np.diag(covariance), _LEAST_VARIANCE))
+    correlation = covariance / np.outer(deviations, deviations)
+    partners = correlation.argmin(axis=1)
+    undetermined = np.flatnonzero(deviations > _MOST_DETERMINED_DEVIATION)
     links = np.zeros(covariance.shape)
-    links[unsettled, partners[unsettled]] = 1
-    group = connected_components(links, directed=False)[1]
-    found = [
-        Confounded(model.kinds[group == g].tolist(), float(shares[group == g].sum())) for g in set(group[unsettled])
-    ]
-    return sorted(found, key=lambda entry: -entry.share)
+    links[undetermined, partners[undetermined]] = 1
+    _, component_of = connected_components(links, directed=False)
+    groups = []
+    for component in set(component_of[undetermined]):
+        members = component_of == component
+        groups.append(Confounded(kinds=model.kinds[members].tolist(), share=float(shares[members].sum())))
+    return sorted(groups, key=lambda group: -group.share)

@@ -1,8 +1,7 @@
-"""Fits a predictor to whole networks' latencies alone: from nothing, or by adapting an earlier predictor."""
+"""Fits a predictor to whole networks' latencies alone: from scratch, or by adapting an earlier predictor."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
-from itertools import chain
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
@@ -11,94 +10,151 @@ from hwprof.data.records import Record, Timing, least_direct
 from hwprof.errors import InputError
 from hwprof.graph.fusion import FusionRules
 from hwprof.graph.graph import Graph
-from hwprof.predictors.features import columns
-from hwprof.predictors.fit.kernels.cross_validation import ROOFLINE
 from hwprof.predictors.fit.kernels.intervals import conformal_scale
+from hwprof.predictors.fit.kernels.roofline import ROOFLINE_TERMS
 from hwprof.predictors.fit.metrics import mac_line, noise_floor, score
 from hwprof.predictors.fit.networks.confounding import find_confounded
-from hwprof.predictors.fit.networks.dataset import CALL, Sums, build_sums
-from hwprof.predictors.fit.networks.model import FROM_EARLIER, FROM_NOTHING, SumModel
-from hwprof.predictors.fit.result import Fitted, Outcome, RegressorScores
+from hwprof.predictors.fit.networks.dataset import CALL, NetworkDataset, build_sums
+from hwprof.predictors.fit.networks.model import FROM_EARLIER, FROM_SCRATCH, SumModel
+from hwprof.predictors.fit.result import MAC_LINE, FitArtifacts, Fitted, RegressorScores
 from hwprof.predictors.model.correction import PREVIOUS, Correction, amounts_of, group_keys
-from hwprof.predictors.model.latency import FittedParameters, LatencyModel
-from hwprof.predictors.model.uncertainty import SHAPE, WATCHED, Familiar, Uncertainty
+from hwprof.predictors.model.latency import LatencyModel
+from hwprof.predictors.model.parameters import FittedParameters
+from hwprof.predictors.model.uncertainty import SHAPE_FEATURES, FamiliarNetworks, Uncertainty, largest_sizes
 from hwprof.profile import UNKNOWN, Profile
 
 FEWEST_NETWORKS = 3
 # A fit's cost grows with the cube of the networks, and more than this many add little.
 MOST_NETWORKS = 2000
-# The only one: it shrinks to plain rates by itself, and a choice among few networks would more often be wrong.
+# The only regressor: it shrinks to plain rates by itself, and a choice among few networks would more often be wrong.
 _REGRESSOR = "rates_and_factors"
-_NETWORKS_FOR_FEWER_FOLDS = 300
+_FOLDS = 10
+# From this many networks on, the cross-validation has fewer folds.
+_MANY_NETWORKS = 300
+_FOLDS_FOR_MANY_NETWORKS = 4
+# This fraction of the held-out networks count as familiar in their shapes.
+_FAMILIAR_QUANTILE = 0.95
 
 
-def fit_sums(
+@dataclass
+class _Measurements:
+    """What is kept of the records while their graphs stream past, since those might not all fit in memory.
+
+    Attributes:
+        calls: The timing of each record: first the tested ones, then the anchors.
+        sources: The sources of all of them.
+        is_lone: For each tested record, whether it is a lone kernel.
+    """
+
+    calls: list[Timing] = field(default_factory=list)
+    sources: set[str] = field(default_factory=set)
+    is_lone: list[bool] = field(default_factory=list)
+
+    def read(self, tested: Iterable[Record], anchors: Iterable[Record]) -> Iterator[tuple[Graph, bool]]:
+        """Notes each record's measurement, and yields its graph with whether a call's overhead is in its time."""
+        for record in tested:
+            self.is_lone.append(record.lone)
+            yield self._add(record)
+        for record in anchors:
+            yield self._add(record)
+
+    def _add(self, record: Record) -> tuple[Graph, bool]:
+        assert record.call
+        self.calls.append(record.call)
+        self.sources.add(record.source)
+        return record.graph, not record.call.device_only
+
+
+@dataclass(frozen=True)
+class _HeldOutNetworks:
+    """For each tested network, what the fits that did not see it make of it.
+
+    Attributes:
+        predicted_ms: Its latency by the model.
+        mac_line_ms: Its latency by the baseline.
+        new_shares: The share of its predicted time that is in shapes which the fitted networks did not have.
+    """
+
+    predicted_ms: np.ndarray
+    mac_line_ms: np.ndarray
+    new_shares: np.ndarray
+
+
+def fit_networks(
     profile: Profile,
     records: Iterable[Record],
     earlier: FittedParameters | None,
     progress: Progress,
     anchors: Iterable[Record] = (),
-) -> Outcome | None:
-    """None if too few networks differ. `anchors` were seen by `earlier`, so they are fitted to but never tested on."""
-    start, calls, sources, lone = starting_point(profile, earlier), list[Timing](), set[str](), list[bool]()
+) -> FitArtifacts | None:
+    """Fits a predictor to the records' total times. Returns None if too few networks differ.
 
-    def graphs(group: Iterable[Record], tested: bool) -> Iterator[tuple[Graph, bool]]:
-        for record in group:
-            assert record.call
-            calls.append(record.call)
-            sources.add(record.source)
-            lone.extend([record.lone] * tested)
-            yield record.graph, not record.call.device_only
-
-    data = build_sums(chain(graphs(records, True), graphs(anchors, False)), LatencyModel(start, for_fitting=True))
-    if len(set(data.identity[: len(lone)])) < FEWEST_NETWORKS:
+    Args:
+        profile: The profile that the records are of.
+        records: The records to fit, and to cross-validate on.
+        earlier: The predictor to correct, or None to fit from scratch.
+        progress: Is told of each fold.
+        anchors: Records that `earlier` has seen, which are therefore fitted to but never tested on.
+    """
+    start = _starting_point(profile, earlier)
+    measured = _Measurements()
+    data = build_sums(measured.read(records, anchors), LatencyModel(start, for_fitting=True))
+    tested_count = len(measured.is_lone)
+    if len(set(data.identity[:tested_count])) < FEWEST_NETWORKS:
         return None
-    latency_ms, shares = np.array([call.latency_ms for call in calls]), FROM_EARLIER if earlier else FROM_NOTHING
-    held_out, new_shares = _cross_validate(data, latency_ms, len(lone), shares, progress)
-    tested_ms = latency_ms[: len(lone)]
-    ours, baseline = (RegressorScores(**asdict(score(ms, tested_ms)), name=name) for name, ms in held_out.items())
-    model = SumModel(data, shares).fit(latency_ms)
+    latency_ms = np.array([call.latency_ms for call in measured.calls])
+    tested_ms = latency_ms[:tested_count]
+    term_shares = FROM_EARLIER if earlier else FROM_SCRATCH
+    held_out = _cross_validate(data, latency_ms, tested_count, term_shares, progress)
+
+    model = SumModel(data, term_shares).fit(latency_ms)
     correction = model.correction()
-    familiar = _familiar(data, _kernels_ms(correction, data), float(np.quantile(new_shares, 0.95)))
-    uncertainty = _uncertainty(data, earlier, np.abs(np.log(tested_ms / held_out[_REGRESSOR])), familiar)
+    largest = _largest_sizes_by_kind(data, earlier)
+    uncertainty = Uncertainty(
+        # Every kind's error is inside the held-out networks', so only a kind that was never seen adds its own.
+        errors=dict.fromkeys(largest, 0.0),
+        largest=largest,
+        kernel_scale=1.0,
+        call_scale=0.0,
+        common=conformal_scale(np.abs(np.log(tested_ms / held_out.predicted_ms))),
+        sum_checked=not all(measured.is_lone),
+        familiar=_familiar_networks(data, correction, held_out),
+    )
     parameters = replace(
         _with_correction(start, correction),
-        source=least_direct(sources | {earlier.source} if earlier else sources),
+        source=least_direct((measured.sources | {earlier.source}) if earlier else measured.sources),
         regressor=_REGRESSOR,
-        uncertainty=replace(uncertainty, sum_checked=not all(lone)),
+        uncertainty=uncertainty,
         device_only=CALL not in correction.rates,
     )
-    floor, counts = noise_floor([call.samples_ms for call in calls]), (lone.count(False), lone.count(True))
-    fitted = Fitted(
-        profile.name, parameters.source, _REGRESSOR, [ours], baseline, floor, *counts, find_confounded(model)
+    summary = Fitted(
+        profile=profile.name,
+        source=parameters.source,
+        best=_REGRESSOR,
+        regressors=[RegressorScores(**asdict(score(held_out.predicted_ms, tested_ms)), name=_REGRESSOR)],
+        mac_line=RegressorScores(**asdict(score(held_out.mac_line_ms, tested_ms)), name=MAC_LINE),
+        noise_floor=noise_floor([call.samples_ms for call in measured.calls]),
+        networks=measured.is_lone.count(False),
+        kernels=measured.is_lone.count(True),
+        confounded=find_confounded(model),
     )
-    return Outcome(parameters, fitted, {name: (tested_ms, ms) for name, ms in held_out.items()})
+    panels = {_REGRESSOR: (tested_ms, held_out.predicted_ms), MAC_LINE: (tested_ms, held_out.mac_line_ms)}
+    return FitArtifacts(parameters=parameters, summary=summary, network_panels=panels)
 
 
-def _cross_validate(
-    data: Sums, latency_ms: np.ndarray, count: int, shares: dict[str, float], progress: Progress
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """For the first `count` networks: each method's latencies, and the share of time in shapes that were new."""
-    distinct = np.unique(data.identity[:count])
-    folds = min(len(distinct), 10 if len(data) < _NETWORKS_FOR_FEWER_FOLDS else 4)
-    held_out, new_shares = {name: np.zeros(len(data)) for name in (_REGRESSOR, "mac_line")}, np.zeros(len(data))
-    for fold in range(folds):
-        progress(fold / (folds + 1), f"fold {fold + 1} of {folds}")
-        tested = np.isin(data.identity, distinct[fold::folds])
-        known, unseen = data[np.flatnonzero(~tested)], data[np.flatnonzero(tested)]
-        held_out["mac_line"][tested] = mac_line(known.macs, latency_ms[~tested])(unseen.macs)
-        kernels_ms = _kernels_ms(SumModel(known, shares).fit(latency_ms[~tested]).correction(), unseen)
-        held_out[_REGRESSOR][tested] = unseen.counts @ kernels_ms
-        is_new = ~np.isin(_shapes(unseen), _shapes(known))
-        new_shares[tested] = unseen.counts @ (kernels_ms * is_new) / held_out[_REGRESSOR][tested]
-    return {name: ms[:count] for name, ms in held_out.items()}, new_shares[:count]
-
-
-def starting_point(profile: Profile, earlier: FittedParameters | None) -> FittedParameters:
-    """The earlier predictor under the new profile, or one that knows only how runtimes usually fuse."""
+def _starting_point(profile: Profile, earlier: FittedParameters | None) -> FittedParameters:
+    """Returns the earlier predictor under the new profile, or one that knows only how runtimes usually fuse."""
     if earlier is None:
-        rules = FusionRules(drops_dead_nodes=profile.drops_dead_branches)
-        return FittedParameters(profile, "", "", rules, {}, {"launch": 1.0}, {}, Uncertainty({}, {}, 0, 0, 0))
+        return FittedParameters(
+            profile=profile,
+            source="",
+            regressor="",
+            rules=FusionRules(drops_dead_nodes=profile.drops_dead_branches),
+            models={},
+            roofline={"launch": 1.0},
+            call={},
+            uncertainty=Uncertainty(errors={}, largest={}, kernel_scale=0, call_scale=0, common=0),
+        )
     if profile.precision == UNKNOWN and earlier.profile.precision == "int8":
         profile = replace(profile, precision="int8")
     if (profile.precision == "int8") != (earlier.profile.precision == "int8"):
@@ -110,44 +166,82 @@ def starting_point(profile: Profile, earlier: FittedParameters | None) -> Fitted
     return replace(earlier, profile=profile, rules=rules, about={})
 
 
-def _kernels_ms(correction: Correction, data: Sums) -> np.ndarray:
-    bare = amounts_of(correction.terms, data.rows, data.previous_ms) @ correction.rates.get(CALL, correction.usual)
-    return np.where(data.kinds == CALL, bare, correction(data.kinds, data.rows, data.previous_ms))
+def _cross_validate(
+    data: NetworkDataset, latency_ms: np.ndarray, tested_count: int, term_shares: dict[str, float], progress: Progress
+) -> _HeldOutNetworks:
+    """Holds out each of the first `tested_count` networks once. The repeats of a network are all in one fold."""
+    identities = np.unique(data.identity[:tested_count])
+    folds = min(len(identities), _FOLDS if len(data) < _MANY_NETWORKS else _FOLDS_FOR_MANY_NETWORKS)
+    predicted_ms = np.zeros(len(data))
+    mac_line_ms = np.zeros(len(data))
+    new_shares = np.zeros(len(data))
+    for fold in range(folds):
+        progress(fold / (folds + 1), f"fold {fold + 1} of {folds}")
+        in_fold = np.isin(data.identity, identities[fold::folds])
+        seen = data[np.flatnonzero(~in_fold)]
+        unseen = data[np.flatnonzero(in_fold)]
+        mac_line_ms[in_fold] = mac_line(seen.macs, latency_ms[~in_fold])(unseen.macs)
+        correction = SumModel(seen, term_shares).fit(latency_ms[~in_fold]).correction()
+        kernels_ms = _kernels_ms(correction, unseen)
+        predicted_ms[in_fold] = unseen.counts @ kernels_ms
+        has_new_shape = ~np.isin(_shape_keys(unseen), _shape_keys(seen))
+        new_shares[in_fold] = _time_in(unseen, kernels_ms, has_new_shape) / predicted_ms[in_fold]
+    return _HeldOutNetworks(
+        predicted_ms=predicted_ms[:tested_count],
+        mac_line_ms=mac_line_ms[:tested_count],
+        new_shares=new_shares[:tested_count],
+    )
 
 
-def _shapes(data: Sums) -> np.ndarray:
-    return group_keys(SHAPE, data.kinds, data.rows)
+def _kernels_ms(correction: Correction, data: NetworkDataset) -> np.ndarray:
+    """Returns the corrected latency of each kernel. A call has its rates alone, without factors or a least time."""
+    call_rates = correction.rates.get(CALL, correction.usual)
+    as_calls_ms = amounts_of(correction.terms, data.rows, data.previous_ms) @ call_rates
+    return np.where(data.kinds == CALL, as_calls_ms, correction(data.kinds, data.rows, data.previous_ms))
 
 
-def _familiar(data: Sums, kernels_ms: np.ndarray, usual_new_share: float) -> Familiar:
-    totals = data.counts @ kernels_ms
+def _time_in(data: NetworkDataset, kernels_ms: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Returns the milliseconds that each network spends in the chosen kernels."""
+    return data.counts @ np.where(chosen, kernels_ms, 0.0)
+
+
+def _shape_keys(data: NetworkDataset) -> np.ndarray:
+    return group_keys(SHAPE_FEATURES, data.kinds, data.rows)
+
+
+def _familiar_networks(data: NetworkDataset, correction: Correction, held_out: _HeldOutNetworks) -> FamiliarNetworks:
+    kernels_ms = _kernels_ms(correction, data)
+    totals_ms = data.counts @ kernels_ms
     most_shares = {
-        kind: float((data.counts @ (kernels_ms * (data.kinds == kind)) / totals).max())
+        kind: float((_time_in(data, kernels_ms, data.kinds == kind) / totals_ms).max())
         for kind in np.unique(data.kinds).tolist()
     }
-    return Familiar(np.unique(_shapes(data)), usual_new_share, most_shares)
+    return FamiliarNetworks(
+        shapes=np.unique(_shape_keys(data)),
+        usual_new_share=float(np.quantile(held_out.new_shares, _FAMILIAR_QUANTILE)),
+        most_shares=most_shares,
+    )
 
 
-def _uncertainty(data: Sums, earlier: FittedParameters | None, misses: np.ndarray, familiar: Familiar) -> Uncertainty:
-    """Every kind's error is inside the held-out networks', so only a kind that was never seen adds its own."""
+def _largest_sizes_by_kind(data: NetworkDataset, earlier: FittedParameters | None) -> dict[str, dict[str, float]]:
+    """Returns each kind's largest sizes, in these networks or in the rows behind the earlier predictor."""
     largest = dict(earlier.uncertainty.largest) if earlier else {}
     for kind in set(data.kinds.tolist()) - {CALL}:
-        sizes = data.rows[data.kinds == kind][:, columns(list(WATCHED))].max(axis=0).tolist()
         before = largest.get(kind, {})
-        largest[kind] = {name: max(size, before.get(name, 0)) for name, size in zip(WATCHED, sizes, strict=True)}
-    return Uncertainty(dict.fromkeys(largest, 0.0), largest, 1.0, 0.0, conformal_scale(misses), familiar=familiar)
+        sizes = largest_sizes(data.rows[data.kinds == kind])
+        largest[kind] = {name: max(size, before.get(name, 0)) for name, size in sizes.items()}
+    return largest
 
 
 def _with_correction(start: FittedParameters, correction: Correction) -> FittedParameters:
-    """The call's rates leave the correction for their usual place."""
-    call = dict(zip(correction.terms, correction.rates.get(CALL, [0.0] * len(correction.terms)), strict=True))
-    call_rates = {term: rate * call.get(PREVIOUS, 0) for term, rate in start.call.items()}
-    call_rates["call"] = call_rates.get("call", 0) + call["launch"]
+    """Returns the predictor with the correction added. The rates of `CALL` move from that into the call's overhead."""
+    fitted_call = dict(zip(correction.terms, correction.rates.get(CALL, [0.0] * len(correction.terms)), strict=True))
+    # The earlier overhead is scaled, and a constant is added.
+    call = {term: rate * fitted_call.get(PREVIOUS, 0) for term, rate in start.call.items()}
+    call["call"] = call.get("call", 0) + fitted_call["launch"]
     usual = dict(zip(correction.terms, correction.usual, strict=True))
-    rates = {kind: rates for kind, rates in correction.rates.items() if kind != CALL}
-    return replace(
-        start,
-        call=call_rates,
-        roofline=start.roofline if PREVIOUS in usual else {term: usual[term] for term in ROOFLINE},
-        corrections=[*start.corrections, replace(correction, rates=rates)],
-    )
+    # A fit from scratch has no earlier roofline to keep, so its usual rates become one.
+    roofline = start.roofline if PREVIOUS in usual else {term: usual[term] for term in ROOFLINE_TERMS}
+    kernel_rates = {kind: rates for kind, rates in correction.rates.items() if kind != CALL}
+    corrections = [*start.corrections, replace(correction, rates=kernel_rates)]
+    return replace(start, call=call, roofline=roofline, corrections=corrections)
