@@ -1,3 +1,5 @@
+"""`hwprof hls`: writes an HLS project for a Zynq board, and shows its estimate and its verification."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,7 +72,10 @@ def hls(
             workdir=workdir,
             progress=progress,
         )
-    (print_json if as_json else _show)(result)
+    if as_json:
+        print_json(result)
+    else:
+        _show(result)
     if not result.supported:
         raise Exit(NO)
     if result.bit_exact is False:
@@ -87,13 +92,9 @@ def _show(result: "HlsProject") -> None:
         for problem in result.problems:
             say(f"- {problem}")
         return
-    verified, used = result.bit_exact is not None, result.resources
-    header = ("estimated cycles", "fraction bits", *("bit-exact", "error") * verified, "layer", "node")
-    rows = [
-        (f"{layer.cycles:,}", str(layer.fraction_bits), *(_check(layer) if verified else ()), layer.op, layer.nodes[-1])
-        for layer in result.layers
-    ]
-    print_table(header, rows, ">" * (len(header) - 2) + "<<")
+    verified = result.bit_exact is not None
+    _show_layers(result.layers, verified)
+    used = result.resources
     say(f"Engine for the {result.board}: {result.lanes} lanes, tile {result.tile}, {used.multipliers} multipliers.")
     say(
         f"It needs about {used.dsp} of {used.dsp_available} DSPs, {used.bram_18k} of {used.bram_18k_available} "
@@ -105,14 +106,29 @@ def _show(result: "HlsProject") -> None:
     )
     if verified:
         exact = "bit-exact" if result.bit_exact else "NOT bit-exact"
-        on = "the first calibration input" if result.calibrated else "noise, which says nothing of real inputs"
-        say(f"C simulation: {exact}, and {result.relative_error:.3%} from floating point on {on}.")
+        sample = "the first calibration input" if result.calibrated else "noise, which says nothing of real inputs"
+        say(f"C simulation: {exact}, and {result.relative_error:.3%} from floating point on {sample}.")
     say(f"Project: {result.folder}. Its README.md has the next steps.")
     for failure in result.failures:
         say(f"FAIL: {failure}")
     print_warnings(result.warnings)
 
 
-def _check(layer: "LayerReport") -> tuple[str, str]:
-    error = f"{layer.agreement:.1%} equal" if layer.relative_error is None else f"{layer.relative_error:.3%}"
-    return "yes" if layer.bit_exact else "NO", error
+def _show_layers(layers: "list[LayerReport]", verified: bool) -> None:
+    number_titles = ["estimated cycles", "fraction bits"]
+    if verified:
+        number_titles += ["bit-exact", "error"]
+    rows = []
+    for layer in layers:
+        numbers = [f"{layer.cycles:,}", str(layer.fraction_bits)]
+        if verified:
+            numbers += ["yes" if layer.bit_exact else "NO", _error_text(layer)]
+        rows.append((*numbers, layer.op, layer.nodes[-1]))
+    alignments = ">" * len(number_titles) + "<<"
+    print_table((*number_titles, "layer", "node"), rows, alignments)
+
+
+def _error_text(layer: "LayerReport") -> str:
+    if layer.relative_error is None:
+        return f"{layer.agreement:.1%} equal"
+    return f"{layer.relative_error:.3%}"

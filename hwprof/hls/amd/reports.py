@@ -1,7 +1,10 @@
-"""Reads the synthesis and co-simulation reports of Vivado HLS and Vitis HLS. What a report leaves open is None."""
+"""Reads the synthesis and co-simulation reports of Vivado HLS and Vitis HLS. What a report leaves open is None.
+
+A synthesis report comes as XML, as text with a section for each subject, or as text with one summary table.
+"""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +12,24 @@ from xml.etree import ElementTree
 
 from hwprof.errors import InputError
 
-MOST_BYTES = 200 << 20
-_RESOURCES = {"DSP48E": "DSP", "BRAM": "BRAM_18K"} | {name: name for name in ("BRAM_18K", "DSP", "FF", "LUT", "URAM")}
-_CURE = "Give the csynth.xml, csynth.rpt or cosim.rpt that AMD's tool wrote."
+_MAX_BYTES = 200 << 20
+# One name for each resource, by the names that the releases have for it.
+_RESOURCES = {
+    "BRAM": "BRAM_18K",
+    "BRAM_18K": "BRAM_18K",
+    "DSP": "DSP",
+    "DSP48E": "DSP",
+    "FF": "FF",
+    "LUT": "LUT",
+    "URAM": "URAM",
+}
+# A failure in either language counts, and a language that was not simulated comes last.
+_STATUS_PRIORITY = ("Fail", "Pass", "NA")
+_ADVICE = "Give the csynth.xml, csynth.rpt or cosim.rpt that AMD's tool wrote."
 
 
 class Latency(NamedTuple):
-    """In cycles. Text synthesis reports give no average."""
+    """The range of a call's latency, in cycles. Text synthesis reports give no average."""
 
     least: int
     average: int | None
@@ -23,7 +37,10 @@ class Latency(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """A rolled loop has no `interval`, and its `depth` is one iteration's latency. A range counts as open."""
+    """One loop of a synthesis report, with its times in cycles. A figure that is given as a range counts as open.
+
+    A loop that is not pipelined has no `interval`, and its `depth` is one iteration's latency.
+    """
 
     name: str
     trips: int | None
@@ -34,6 +51,20 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True)
 class SynthesisReport:
+    """What synthesis says of one function.
+
+    Attributes:
+        top: The function's name.
+        version: The tool's release.
+        part: The chip.
+        latency: That of one call.
+        target_ns: The clock period that was asked for. A summary does not give it.
+        estimated_ns: The period that the design is estimated to need. A summary does not give it.
+        slack_ns: The time to spare in a period, which only a summary gives.
+        resources: How many of each it uses: `BRAM_18K`, `DSP`, `FF`, `LUT` and `URAM`, as far as they are listed.
+        loops: Its loops.
+    """
+
     top: str
     version: str
     part: str
@@ -47,7 +78,7 @@ class SynthesisReport:
 
 @dataclass(frozen=True)
 class CosimReport:
-    """`latency` is that of one call, and None unless the simulation passed."""
+    """The result of a co-simulation. `latency` is that of one call, and None unless the `status` is `Pass`."""
 
     language: str
     status: str
@@ -55,35 +86,42 @@ class CosimReport:
 
 
 def read_report(path: Path) -> SynthesisReport | CosimReport:
+    """Returns the report in a file of any of the formats, or raises `InputError`."""
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"{path} is over {MOST_BYTES >> 20} MB, which is the limit. {_CURE}")
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is over {_MAX_BYTES >> 20} MB, which is the limit. {_ADVICE}")
         content = path.read_bytes()
         if path.suffix.lower() == ".xml":
             return _from_xml(ElementTree.fromstring(content))
         text = content.decode("utf-8", "replace")
         if "Synthesis Summary Report" in text:
             return _from_summary(text)
-        return _from_details(text) if "HLS Report for" in text else _from_cosim(text)
+        if "HLS Report for" in text:
+            return _from_sections(text)
+        return _from_cosim(text)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. {_CURE}") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}. {_ADVICE}") from error
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise InputError(f"{path} is cut short, or is no report of Vitis HLS or Vivado HLS. {_CURE}") from error
+        raise InputError(f"{path} is cut short, or is no report of Vitis HLS or Vivado HLS. {_ADVICE}") from error
 
 
 def _count(text: str | None) -> int | None:
-    """Unknown is spelled undef, inf, ?, - or NA."""
+    """Returns a whole number, or None for anything else. Unknown is spelled undef, inf, ?, - or NA."""
     return int(text) if text and re.fullmatch(r"[0-9]{1,19}", text.strip()) else None
 
 
 def _number(text: str | None) -> float | None:
+    """Returns the number that a text starts with, whatever unit or share follows it."""
     match = re.match(r"\s*-?[0-9]+(\.[0-9]+)?", text or "")
     return float(match[0]) if match else None
 
 
-def _latency(least: str | None, average: str | None, most: str | None) -> Latency | None:
-    low, high = _count(least), _count(most)
-    return None if low is None or high is None else Latency(low, _count(average), high)
+def _latency(least: str, most: str, average: str | None = None) -> Latency | None:
+    least_cycles = _count(least)
+    most_cycles = _count(most)
+    if least_cycles is None or most_cycles is None:
+        return None
+    return Latency(least=least_cycles, average=_count(average), most=most_cycles)
 
 
 def _resources(cells: Mapping[str, str | None]) -> dict[str, int]:
@@ -91,92 +129,131 @@ def _resources(cells: Mapping[str, str | None]) -> dict[str, int]:
 
 
 def _from_xml(root: ElementTree.Element) -> SynthesisReport:
-    def text(path: str) -> str:
-        if (found := root.findtext(path)) is None:
+    def required(path: str) -> str:
+        text = root.findtext(path)
+        if text is None:
             raise LookupError(path)
-        return found.strip()
+        return text.strip()
 
-    overall = "PerformanceEstimates/SummaryOfOverallLatency/{}-caseLatency".format
     loops = [
         Loop(
-            loop.findtext("Name") or loop.tag,
-            _count(loop.findtext("TripCount")),
-            _count(loop.findtext("Latency")),
-            _count(loop.findtext("PipelineII")),
-            _count(loop.findtext("PipelineDepth") or loop.findtext("IterationLatency")),
+            name=loop.findtext("Name") or loop.tag,
+            trips=_count(loop.findtext("TripCount")),
+            latency=_count(loop.findtext("Latency")),
+            interval=_count(loop.findtext("PipelineII")),
+            depth=_count(loop.findtext("PipelineDepth") or loop.findtext("IterationLatency")),
         )
         for summary in root.iter("SummaryOfLoopLatency")
         for loop in summary.iterfind(".//*[TripCount]")
     ]
+    overall = "PerformanceEstimates/SummaryOfOverallLatency"
     return SynthesisReport(
-        text("UserAssignments/TopModelName"),
-        text("ReportVersion/Version"),
-        text("UserAssignments/Part"),
-        _latency(text(overall("Best")), text(overall("Average")), text(overall("Worst"))),
-        _number(text("UserAssignments/TargetClockPeriod")),
-        _number(root.findtext("PerformanceEstimates/SummaryOfTimingAnalysis/EstimatedClockPeriod")),
-        None,
-        _resources({entry.tag: entry.text for entry in root.iterfind("AreaEstimates/Resources/*")}),
-        loops,
+        top=required("UserAssignments/TopModelName"),
+        version=required("ReportVersion/Version"),
+        part=required("UserAssignments/Part"),
+        latency=_latency(
+            least=required(f"{overall}/Best-caseLatency"),
+            average=required(f"{overall}/Average-caseLatency"),
+            most=required(f"{overall}/Worst-caseLatency"),
+        ),
+        target_ns=_number(required("UserAssignments/TargetClockPeriod")),
+        estimated_ns=_number(root.findtext("PerformanceEstimates/SummaryOfTimingAnalysis/EstimatedClockPeriod")),
+        slack_ns=None,
+        resources=_resources({entry.tag: entry.text for entry in root.iterfind("AreaEstimates/Resources/*")}),
+        loops=loops,
     )
 
 
-def _rows(text: str, after: str = "") -> Iterator[list[str]]:
-    """The cells of the first table after a title."""
-    started = False
-    for line in map(str.strip, text[text.index(after) :].splitlines()[bool(after) :]):
+def _table_rows(text: str, title: str | None = None) -> Iterator[list[str]]:
+    """Yields the cells of each row of the text's first table, or of the first after the line that has `title`."""
+    lines = text[text.index(title) :].splitlines()[1:] if title else text.splitlines()
+    in_table = False
+    for line in map(str.strip, lines):
         if line.startswith("|"):
-            started = True
+            in_table = True
             yield [cell.strip() for cell in line.strip("|").split("|")]
-        elif line == "N/A" or (started and not line.startswith("+")):
+        elif line == "N/A" or (in_table and not line.startswith("+")):
             return
 
 
-def _heading(text: str) -> list[str]:
-    found = [
-        re.search(pattern, text) for pattern in (r"Report \w+ '(.*)'", r"Version: +(\S+)", r"Target device: +(\S+)")
-    ]
-    if not all(found):
-        raise LookupError("heading")
-    return [match[1] for match in found if match]
+def _heading(text: str) -> tuple[str, str, str]:
+    """Returns the top function, the tool's release and the part that a text report names."""
+
+    def required(pattern: str) -> str:
+        match = re.search(pattern, text)
+        if not match:
+            raise LookupError("heading")
+        return match[1]
+
+    return required(r"Report \w+ '(.*)'"), required(r"Version: +(\S+)"), required(r"Target device: +(\S+)")
 
 
-def _from_details(text: str) -> SynthesisReport:
+def _from_sections(text: str) -> SynthesisReport:
     top, version, part = _heading(text)
-    clock, latency = list(_rows(text, "+ Timing"))[1], list(_rows(text, "+ Latency"))[2]
-    names, *usage = _rows(text, "== Utilization Estimates")
+    # The tables of timing and of resources have one row of titles. Those of latency and of loops have two.
+    _, target, estimated, *_ = list(_table_rows(text, "+ Timing"))[1]
+    least, most, *_ = list(_table_rows(text, "+ Latency"))[2]
+    resource_names, *usage = _table_rows(text, "== Utilization Estimates")
     total = {row[0]: row for row in usage}["Total"]
-    loops = [
-        Loop(
-            name.lstrip("-+ "), _count(trips), _count(most) if least == most else None, _count(interval), _count(depth)
-        )
-        for name, least, most, depth, interval, _, trips, _ in list(_rows(text, "* Loop:"))[2:]
-    ]
-    resources = _resources(dict(zip(names, total, strict=True)))
-    times = _number(clock[1]), _number(clock[2]), None
-    return SynthesisReport(top, version, part, _latency(latency[0], None, latency[1]), *times, resources, loops)
+    return SynthesisReport(
+        top=top,
+        version=version,
+        part=part,
+        latency=_latency(least, most),
+        target_ns=_number(target),
+        estimated_ns=_number(estimated),
+        slack_ns=None,
+        resources=_resources(dict(zip(resource_names, total, strict=True))),
+        loops=[_loop_from_cells(cells) for cells in list(_table_rows(text, "* Loop:"))[2:]],
+    )
+
+
+def _loop_from_cells(cells: list[str]) -> Loop:
+    name, least, most, depth, interval, _target_interval, trips, _pipelined = cells
+    return Loop(
+        name=name.lstrip("-+ "),
+        trips=_count(trips),
+        latency=_count(most) if least == most else None,
+        interval=_count(interval),
+        depth=_count(depth),
+    )
 
 
 def _from_summary(text: str) -> SynthesisReport:
-    name, version, part = _heading(text)
-    upper, lower, *body = _rows(text, "PS: ")
+    top, version, part = _heading(text)
+    # Each column's title is split over two rows. The top function's row comes first, and "o " marks a loop's.
+    upper, lower, *body = _table_rows(text, "PS: ")
     titles = [f"{first} {second}".strip() for first, second in zip(upper, lower, strict=True)]
-    rows: Sequence[dict[str, str]] = [dict(zip(titles, cells, strict=True)) for cells in body]
+    rows = [dict(zip(titles, cells, strict=True)) for cells in body]
+    name_title = titles[0]
     loops = [
         Loop(
-            row[titles[0]][2:],
-            *(_count(row[key]) for key in ("Trip Count", "Latency (cycles)", "Interval", "Iteration Latency")),
+            name=row[name_title].removeprefix("o "),
+            trips=_count(row["Trip Count"]),
+            latency=_count(row["Latency (cycles)"]),
+            interval=_count(row["Interval"]),
+            depth=_count(row["Iteration Latency"]),
         )
         for row in rows
-        if row[titles[0]].startswith("o ")
+        if row[name_title].startswith("o ")
     ]
-    top = rows[0]
-    latency = _latency(top["Latency (cycles)"], None, top["Latency (cycles)"])
-    return SynthesisReport(name, version, part, latency, None, None, _number(top["Slack"]), _resources(top), loops)
+    top_row = rows[0]
+    cycles = top_row["Latency (cycles)"]
+    return SynthesisReport(
+        top=top,
+        version=version,
+        part=part,
+        latency=_latency(least=cycles, most=cycles),
+        target_ns=None,
+        estimated_ns=None,
+        slack_ns=_number(top_row["Slack"]),
+        resources=_resources(top_row),
+        loops=loops,
+    )
 
 
 def _from_cosim(text: str) -> CosimReport:
-    languages = [row for row in _rows(text) if row[0] in ("Verilog", "VHDL")]
-    # A failure in either language counts.
-    language, status, least, average, most, *_ = min(languages, key=lambda row: ("Fail", "Pass", "NA").index(row[1]))
-    return CosimReport(language, status, _latency(least, average, most) if status == "Pass" else None)
+    rows = [row for row in _table_rows(text) if row[0] in ("Verilog", "VHDL")]
+    language, status, least, average, most, *_ = min(rows, key=lambda row: _STATUS_PRIORITY.index(row[1]))
+    latency = _latency(least=least, average=average, most=most) if status == "Pass" else None
+    return CosimReport(language, status, latency)

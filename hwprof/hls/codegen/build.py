@@ -1,7 +1,7 @@
 """Takes a model through calibration and the NumPy model, to the bytes that the engine reads and should write."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,8 @@ from hwprof.graph.weights import random_weights
 from hwprof.hls.codegen.descriptors import encode_program
 from hwprof.hls.codegen.weight_image import weight_image
 from hwprof.hls.design import Design
-from hwprof.hls.lowering.layers import Template
+from hwprof.hls.lowering.layers import Network, Template
+from hwprof.hls.lowering.maps import Map
 from hwprof.hls.lowering.plan import Plan, make_plan
 from hwprof.hls.quantise.calibration_inputs import noise
 from hwprof.hls.quantise.fixed_point import FixedNetwork, calibrated_tensors, to_fixed_integers, to_fixed_point
@@ -25,9 +26,16 @@ from hwprof.workers.zynq_host import pack
 
 @dataclass(frozen=True)
 class Build:
-    """`data` has the testbench's files, made from `sample`. `digests` has one for each layer's expected result.
+    """A model in fixed point on one design, with a test vector: one input and the results that it must give.
 
-    `judged` has the fixed-point results, by tensor, that stand for the outputs' error.
+    Attributes:
+        source: The user's model.
+        plan: Its layers and its memory.
+        fixed: Its scales and its rounded weights.
+        sample: The test vector's input, in floating point.
+        data: The contents of the project's `data` folder, by name.
+        digests: For each layer, the `digest` of its expected result.
+        checked_outputs: The expected results that stand for the outputs' error, as floats, by tensor.
     """
 
     source: SourceModel
@@ -36,56 +44,80 @@ class Build:
     sample: Feed
     data: dict[str, bytes]
     digests: list[bytes]
-    judged: dict[str, np.ndarray]
+    checked_outputs: dict[str, np.ndarray]
 
 
 def digest(packed: np.ndarray) -> bytes:
+    """Returns a hash of a map as it lies in memory, which is kept in place of the map."""
     return hashlib.sha256(packed.tobytes()).digest()
 
 
 def build(
     source: SourceModel, plan: Plan, samples: Sequence[Feed], sample: Feed, progress: Progress = no_progress
 ) -> Build:
-    """Calibrates on `samples`, and makes a test vector of `sample`."""
-
-    def reported() -> Iterator[Feed]:
-        for index, entry in enumerate(samples):
-            progress(index / len(samples), f"calibrating on input {index + 1} of {len(samples)}")
-            yield entry
-
-    network, lanes = plan.network, plan.design.lanes
-    operands = source.weights([node for layer in network.layers for node in nodes_with_weights(layer)])
-    fixed = to_fixed_point(network, operands, source.largest(calibrated_tensors(network), reported()))
-    maps = {
+    """Returns the model calibrated on `samples`, with a test vector made of `sample`."""
+    network = plan.network
+    lanes = plan.design.lanes
+    fixed = _calibrate(source, network, samples, progress)
+    inputs = {
         view.map: to_fixed_integers(view.map_values(sample[name]), fixed.fraction_bits[view.map])
         for name, view in network.inputs.items()
     }
-    packed, digests = {known: pack(values, lanes) for known, values in maps.items()}, []
-    outputs = [network.outputs[tensor.name].map for tensor in source.graph.outputs]
-    # An argmax is judged by its scores, since a near tie may fall either way.
-    scores = {layer.result.map: layer.sources[0].map for layer in network.layers if layer.template == Template.ARGMAX}
-    judged_maps, judged = {scores.get(output, output) for output in outputs}, {}
-    for index, (layer, values) in enumerate(zip(network.layers, emulate(fixed, maps), strict=True)):
+    output_maps = [network.outputs[tensor.name].map for tensor in source.graph.outputs]
+    checked_maps = _checked_maps(network, output_maps)
+
+    # The inputs and the outputs as they lie in memory. An input can be an output too.
+    packed = {input_map: pack(values, lanes) for input_map, values in inputs.items()}
+    digests = []
+    checked_outputs = {}
+    for index, (layer, values) in enumerate(zip(network.layers, emulate(fixed, inputs), strict=True)):
         progress(index / len(network.layers), f"computing the test vector, layer {index + 1}")
-        digests.append(digest(result := pack(values, lanes)))
-        if layer.result.map in outputs:
-            packed[layer.result.map] = result
-        if layer.result.map in judged_maps:
-            scale = np.float32(2.0 ** -fixed.fraction_bits[layer.result.map])
-            judged[layer.tensor] = layer.result.tensor(values).astype(np.float32) * scale
+        result_map = layer.result.map
+        packed_result = pack(values, lanes)
+        digests.append(digest(packed_result))
+        if result_map in output_maps:
+            packed[result_map] = packed_result
+        if result_map in checked_maps:
+            scale = np.float32(2.0 ** -fixed.fraction_bits[result_map])
+            checked_outputs[layer.tensor] = layer.result.tensor(values).astype(np.float32) * scale
+
+    roundings = [layer.rounding for layer in fixed.layers]
     arrays = {
-        "program.bin": encode_program(plan.layers, [f.rounding for f in fixed.layers], plan.addresses, plan.design),
+        "program.bin": encode_program(plan.layers, roundings, plan.addresses, plan.design),
         "weights.bin": weight_image(plan, fixed),
         "input.bin": np.concatenate([packed[view.map] for view in network.inputs.values()]),
-        "expected.bin": np.concatenate([packed[output] for output in outputs]),
+        "expected.bin": np.concatenate([packed[output_map] for output_map in output_maps]),
     }
     return Build(
-        source, plan, fixed, sample, {name: array.tobytes() for name, array in arrays.items()}, digests, judged
+        source=source,
+        plan=plan,
+        fixed=fixed,
+        sample=sample,
+        data={name: array.tobytes() for name, array in arrays.items()},
+        digests=digests,
+        checked_outputs=checked_outputs,
     )
 
 
 def build_untrained(graph: Graph, design: Design) -> Build:
-    """With random weights, for timing."""
+    """Returns a build of the graph with random weights, for timing."""
     source = SourceModel(to_onnx(graph, random_weights(graph)))
-    samples = noise(source.graph)[:1]
-    return build(source, make_plan(source.graph, design), samples, samples[0])
+    sample = noise(source.graph)[0]
+    return build(source, make_plan(source.graph, design), samples=[sample], sample=sample)
+
+
+def _calibrate(source: SourceModel, network: Network, samples: Sequence[Feed], progress: Progress) -> FixedNetwork:
+    def samples_with_progress() -> Iterator[Feed]:
+        for index, sample in enumerate(samples):
+            progress(index / len(samples), f"calibrating on input {index + 1} of {len(samples)}")
+            yield sample
+
+    operands = source.weights([node for layer in network.layers for node in nodes_with_weights(layer)])
+    largest = source.largest_magnitudes(calibrated_tensors(network), samples_with_progress())
+    return to_fixed_point(network, operands, largest)
+
+
+def _checked_maps(network: Network, output_maps: Collection[Map]) -> set[Map]:
+    """Returns the maps whose error stands for the outputs': for an argmax its scores, since a near tie may flip."""
+    scores = {layer.result.map: layer.sources[0].map for layer in network.layers if layer.template == Template.ARGMAX}
+    return {scores.get(output_map, output_map) for output_map in output_maps}

@@ -1,16 +1,20 @@
-"""The program that drives the engine: a descriptor for each layer, then each layer's terms and curve."""
+"""The program that drives the engine: an array of 32-bit words in DDR.
+
+A *descriptor* is the words that tell the engine what one layer is. The program begins with each layer's descriptor.
+Then, layer after layer, come the words of its terms and its activation's table, or curve, if it has one.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hwprof.hls.design import CURVE_SEGMENTS, Design
-from hwprof.hls.lowering.layers import Source, Template
+from hwprof.hls.design import CURVE_SEGMENTS, MAX_VALUE, MIN_VALUE, Design
+from hwprof.hls.lowering.layers import Layer, Source, Template
 from hwprof.hls.lowering.maps import CHANNEL, COLUMN, IMAGE, ROW
-from hwprof.hls.lowering.tiling import Tiled, stored_vectors
+from hwprof.hls.lowering.tiling import TiledLayer, stored_vectors
 
-# The words in their order, with the comments that the C gets.
+# The words of a descriptor and of a term, in their order, with the comments that the C gets.
 LAYER_FIELDS = {
     "operation": "",
     "images": "the result's size",
@@ -59,6 +63,7 @@ TERM_FIELDS = {
     "first": "starts the block's sums",
     "last": "completes them",
 }
+# The operation in the C that runs each template. Some differ only in their weights, and so share one.
 OPERATIONS = {
     Template.CONVOLUTION: "CONVOLVE",
     Template.ROUTING: "CONVOLVE",
@@ -75,67 +80,105 @@ OPERATION_NAMES = list(dict.fromkeys(OPERATIONS.values()))
 
 
 class Rounding(NamedTuple):
-    """The words that depend on calibration. `curve` has the table's value at each segment's ends."""
+    """The words of a descriptor that depend on calibration, as `LAYER_FIELDS` describes them.
+
+    `curve` is the table itself: its value at each end of each segment.
+    """
 
     fill: int = 0
     bias_shift: int = 0
     shift: int = 0
-    low: int = -32768
-    high: int = 32767
+    low: int = MIN_VALUE
+    high: int = MAX_VALUE
     curve: np.ndarray = np.zeros(CURVE_SEGMENTS + 1, np.int16)
 
 
-def program_words(layers: Sequence[Tiled]) -> int:
-    return sum(
-        len(LAYER_FIELDS) + len(TERM_FIELDS) * len(tiled.terms.source) + CURVE_SEGMENTS * tiled.layer.has_curve
-        for tiled in layers
-    )
+def curve_words(layer: Layer) -> int:
+    """Returns the words that the layer's activation takes in the program."""
+    return CURVE_SEGMENTS if layer.has_curve else 0
+
+
+def program_words(layers: Sequence[TiledLayer]) -> int:
+    """Returns the length of the program, in words."""
+    return sum(len(LAYER_FIELDS) + len(TERM_FIELDS) * tiled.term_count + curve_words(tiled.layer) for tiled in layers)
 
 
 def encode_program(
-    layers: Sequence[Tiled], roundings: Sequence[Rounding], addresses: Mapping[str, int], design: Design
+    layers: Sequence[TiledLayer], roundings: Sequence[Rounding], addresses: Mapping[str, int], design: Design
 ) -> np.ndarray:
-    descriptors, tables, at, weights_at = [], [], len(layers) * len(LAYER_FIELDS), 0
+    """Returns the program's words, given each layer's rounding and each map's address."""
+    descriptors = []
+    tables = []
+    next_word = len(layers) * len(LAYER_FIELDS)
+    weights_address = 0
     for tiled, rounding in zip(layers, roundings, strict=True):
-        terms = term_words(tiled, design, addresses, weights_at)
-        table = np.column_stack(np.broadcast_arrays(*(terms[name] for name in TERM_FIELDS))).ravel()
-        words = _layer_words(tiled, design) | rounding._asdict() | {"terms": at, "curve": 0}
+        words = _layer_words(tiled, design) | rounding._asdict()
+
+        terms = term_words(tiled, design, addresses, weights_address)
+        words["terms"] = next_word
+        tables.append(np.column_stack([terms[name] for name in TERM_FIELDS]).ravel())
+        next_word += len(tables[-1])
+
+        words["curve"] = 0
         if tiled.layer.has_curve:
-            words["curve"] = at + len(table)
-            ends = np.column_stack([rounding.curve[:-1], rounding.curve[1:]]).astype("<i2")
-            table = np.append(table, ends.view("<i4"))
+            words["curve"] = next_word
+            tables.append(_packed_curve(rounding.curve))
+            next_word += len(tables[-1])
+
         descriptors.append([words[name] for name in LAYER_FIELDS])
-        tables.append(table)
-        at, weights_at = at + len(table), weights_at + int(stored_vectors(tiled, design).sum())
+        weights_address += int(stored_vectors(tiled, design).sum())
     return np.concatenate([np.ravel(descriptors), *tables]).astype("<i4")
 
 
-def term_words(tiled: Tiled, design: Design, addresses: Mapping[str, int], weights_at: int) -> dict[str, np.ndarray]:
-    layer, terms, lanes = tiled.layer, tiled.terms, design.lanes
-    facts = [
-        (addresses[s.map.name], s.map.image_vectors(lanes), s.map.shape[CHANNEL], s.top, s.left, *size)
-        for s, size in zip(layer.sources, tiled.source_sizes, strict=True)
-    ]
-    address, stride, depth, top, left, height, width = np.array(facts)[terms.source].T
-    counts, result = stored_vectors(tiled, design), layer.result.map
-    weights = weights_at + np.cumsum(counts) - counts
+def term_words(
+    tiled: TiledLayer, design: Design, addresses: Mapping[str, int], weights_address: int
+) -> dict[str, np.ndarray]:
+    """Returns, for each of `TERM_FIELDS`, its value in each of a layer's terms.
+
+    `addresses` has each map's, and `weights_address` is where the layer's weights start.
+    """
+    layer = tiled.layer
+    terms = tiled.terms
+    lanes = design.lanes
+    result = layer.result.map
+
+    def by_term(by_source: Sequence[int]) -> np.ndarray:
+        return np.array(by_source)[terms.source]
+
+    source_address = by_term([addresses[source.map.name] for source in layer.sources])
+    source_channels = by_term([source.map.shape[CHANNEL] for source in layer.sources])
+    source_height = by_term([rows for rows, _ in tiled.source_sizes])
+    source_width = by_term([columns for _, columns in tiled.source_sizes])
+
+    weight_count = stored_vectors(tiled, design)
     if layer.operand:
-        plane = layer.operand.shape[ROW] * layer.operand.shape[COLUMN]
-        weights, counts = addresses[layer.operand.name] + terms.source_block * plane, counts + 1
-    indexed = terms.source_block if layer.template == Template.ARGMAX else terms.target_block
+        block_vectors = layer.operand.shape[ROW] * layer.operand.shape[COLUMN]
+        weights = addresses[layer.operand.name] + terms.source_block * block_vectors
+        # A gate reads one vector. For a stretch of a row the C works out the count, as long as it is not zero.
+        weight_count = weight_count + 1
+    else:
+        weights = weights_address + np.cumsum(weight_count) - weight_count
+
+    if layer.template == Template.ARGMAX:
+        first_index = terms.source_block * lanes
+    elif layer.template == Template.CORRELATION:
+        first_index = terms.target_block * lanes
+    else:
+        first_index = np.zeros_like(terms.source)
+
     return {
-        "source": address + terms.source_block * height * width,
-        "source_stride": stride,
-        "source_height": height,
-        "source_width": width,
-        "source_lanes": np.minimum(depth - terms.source_block * lanes, lanes),
-        "top": top + terms.first_row * layer.dilation[0],
-        "left": left + terms.first_column * layer.dilation[1],
+        "source": source_address + terms.source_block * source_height * source_width,
+        "source_stride": by_term([source.map.image_vectors(lanes) for source in layer.sources]),
+        "source_height": source_height,
+        "source_width": source_width,
+        "source_lanes": np.minimum(source_channels - terms.source_block * lanes, lanes),
+        "top": by_term([source.top for source in layer.sources]) + terms.first_row * layer.dilation[0],
+        "left": by_term([source.left for source in layer.sources]) + terms.first_column * layer.dilation[1],
         "rows": terms.rows,
         "columns": terms.columns,
         "weights": weights,
-        "weight_count": counts,
-        "first_index": indexed * lanes * (layer.template in (Template.ARGMAX, Template.CORRELATION)),
+        "weight_count": weight_count,
+        "first_index": first_index,
         "target": addresses[result.name] + terms.target_block * tiled.size[0] * tiled.size[1],
         "target_lanes": np.minimum(result.shape[CHANNEL] - terms.target_block * lanes, lanes),
         "first": terms.first,
@@ -143,24 +186,35 @@ def term_words(tiled: Tiled, design: Design, addresses: Mapping[str, int], weigh
     }
 
 
-def _layer_words(tiled: Tiled, design: Design) -> dict[str, int]:
+def _layer_words(tiled: TiledLayer, design: Design) -> dict[str, int]:
+    """Returns the words of a descriptor that depend neither on calibration nor on places in the program."""
     layer = tiled.layer
     counted = layer.counted or Source(layer.result.map)
-    pairs = {
-        "height width": tiled.size,
-        "tile_height tile_width": tiled.tile,
-        "stride_y stride_x": layer.stride,
-        "dilation_y dilation_x": layer.dilation,
-        "window_height window_width": layer.kernel,
-        "counted_top counted_left": (counted.top, counted.left),
-        "counted_height counted_width": counted.map.shape[ROW:],
-    }
-    return {name: size for names, pair in pairs.items() for name, size in zip(names.split(), pair, strict=True)} | {
+    return {
         "operation": OPERATION_NAMES.index(OPERATIONS[layer.template]),
         "images": layer.result.map.shape[IMAGE],
+        "height": tiled.size[0],
+        "width": tiled.size[1],
+        "tile_height": tiled.tile[0],
+        "tile_width": tiled.tile[1],
+        "stride_y": layer.stride[0],
+        "stride_x": layer.stride[1],
+        "dilation_y": layer.dilation[0],
+        "dilation_x": layer.dilation[1],
         "target_stride": layer.result.map.image_vectors(design.lanes),
         "weight_stride": layer.operand.image_vectors(design.lanes) if layer.operand else 0,
-        "has_bias": layer.has_bias,
-        "term_count": len(tiled.terms.source),
+        "window_height": layer.kernel[0],
+        "window_width": layer.kernel[1],
+        "counted_top": counted.top,
+        "counted_left": counted.left,
+        "counted_height": counted.map.shape[ROW],
+        "counted_width": counted.map.shape[COLUMN],
+        "has_bias": int(layer.has_bias),
+        "term_count": tiled.term_count,
         "steps": tiled.steps,
     }
+
+
+def _packed_curve(curve: np.ndarray) -> np.ndarray:
+    """Returns a word for each segment, with the value at its start in the low half and that at its end in the high."""
+    return np.column_stack([curve[:-1], curve[1:]]).astype("<i2").view("<i4").ravel()

@@ -1,6 +1,6 @@
-"""The layer that runs one node, given the views of its inputs."""
+"""Makes the layer that runs one node, given the views of its inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -8,23 +8,35 @@ from typing import Any
 from hwprof.graph import ops
 from hwprof.graph.graph import Node
 from hwprof.graph.ops import Shape
-from hwprof.hls.lowering.layers import CLAMPS, Layer, Pair, Source, Template
-from hwprof.hls.lowering.maps import CHANNEL, CHANNELS_FIRST, CHANNELS_LAST, COLUMN, IMAGE, ROW, Map, View
-from hwprof.hls.lowering.maps import on_map_axes as on_map
-from hwprof.hls.lowering.maps import shared_layouts as layouts
+from hwprof.hls.design import MAX_VALUE
+from hwprof.hls.lowering.layers import CLAMPS, NO_CHANNEL, Layer, Pair, Source, Template
+from hwprof.hls.lowering.maps import (
+    CHANNEL,
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    COLUMN,
+    IMAGE,
+    ROW,
+    Map,
+    View,
+    on_map_axes,
+    shared_layouts,
+)
 from hwprof.hls.quantise.activation_tables import CURVES
 
-_MOST_CLASSES = 1 << 15
+# An argmax writes its index as a value.
+_MAX_CLASSES = MAX_VALUE + 1
 _WRONG_AXES = "it works on other axes than the engine keeps as images, channels, rows and columns"
-_UNLIKE = "must be equal and laid out alike, except that Mul takes one value for each channel"
+_COMPUTED_DIVISOR = "it divides by a computed value"
 Views = Sequence[View]
 
 
 class NoTemplateError(Exception):
-    """Says why, as a clause."""
+    """The engine cannot run a node. The message is a clause that says why."""
 
 
 def has_template(op: ops.Op) -> bool:
+    """Returns whether the engine has a template for the operator. `layer_for` may still refuse a use of it."""
     match op:
         case ops.Activation(function):
             return function in CLAMPS or function in CURVES
@@ -32,24 +44,17 @@ def has_template(op: ops.Op) -> bool:
             return function in ("Add", "Sub", "Mul", "Div")
         case ops.Reduce(function):
             return function in ("Mean", "Sum", "Max")
-    return type(op) in _MAKERS
+    return type(op) in _LAYER_BUILDERS
 
 
 def layer_for(node: Node, views: Views) -> Layer:
-    """`views` has those of the inputs that are not constants."""
-    _require(len(views) == len(node.inputs) or (bool(views) and isinstance(node.op, ops.Binary)), "it reads a constant")
-    return _MAKERS[type(node.op)](node, node.op, views)
+    """Returns the layer that runs `node` alone, or raises `NoTemplateError`.
 
-
-def window_counts(layer: Layer) -> list[list[int]]:
-    """For each row and each column of an average's result, how many of its window's are counted."""
-    assert layer.counted
-    area = layer.counted
-    sizes = layer.result.map.shape[ROW:], (area.top, area.left), layer.stride, layer.kernel, area.map.shape[ROW:]
-    return [
-        [min(start + size, limit) - max(start, 0) for start in range(first, first + count * step, step)]
-        for count, first, step, size, limit in zip(*sizes, strict=True)
-    ]
+    `views` has those of the node's inputs that are not constants.
+    """
+    if len(views) != len(node.inputs):
+        _require(bool(views) and isinstance(node.op, ops.Binary), "it reads a constant")
+    return _LAYER_BUILDERS[type(node.op)](node, node.op, views)
 
 
 def _require(condition: bool, reason: str) -> None:
@@ -57,19 +62,29 @@ def _require(condition: bool, reason: str) -> None:
         raise NoTemplateError(reason)
 
 
+# Convolutions and pools
+
+
 def _pair(values: Shape, default: int) -> Pair:
-    """A window over one axis slides along the columns."""
+    """Returns a window's values for rows and columns. A window over one axis slides along the columns."""
     return (default, values[0]) if len(values) == 1 else (values[0], values[1])
 
 
 def _windowed(template: Template, node: Node, op: ops.Windowed, view: View) -> Layer:
     rank = len(op.kernel)
     _require(rank <= 2, "its window has more than two axes")
-    _require(view.has_layout(layout := CHANNELS_FIRST[rank + 2]), _WRONG_AXES)
-    top, left = _pair(op.pads[:rank], 0)
-    result = View.laid_out(node.name, node.output.shape, layout)
-    window = (_pair(sizes, 1) for sizes in (op.kernel, op.stride, op.dilation))
-    return Layer(template, node, [Source(view.map, -top, -left)], result, next(window), next(window), next(window))
+    layout = CHANNELS_FIRST[rank + 2]
+    _require(view.has_layout(layout), _WRONG_AXES)
+    top, left = _pair(op.pads[:rank], default=0)
+    return Layer(
+        template,
+        node,
+        sources=[Source(view.map, top=-top, left=-left)],
+        result=View.laid_out(node.name, node.output.shape, layout),
+        kernel=_pair(op.kernel, default=1),
+        stride=_pair(op.stride, default=1),
+        dilation=_pair(op.dilation, default=1),
+    )
 
 
 def _convolution(node: Node, op: ops.Conv, views: Views) -> Layer:
@@ -78,145 +93,222 @@ def _convolution(node: Node, op: ops.Conv, views: Views) -> Layer:
 
 
 def _pool(node: Node, op: ops.Pool, views: Views) -> Layer:
-    layer = _windowed(Template.MAXIMUM, node, op, views[0])
     if op.function == "Max":
-        return layer
+        return _windowed(Template.MAXIMUM, node, op, views[0])
+
+    layer = _windowed(Template.AVERAGE, node, op, views[0])
     _require(max(op.dilation) == 1, "it is dilated")
-    (source,), rank = layer.sources, len(op.kernel)
-    bottom, right = _pair(op.pads[rank:], 0)
-    padded = (1, 1, source.map.shape[ROW] - source.top + bottom, source.map.shape[COLUMN] - source.left + right)
-    layer = replace(layer, template=Template.AVERAGE, counted=Source(Map("", padded)) if op.count_pads else source)
-    rows, columns = map(set, window_counts(layer))
-    _require(min(rows | columns) > 0, "some of its windows hold only padding")
-    if len(rows) > 1 or len(columns) > 1:
+    (source,) = layer.sources
+    layer.counted = _padded_area(source, op) if op.count_pads else source
+    row_counts, column_counts = layer.window_counts()
+    _require(min(row_counts + column_counts) > 0, "some of its windows hold only padding")
+    if len(set(row_counts)) > 1 or len(set(column_counts)) > 1:
         return layer
-    return replace(layer, template=Template.SUM, sources=[source._replace(factor=1 / (min(rows) * min(columns)))])
+    # Every window has the same divisor, so this is a scaled sum.
+    divisor = row_counts[0] * column_counts[0]
+    return replace(layer, template=Template.SUM, sources=[source._replace(factor=1 / divisor)])
 
 
-def _shrunk(node: Node, view: View, axes: Sequence[int], keep: bool) -> tuple[set[int], View]:
-    """The map's axes that a reduction runs over, and its result."""
-    gone = {axis for index in axes for axis in view.axes[index]}
-    shape = tuple(1 if axis in gone else size for axis, size in enumerate(view.map.shape))
-    return gone, View.of(Map(node.name, shape), [g for index, g in enumerate(view.axes) if keep or index not in axes])
+def _padded_area(source: Source, op: ops.Pool) -> Source:
+    """Returns the area of a pool's source with all its padding. No map in memory stands behind it."""
+    bottom, right = _pair(op.pads[len(op.kernel) :], default=0)
+    rows = source.map.shape[ROW] - source.top + bottom
+    columns = source.map.shape[COLUMN] - source.left + right
+    return Source(Map("", (1, 1, rows, columns)))
 
 
-def _whole(view: View, axes: Sequence[int] | set[int]) -> Pair:
-    return view.map.shape[ROW] if ROW in axes else 1, view.map.shape[COLUMN] if COLUMN in axes else 1
+# Reductions and products
+
+
+def _reduced(node: Node, view: View, axes: Sequence[int], keep: bool) -> tuple[set[int], View]:
+    """Returns the map's axes that a reduction over the tensor's `axes` runs through, and the view of its result."""
+    map_axes = {axis for index in axes for axis in view.axes[index]}
+    shape = tuple(1 if axis in map_axes else size for axis, size in enumerate(view.map.shape))
+    groups = [group for index, group in enumerate(view.axes) if keep or index not in axes]
+    return map_axes, View.of(Map(node.name, shape), groups)
+
+
+def _window_over(view: View, map_axes: Collection[int]) -> Pair:
+    """Returns the window that spans all rows, all columns, or both, as far as `map_axes` names them."""
+    rows = view.map.shape[ROW] if ROW in map_axes else 1
+    columns = view.map.shape[COLUMN] if COLUMN in map_axes else 1
+    return rows, columns
 
 
 def _reduction(node: Node, op: ops.Reduce, views: Views) -> Layer:
-    gone, result = _shrunk(node, views[0], op.axes, op.keep)
-    _require(gone <= {ROW, COLUMN}, "it reduces more than rows and columns")
-    kernel = _whole(views[0], gone)
-    source = Source(views[0].map, factor=1 / prod(kernel) if op.function == "Mean" else 1)
-    return Layer(Template.MAXIMUM if op.function == "Max" else Template.SUM, node, [source], result, kernel)
+    view = views[0]
+    map_axes, result = _reduced(node, view, op.axes, op.keep)
+    _require(map_axes <= {ROW, COLUMN}, "it reduces more than rows and columns")
+    kernel = _window_over(view, map_axes)
+    template = Template.MAXIMUM if op.function == "Max" else Template.SUM
+    factor = 1 / prod(kernel) if op.function == "Mean" else 1
+    return Layer(template, node, sources=[Source(view.map, factor=factor)], result=result, kernel=kernel)
 
 
 def _argmax(node: Node, op: ops.ArgMax, views: Views) -> Layer:
-    gone, result = _shrunk(node, views[0], [op.axis], op.keep)
-    _require(gone == {CHANNEL}, "it does not choose among channels")
-    _require(views[0].map.shape[CHANNEL] <= _MOST_CLASSES, f"it chooses among more than {_MOST_CLASSES:,}")
-    return Layer(Template.ARGMAX, node, [Source(views[0].map)], result)
+    view = views[0]
+    map_axes, result = _reduced(node, view, [op.axis], op.keep)
+    _require(map_axes == {CHANNEL}, "it does not choose among channels")
+    _require(view.map.shape[CHANNEL] <= _MAX_CLASSES, f"it chooses among more than {_MAX_CLASSES:,}")
+    return Layer(Template.ARGMAX, node, sources=[Source(view.map)], result=result)
 
 
 def _dense(node: Node, op: ops.Dense, views: Views) -> Layer:
-    """A flattened map is read as it lies, through a window of its own size."""
-    view, axes = views[0], views[0].axes[-1]
+    """Returns a convolution. A flattened map is read as it lies, through a window of the map's size."""
+    view = views[0]
+    summed_axes = view.axes[-1]
     images, channels, rows, columns = view.map.shape
-    _require(IMAGE not in axes and (CHANNEL in axes or channels == 1), _WRONG_AXES)
-    kernel = _whole(view, axes)
-    result = Map(node.name, (images, op.features, rows // kernel[0], columns // kernel[1]))
-    shown = View.of(result, [*view.axes[:-1], [CHANNEL]])
-    return Layer(Template.CONVOLUTION, node, [Source(view.map)], shown, kernel, dense_axes=axes)
+    _require(IMAGE not in summed_axes and (CHANNEL in summed_axes or channels == 1), _WRONG_AXES)
+    kernel = _window_over(view, summed_axes)
+    result_map = Map(node.name, (images, op.features, rows // kernel[0], columns // kernel[1]))
+    return Layer(
+        Template.CONVOLUTION,
+        node,
+        sources=[Source(view.map)],
+        result=View.of(result_map, [*view.axes[:-1], [CHANNEL]]),
+        kernel=kernel,
+        dense_axes=summed_axes,
+    )
 
 
 def _correlation(node: Node, op: ops.Correlation, views: Views) -> Layer:
+    """Returns a layer whose result has the disparities as its channels."""
     _require(all(view.has_layout(CHANNELS_FIRST[4]) for view in views), _WRONG_AXES)
+    left, right = views
     result = View.laid_out(node.name, node.output.shape, CHANNELS_LAST[4])
-    return Layer(Template.CORRELATION, node, [Source(views[0].map)], result, operand=views[1].map)
+    return Layer(Template.CORRELATION, node, sources=[Source(left.map)], result=result, operand=right.map)
 
 
-def _like(template: Template, node: Node, view: View) -> Layer:
-    return Layer(template, node, [Source(view.map)], View(Map(node.name, view.map.shape), view.axes))
+# Element-wise operators
+
+
+def _same_shape(template: Template, node: Node, view: View) -> Layer:
+    """Returns a layer whose result has the shape and the layout of its one source."""
+    result = View(Map(node.name, view.map.shape), view.axes)
+    return Layer(template, node, sources=[Source(view.map)], result=result)
 
 
 def _activation(node: Node, op: ops.Activation, views: Views) -> Layer:
-    return replace(_like(Template.SUM, node, views[0]), activation=node)
+    return replace(_same_shape(Template.SUM, node, views[0]), activation=node)
 
 
-def _affine(node: Node, view: View, varied: Sequence[int]) -> Layer:
-    per_channel = node.output.shape == view.shape and all(set(view.axes[axis]) <= {CHANNEL} for axis in varied)
+def _affine(node: Node, view: View, varying_axes: Sequence[int]) -> Layer:
+    """Returns a layer that scales and shifts each channel, by constants that vary along those axes of the tensor."""
+    per_channel = node.output.shape == view.shape and all(set(view.axes[axis]) <= {CHANNEL} for axis in varying_axes)
     _require(per_channel, "its constant differs by more than the channel")
-    return replace(_like(Template.SUM, node, view), affine=[node])
+    return replace(_same_shape(Template.SUM, node, view), affine=[node])
+
+
+def _batch_norm(node: Node, op: ops.BatchNorm, views: Views) -> Layer:
+    return _affine(node, views[0], varying_axes=[1])
 
 
 def _binary(node: Node, op: ops.Binary, views: Views) -> Layer:
     if len(views) == 1:
-        _require(op.function != "Div" or node.inputs[1].constant, "it divides by a computed value")
-        shape = next(tensor.shape for tensor in node.inputs if tensor.constant)
-        return _affine(node, views[0], [axis - len(shape) for axis, size in enumerate(shape) if size > 1])
-    _require(op.function != "Div", "it divides by a computed value")
+        return _binary_with_constant(node, op, views[0])
+    _require(op.function != "Div", _COMPUTED_DIVISOR)
     first, second = views
-    if (first.map.shape, first.axes) == (second.map.shape, second.axes):
-        if op.function == "Mul":
-            return replace(_like(Template.PRODUCT, node, first), operand=second.map)
-        sources = [Source(first.map), Source(second.map, factor=1 if op.function == "Add" else -1)]
-        return replace(_like(Template.SUM, node, first), sources=sources)
-    gate, gated = sorted(views, key=lambda view: prod(view.shape))
-    squeezed = View.of(Map(gate.map.name, (*gated.map.shape[:ROW], 1, 1)), gated.axes)
-    _require(op.function == "Mul" and gate == squeezed, f"shapes {first.shape} and {second.shape} {_UNLIKE}")
-    return replace(_like(Template.GATE, node, gated), operand=gate.map)
+    if first.map.shape != second.map.shape or first.axes != second.axes:
+        return _gate(node, op, first, second)
+    if op.function == "Mul":
+        return replace(_same_shape(Template.PRODUCT, node, first), operand=second.map)
+    sign = 1 if op.function == "Add" else -1
+    return replace(_same_shape(Template.SUM, node, first), sources=[Source(first.map), Source(second.map, factor=sign)])
 
 
-def _layout_for(views: Views, changed: Sequence[int]) -> Shape:
-    layout = next((found for found in layouts(views) if all(found[axis] != IMAGE for axis in changed)), None)
-    _require(layout is not None, _WRONG_AXES)
-    return layout or ()
+def _binary_with_constant(node: Node, op: ops.Binary, view: View) -> Layer:
+    _require(op.function != "Div" or node.inputs[1].constant, _COMPUTED_DIVISOR)
+    shape = next(tensor.shape for tensor in node.inputs if tensor.constant)
+    # Broadcasting aligns the last axes, so they are counted from the end.
+    varying_axes = [axis - len(shape) for axis, size in enumerate(shape) if size > 1]
+    return _affine(node, view, varying_axes)
 
 
-def _routed(view: View, starts: Shape, channels: int, step: int = 1) -> Source:
-    picked = range(starts[CHANNEL], starts[CHANNEL] + channels * step, step)
-    known = tuple(channel if 0 <= channel < view.map.shape[CHANNEL] else -1 for channel in picked)
-    return Source(view.map, starts[ROW], starts[COLUMN], known)
+def _gate(node: Node, op: ops.Binary, first: View, second: View) -> Layer:
+    """Returns the product of a map with one value for each image and channel, the only broadcast of a map."""
+    gate, gated = sorted((first, second), key=lambda view: prod(view.shape))
+    images, channels, _, _ = gated.map.shape
+    expected_gate = View.of(Map(gate.map.name, (images, channels, 1, 1)), gated.axes)
+    _require(
+        op.function == "Mul" and gate == expected_gate,
+        f"shapes {first.shape} and {second.shape} must be equal and laid out alike, "
+        "except that Mul takes one value for each channel",
+    )
+    return replace(_same_shape(Template.GATE, node, gated), operand=gate.map)
+
+
+# Operators that only move values
+
+
+def _routing_layout(views: Views, changed_axes: Sequence[int]) -> Shape:
+    """Returns a layout that all the views have, in which none of the tensor's `changed_axes` is the images'."""
+    for layout in shared_layouts(views):
+        if all(layout[axis] != IMAGE for axis in changed_axes):
+            return layout
+    raise NoTemplateError(_WRONG_AXES)
+
+
+def _routed_source(view: View, starts: Shape, result_channels: int, channel_step: int = 1) -> Source:
+    """Returns the source of a routing whose result begins at `starts` on the map's axes, perhaps outside the map."""
+    wanted = range(starts[CHANNEL], starts[CHANNEL] + result_channels * channel_step, channel_step)
+    channels = tuple(channel if 0 <= channel < view.map.shape[CHANNEL] else NO_CHANNEL for channel in wanted)
+    return Source(view.map, top=starts[ROW], left=starts[COLUMN], channels=channels)
 
 
 def _shifted(node: Node, view: View, starts: Shape, steps: Shape) -> Layer:
-    sizes = enumerate(zip(view.shape, node.output.shape, starts, strict=True))
-    layout = _layout_for([view], [axis for axis, (old, new, start) in sizes if old != new or start])
-    result, steps = View.laid_out(node.name, node.output.shape, layout), on_map(steps, layout, 1)
-    _require(min(steps[ROW:]) > 0, "it mirrors rows or columns")
-    source = _routed(view, on_map(starts, layout, 0), result.map.shape[CHANNEL], steps[CHANNEL])
-    return Layer(Template.ROUTING, node, [source], result, stride=(steps[ROW], steps[COLUMN]))
+    """Returns a routing that reads the tensor from `starts` on in `steps`. A negative start pads it."""
+    changed_axes = [
+        axis
+        for axis, (old_size, new_size, start) in enumerate(zip(view.shape, node.output.shape, starts, strict=True))
+        if old_size != new_size or start
+    ]
+    layout = _routing_layout([view], changed_axes)
+    result = View.laid_out(node.name, node.output.shape, layout)
+    map_starts = on_map_axes(starts, layout, default=0)
+    map_steps = on_map_axes(steps, layout, default=1)
+    stride = (map_steps[ROW], map_steps[COLUMN])
+    _require(min(stride) > 0, "it mirrors rows or columns")
+    source = _routed_source(view, map_starts, result.map.shape[CHANNEL], channel_step=map_steps[CHANNEL])
+    return Layer(Template.ROUTING, node, sources=[source], result=result, stride=stride)
+
+
+def _slice(node: Node, op: ops.Slice, views: Views) -> Layer:
+    return _shifted(node, views[0], op.starts, op.steps)
 
 
 def _pad(node: Node, op: ops.Pad, views: Views) -> Layer:
     _require(op.mode == "constant", f"it pads in mode {op.mode!r}, not with a constant")
-    layer = _shifted(node, views[0], tuple(-size for size in op.before), (1,) * len(op.before))
-    _require(not op.value or -1 not in layer.sources[0].channels, "it adds channels that are not zero")
+    layer = _shifted(node, views[0], starts=tuple(-size for size in op.before), steps=(1,) * len(op.before))
+    _require(not op.value or NO_CHANNEL not in layer.sources[0].channels, "it adds channels that are not zero")
     return replace(layer, fill=op.value)
 
 
 def _concat(node: Node, op: ops.Concat, views: Views) -> Layer:
-    layout, sources, start = _layout_for(views, [op.axis]), [], 0
+    """Returns the sum of the inputs, each padded with zeros to the result's size."""
+    layout = _routing_layout(views, [op.axis])
     result = View.laid_out(node.name, node.output.shape, layout)
+    sources = []
+    offset = 0
     for view in views:
-        sources.append(_routed(view, on_map([-start], (layout[op.axis],), 0), result.map.shape[CHANNEL]))
-        start += view.shape[op.axis]
-    return Layer(Template.ROUTING, node, sources, result)
+        starts = on_map_axes([-offset], (layout[op.axis],), default=0)
+        sources.append(_routed_source(view, starts, result.map.shape[CHANNEL]))
+        offset += view.shape[op.axis]
+    return Layer(Template.ROUTING, node, sources=sources, result=result)
 
 
 def _shuffle(node: Node, op: ops.ChannelShuffle, views: Views) -> Layer:
-    _require(set(views[0].axes[1]) <= {CHANNEL}, _WRONG_AXES)
-    count = views[0].shape[1]
-    order = tuple(index % op.groups * (count // op.groups) + index // op.groups for index in range(count))
-    _require(count == views[0].map.shape[CHANNEL], _WRONG_AXES)
-    return replace(_like(Template.ROUTING, node, views[0]), sources=[Source(views[0].map, channels=order)])
+    view = views[0]
+    channels = view.shape[1]
+    _require(set(view.axes[1]) <= {CHANNEL} and channels == view.map.shape[CHANNEL], _WRONG_AXES)
+    group_size = channels // op.groups
+    order = tuple((index % op.groups) * group_size + index // op.groups for index in range(channels))
+    return replace(_same_shape(Template.ROUTING, node, view), sources=[Source(view.map, channels=order)])
 
 
-_MAKERS: dict[type[ops.Op], Callable[[Node, Any, Views], Layer]] = {
+_LAYER_BUILDERS: dict[type[ops.Op], Callable[[Node, Any, Views], Layer]] = {
     ops.Activation: _activation,
     ops.ArgMax: _argmax,
-    ops.BatchNorm: lambda node, op, views: _affine(node, views[0], [1]),
+    ops.BatchNorm: _batch_norm,
     ops.Binary: _binary,
     ops.ChannelShuffle: _shuffle,
     ops.Concat: _concat,
@@ -226,5 +318,5 @@ _MAKERS: dict[type[ops.Op], Callable[[Node, Any, Views], Layer]] = {
     ops.Pad: _pad,
     ops.Pool: _pool,
     ops.Reduce: _reduction,
-    ops.Slice: lambda node, op, views: _shifted(node, views[0], op.starts, op.steps),
+    ops.Slice: _slice,
 }

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from hwprof.errors import HwprofError
 from hwprof.graph.graph import Node
-from hwprof.hls.lowering.maps import Map, View
+from hwprof.hls.lowering.maps import COLUMN, ROW, Map, View
 
+# A size or a place in rows and columns.
 Pair = tuple[int, int]
+# The activations that the engine computes exactly, as limits on a result. It reads the others from a table.
 CLAMPS = ("Relu", "Clip")
+# Stands in `Source.channels` for a channel that does not come from that source.
+NO_CHANNEL = -1
 
 
 class UnfitError(HwprofError):
-    """The engine cannot run a model, or the board cannot hold it."""
+    """The engine cannot run a model, or the board cannot hold it. `problems` has a message for each reason."""
 
     exit_status = 3
 
@@ -24,6 +28,8 @@ class UnfitError(HwprofError):
 
 
 class Template(Enum):
+    """The computations that the engine has. Each layer is one of them."""
+
     CONVOLUTION = auto()  # Also dense layers.
     ROUTING = auto()  # Concat, crop, pad and shuffle: a product with a matrix of zeros and ones.
     CORRELATION = auto()
@@ -37,7 +43,15 @@ class Template(Enum):
 
 
 class Source(NamedTuple):
-    """The first window starts at `top` and `left`. `channels` has a channel, or -1, for each of a routing's own."""
+    """A map that a layer's window slides over.
+
+    Attributes:
+        map: The map.
+        top: The row at which the first window starts. It is negative where the map is padded.
+        left: Likewise the column.
+        channels: For a routing, the map's channel that each channel of the result comes from, or `NO_CHANNEL`.
+        factor: For a sum, what the map is multiplied by.
+    """
 
     map: Map
     top: int = 0
@@ -48,9 +62,24 @@ class Source(NamedTuple):
 
 @dataclass(eq=False)
 class Layer:
-    """`operand` is a second map that takes the place of weights. `fill` is the value outside a source.
+    """One pass of the engine over maps, which does the work of one node and of those fused with it.
 
-    `counted` is the area whose pixels an average's divisor counts. `affine` nodes fold into the weights and bias.
+    Attributes:
+        template: What it computes.
+        head: The node that it was made for.
+        sources: The maps that its window slides over.
+        result: The map that it writes, seen as the tensor of its last node.
+        kernel: The window's size.
+        stride: The distance between two windows.
+        dilation: The distance between two pixels of a window.
+        groups: A convolution's groups.
+        fill: The value outside a source.
+        operand: A second map, which takes the place of weights.
+        counted: The area whose pixels an average's divisor counts.
+        dense_axes: For a dense layer, the source's axes that its inputs are flattened from, in order.
+        padding: The Pad node before `head`, if that was fused into the window.
+        affine: The nodes that scale and shift each channel. They fold into the weights and the bias.
+        activation: The activation that comes last.
     """
 
     template: Template
@@ -71,11 +100,13 @@ class Layer:
 
     @property
     def nodes(self) -> list[Node]:
+        """Its nodes in running order, each once: `head` may itself be affine or the activation."""
         nodes = (self.padding, self.head, *self.affine, self.activation)
         return list({node.name: node for node in nodes if node}.values())
 
     @property
     def file_names(self) -> list[str]:
+        """The names that its nodes have in the user's file."""
         return list(dict.fromkeys(name for node in self.nodes for name in node.file_names))
 
     @property
@@ -85,7 +116,11 @@ class Layer:
 
     @property
     def reads(self) -> list[Map]:
-        return [source.map for source in self.sources] + ([self.operand] if self.operand else [])
+        """The maps that it reads: the sources, then any operand."""
+        maps = [source.map for source in self.sources]
+        if self.operand:
+            maps.append(self.operand)
+        return maps
 
     @property
     def has_bias(self) -> bool:
@@ -93,13 +128,29 @@ class Layer:
 
     @property
     def has_curve(self) -> bool:
-        """Whether the activation is read from a table."""
+        """Whether the activation is read from a table, which is called its curve."""
         return self.activation is not None and self.activation.op.label not in CLAMPS
+
+    def window_counts(self) -> tuple[list[int], list[int]]:
+        """Returns, for an average, how many of its window's rows are counted in each row, and likewise for columns."""
+        assert self.counted
+        area = self.counted
+
+        def along(axis: int, first: int) -> list[int]:
+            stride = self.stride[axis - ROW]
+            size = self.kernel[axis - ROW]
+            starts = range(first, first + self.result.map.shape[axis] * stride, stride)
+            return [min(start + size, area.map.shape[axis]) - max(start, 0) for start in starts]
+
+        return along(ROW, area.top), along(COLUMN, area.left)
 
 
 @dataclass(frozen=True)
 class Network:
-    """`inputs` and `outputs` go by the graph's names. `free` nodes only change a view."""
+    """A graph as the engine's layers, in running order.
+
+    `inputs` and `outputs` go by the graph's names. The `free` nodes cost nothing, since they only change a view.
+    """
 
     inputs: dict[str, View]
     layers: list[Layer]

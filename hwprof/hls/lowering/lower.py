@@ -5,127 +5,177 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from hwprof.graph import ops
-from hwprof.graph.graph import Graph, Node
+from hwprof.graph.graph import Graph, Node, Tensor
 from hwprof.graph.ops import Shape
 from hwprof.hls.lowering.from_nodes import NoTemplateError, has_template, layer_for
 from hwprof.hls.lowering.layers import Layer, Network, Template, UnfitError
 from hwprof.hls.lowering.maps import CHANNEL, CHANNELS_FIRST, CHANNELS_LAST, View
 
-_MOST_NAMED = 20
+_MAX_LISTED_PROBLEMS = 20
 # A larger value would take all the bits of the map that it pads. Before a max pool it stands for "nothing".
 _HUGE_PAD = 1e4
-_CURES = {
+# What to do about an unsupported node, by its operator.
+_ADVICE = {
     "Softmax": "Export the model without it: it does not change which class wins.",
     "PRelu": "Use LeakyRelu.",
     "Gather": "In place of a single index, take a slice of length one.",
     "Quantize": "Give the float export: the engine does its own rounding.",
 }
+_DEFAULT_ADVICE = "Replace it, or run that part of the model on the processor."
 
 
 def lower(graph: Graph) -> Network:
-    attempt = _best_attempt(graph.without_dead_nodes())
-    if problems := attempt.problems:
-        more = [f"And {len(problems) - _MOST_NAMED} more."] * (len(problems) > _MOST_NAMED)
-        raise UnfitError(list(problems.values())[:_MOST_NAMED] + more)
-    if not attempt.layers:
+    """Returns the graph as the engine's layers, or raises `UnfitError` with what the engine cannot run."""
+    lowering = _best_lowering(graph.without_dead_nodes())
+    if lowering.problems:
+        problems = list(lowering.problems.values())
+        listed = problems[:_MAX_LISTED_PROBLEMS]
+        if len(problems) > len(listed):
+            listed.append(f"And {len(problems) - len(listed)} more.")
+        raise UnfitError(listed)
+    if not lowering.layers:
         raise UnfitError(["The model computes nothing. Name another."])
-    inputs, outputs = ({t.name: attempt.views[t.name] for t in tensors} for tensors in (graph.inputs, graph.outputs))
-    return Network(inputs, attempt.layers, outputs, attempt.free)
+    return Network(
+        inputs={tensor.name: lowering.views[tensor.name] for tensor in graph.inputs},
+        layers=lowering.layers,
+        outputs={tensor.name: lowering.views[tensor.name] for tensor in graph.outputs},
+        free=lowering.free,
+    )
 
 
 def supported_start(graph: Graph) -> Graph | None:
-    """The graph up to its first node that has no template."""
-    problems = _best_attempt(graph).problems
+    """Returns the graph up to its first node that the engine cannot run, or None if that part has no MACs."""
+    problems = _best_lowering(graph).problems
     count = next((index for index, node in enumerate(graph.nodes) if node.name in problems), len(graph.nodes))
     start = replace(graph, nodes=graph.nodes[:count])
-    return replace(start, outputs=start.ends()).without_dead_nodes() if start.macs else None
+    if not start.macs:
+        return None
+    return replace(start, outputs=start.ends()).without_dead_nodes()
 
 
-def _best_attempt(graph: Graph) -> "_Lowering":
-    """A file does not say where its inputs have their channels, so both usual places are tried."""
-    first = _Lowering(graph, CHANNELS_FIRST)
-    if not first.problems:
-        return first
-    return max(first, _Lowering(graph, CHANNELS_LAST), key=lambda attempt: len(attempt.views))
+def _best_lowering(graph: Graph) -> "_Lowering":
+    """Returns the lowering that gets furthest.
+
+    A file does not say where its inputs have their channels, so both usual places are tried.
+    """
+    channels_first = _Lowering(graph, CHANNELS_FIRST)
+    if not channels_first.problems:
+        return channels_first
+    channels_last = _Lowering(graph, CHANNELS_LAST)
+    return max(channels_first, channels_last, key=lambda lowering: len(lowering.views))
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, layouts: Mapping[int, Shape]) -> None:
+    """One attempt to lower a graph, whose inputs have the layout that `input_layouts` gives for their rank.
+
+    `views` has one for each tensor that it reached, and `problems` a message for each node or input that it refused.
+    """
+
+    def __init__(self, graph: Graph, input_layouts: Mapping[int, Shape]) -> None:
         self.views: dict[str, View] = {}
         self.layers: list[Layer] = []
         self.free: list[Node] = []
         self.problems: dict[str, str] = {}
-        self._reads = Counter(t.name for t in (*graph.outputs, *(t for node in graph.nodes for t in node.inputs)))
-        # The layers whose result has one reader, by that tensor.
-        self._open: dict[str, Layer] = {}
-        for tensor in graph.inputs:
-            if tensor.dtype == "float32" and len(tensor.shape) in layouts:
-                self.views[tensor.name] = View.laid_out(tensor.name, tensor.shape, layouts[len(tensor.shape)])
-            else:
-                self.problems[tensor.name] = f"Input {tensor.name!r} must hold floats, in up to four axes."
-        for node in graph.nodes:
-            try:
-                if node.inputs:
-                    self._add(node)
-            except NoTemplateError as reason:
-                cure = _CURES.get(node.op.label, "Replace it, or run that part of the model on the processor.")
-                self.problems[node.name] = f"{node.op.label} {node.file_names[-1]!r} is not supported: {reason}. {cure}"
-        for layer in self.layers:
-            if not abs(layer.fill) < _HUGE_PAD:
-                problem = f"Pad {layer.file_names[0]!r} is not supported: 16 bits cannot hold {layer.fill:g}"
-                self.problems[layer.head.name] = f"{problem} beside its input. Pad with a smaller value."
+        self._reader_counts = Counter(tensor.name for tensor in graph.outputs)
+        self._reader_counts.update(tensor.name for node in graph.nodes for tensor in node.inputs)
+        # The layers whose result has one reader, which can therefore fuse with them, by that tensor.
+        self._fusable: dict[str, Layer] = {}
 
-    def _add(self, node: Node) -> None:
-        is_view = isinstance(node.op, ops.Reshape | ops.Transpose)
-        if not (is_view or has_template(node.op)):
+        for tensor in graph.inputs:
+            self._add_input(tensor, input_layouts)
+        for node in graph.nodes:
+            if not node.inputs:
+                continue
+            try:
+                self._add_node(node)
+            except NoTemplateError as reason:
+                self._refuse(node, reason)
+        self._refuse_huge_pads()
+
+    def _add_input(self, tensor: Tensor, layouts: Mapping[int, Shape]) -> None:
+        rank = len(tensor.shape)
+        if tensor.dtype == "float32" and rank in layouts:
+            self.views[tensor.name] = View.laid_out(tensor.name, tensor.shape, layouts[rank])
+        else:
+            self.problems[tensor.name] = f"Input {tensor.name!r} must hold floats, in up to four axes."
+
+    def _add_node(self, node: Node) -> None:
+        only_changes_view = isinstance(node.op, ops.Reshape | ops.Transpose)
+        if not (only_changes_view or has_template(node.op)):
             raise NoTemplateError("the engine has no template for it")
         computed = [tensor for tensor in node.inputs if not tensor.constant]
         if any(tensor.name not in self.views for tensor in computed):
             return  # An earlier problem hides how it would be laid out.
         if not node.output.elements:
             raise NoTemplateError("its result is empty")
+
         views = [self.views[tensor.name] for tensor in computed]
-        if is_view:
-            self.views[node.name] = _viewed(node, views[0])
+        if only_changes_view:
+            self.views[node.name] = _changed_view(node, views[0])
             self.free.append(node)
             return
         if any(tensor.dtype != "float32" for tensor in computed):
             raise NoTemplateError("it computes on integers")
-        layer = self._fused(layer_for(node, views), self._open.get(computed[0].name))
+        layer = self._add_or_fuse(layer_for(node, views), previous=self._fusable.get(computed[0].name))
         self.views[node.name] = layer.result
-        if self._reads[node.name] == 1:
-            self._open[node.name] = layer
+        if self._reader_counts[node.name] == 1:
+            self._fusable[node.name] = layer
 
-    def _fused(self, layer: Layer, before: Layer | None) -> Layer:
-        if before and not before.activation:
+    def _add_or_fuse(self, layer: Layer, previous: Layer | None) -> Layer:
+        """Adds `layer`, fused if possible with the one whose result it reads. Returns the layer that does its work."""
+        if previous and not previous.activation:
             if layer.activation:
-                before.activation = layer.activation
-                return before
-            if layer.affine and before.has_bias:
-                before.affine += layer.affine
-                return before
-            if _can_take_in_border(layer, before):
-                (inner,), (outer,) = before.sources, layer.sources
-                layer.sources = [outer._replace(map=inner.map, top=inner.top + outer.top, left=inner.left + outer.left)]
-                layer.padding = before.head
-                self.layers.remove(before)
+                previous.activation = layer.activation
+                return previous
+            if layer.affine and previous.has_bias:
+                previous.affine += layer.affine
+                return previous
+            if _can_absorb_padding(layer, previous):
+                _absorb_padding(layer, previous)
+                self.layers.remove(previous)
         self.layers.append(layer)
         return layer
 
+    def _refuse(self, node: Node, reason: NoTemplateError) -> None:
+        advice = _ADVICE.get(node.op.label, _DEFAULT_ADVICE)
+        self.problems[node.name] = f"{node.op.label} {node.file_names[-1]!r} is not supported: {reason}. {advice}"
 
-def _viewed(node: Node, view: View) -> View:
-    result = view.transposed(node.op.order) if isinstance(node.op, ops.Transpose) else view.reshaped(node.output.shape)
-    if result is None:
+    def _refuse_huge_pads(self) -> None:
+        """Refuses those that no max pool has absorbed. The comparison is written so that it also catches NaN."""
+        for layer in self.layers:
+            if not abs(layer.fill) < _HUGE_PAD:
+                self.problems[layer.head.name] = (
+                    f"Pad {layer.file_names[0]!r} is not supported: 16 bits cannot hold {layer.fill:g} "
+                    "beside its input. Pad with a smaller value."
+                )
+
+
+def _changed_view(node: Node, view: View) -> View:
+    """Returns the view after a Transpose or a Reshape."""
+    if isinstance(node.op, ops.Transpose):
+        return view.transposed(node.op.order)
+    reshaped = view.reshaped(node.output.shape)
+    if reshaped is None:
         raise NoTemplateError("it splits an axis")
-    return result
+    return reshaped
 
 
-def _can_take_in_border(layer: Layer, before: Layer) -> bool:
-    pad, source = before.head.op, before.sources[0]
-    if not (isinstance(pad, ops.Pad) and min(pad.before + pad.after) >= 0):
+def _can_absorb_padding(layer: Layer, previous: Layer) -> bool:
+    """Returns whether `previous` only adds a border, of the value that `layer` assumes outside its source anyway."""
+    pad = previous.head.op
+    if not isinstance(pad, ops.Pad) or min(pad.before + pad.after) < 0:
         return False
+    source = previous.sources[0]
     if len(source.channels) != source.map.shape[CHANNEL]:
         return False
     if layer.template == Template.MAXIMUM:
         return pad.value <= -_HUGE_PAD
     return isinstance(layer.head.op, ops.Conv) and not pad.value
+
+
+def _absorb_padding(layer: Layer, padding: Layer) -> None:
+    """Makes `layer` read the map from before the padding, with a window that starts further outside it."""
+    (unpadded,) = padding.sources
+    (padded,) = layer.sources
+    layer.sources = [padded._replace(map=unpadded.map, top=unpadded.top + padded.top, left=unpadded.left + padded.left)]
+    layer.padding = padding.head

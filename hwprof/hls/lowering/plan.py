@@ -1,52 +1,71 @@
-"""A network on one design: its tiled layers, and where everything lies in DDR. Addresses count vectors."""
+"""Plans a network for one design: its tiled layers, and where everything lies in DDR."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hwprof.graph.graph import Graph
 from hwprof.hls.codegen.descriptors import program_words
-from hwprof.hls.design import Design
+from hwprof.hls.design import VALUE_BYTES, WORD_BYTES, Design
 from hwprof.hls.lowering.layers import Network, UnfitError
 from hwprof.hls.lowering.lower import lower
-from hwprof.hls.lowering.tiling import Tiled, stored_vectors, tile_layer
+from hwprof.hls.lowering.maps import Map
+from hwprof.hls.lowering.tiling import TiledLayer, stored_vectors, tile_layer
 
-MOST_LAYERS = 4096
+_MAX_LAYERS = 4096
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The weights come first in memory, layer after layer, then the maps."""
+    """A network on one design. The weights come first in memory, layer after layer, then the maps.
+
+    Attributes:
+        design: The engine that runs it.
+        network: Its layers, which do not depend on the design.
+        layers: The same layers, cut into tiles.
+        addresses: Where each map starts, by its name, in vectors.
+        vectors: The size of the weights and the maps together.
+    """
 
     design: Design
     network: Network
-    layers: list[Tiled]
+    layers: list[TiledLayer]
     addresses: dict[str, int]
     vectors: int
 
     @property
     def memory_bytes(self) -> int:
         """The contiguous memory for weights and maps, and that for the program."""
-        return 2 * self.design.lanes * self.vectors + 4 * program_words(self.layers)
+        return VALUE_BYTES * self.design.lanes * self.vectors + WORD_BYTES * program_words(self.layers)
 
 
 def make_plan(graph: Graph, design: Design) -> Plan:
+    """Returns the plan for a graph, or raises `UnfitError` if the engine cannot run it or the board cannot hold it."""
     if problems := design.problems():
         raise UnfitError(problems)
     network = lower(graph)
-    if len(network.layers) > MOST_LAYERS:
-        raise UnfitError([f"The model has {len(network.layers):,} layers; the limit is {MOST_LAYERS:,}. Split it."])
-    addresses, map_vectors = _place_maps(network, design.lanes)
-    # Checked before tiling too, which a huge model would make slow.
-    _require_room(
-        2 * (design.lanes * map_vectors + sum(layer.head.layer.parameters for layer in network.layers)), design
-    )
+    if len(network.layers) > _MAX_LAYERS:
+        raise UnfitError([f"The model has {len(network.layers):,} layers; the limit is {_MAX_LAYERS:,}. Split it."])
+
+    map_offsets, map_vectors = _place_maps(network, design.lanes)
+    # The memory is checked before tiling too, which a huge model would make slow.
+    parameters = sum(layer.head.layer.parameters for layer in network.layers)
+    _require_memory(VALUE_BYTES * (design.lanes * map_vectors + parameters), design)
+
     layers = [tile_layer(layer, design) for layer in network.layers]
-    start = sum(int(stored_vectors(tiled, design).sum()) for tiled in layers)
-    plan = Plan(design, network, layers, {name: start + at for name, at in addresses.items()}, start + map_vectors)
-    _require_room(plan.memory_bytes, design)
+    weight_vectors = sum(int(stored_vectors(tiled, design).sum()) for tiled in layers)
+    plan = Plan(
+        design=design,
+        network=network,
+        layers=layers,
+        addresses={name: weight_vectors + offset for name, offset in map_offsets.items()},
+        vectors=weight_vectors + map_vectors,
+    )
+    _require_memory(plan.memory_bytes, design)
     return plan
 
 
 def problems_of(graph: Graph, design: Design) -> list[str]:
+    """Returns the reasons why the design cannot run the graph, if there are any."""
     try:
         make_plan(graph, design)
     except UnfitError as error:
@@ -54,26 +73,48 @@ def problems_of(graph: Graph, design: Design) -> list[str]:
     return []
 
 
-def _require_room(needed: int, design: Design) -> None:
-    if needed > (room := design.board.memory_bytes):
-        problem = f"The model needs at least {needed / 1e6:,.0f} MB of contiguous memory"
-        raise UnfitError([f"{problem}, and the {design.board.name} can spare {room / 1e6:,.0f}. Use a smaller input."])
+def _require_memory(needed_bytes: int, design: Design) -> None:
+    board = design.board
+    if needed_bytes > board.memory_bytes:
+        problem = (
+            f"The model needs at least {needed_bytes / 1e6:,.0f} MB of contiguous memory, "
+            f"and the {board.name} can spare {board.memory_bytes / 1e6:,.0f}. Use a smaller input."
+        )
+        raise UnfitError([problem])
 
 
 def _place_maps(network: Network, lanes: int) -> tuple[dict[str, int], int]:
-    """Each map takes the first gap that holds it. Inputs and outputs keep theirs, so a call can be repeated."""
+    """Returns each map's offset by its name, and the size of all maps together, in vectors.
+
+    Each map takes the first gap that holds it, and frees it after its last reader. Inputs and outputs keep theirs, so
+    that a call can be repeated.
+    """
     last_reader = {read: layer for layer in network.layers for read in layer.reads}
     kept = {view.map for view in (*network.inputs.values(), *network.outputs.values())}
+    # The start and the end of each map: of all of them, and of those that are still needed.
+    spans: dict[str, tuple[int, int]] = {}
     live: dict[str, tuple[int, int]] = {}
-    addresses, end = {}, 0
-    for made, maker in [(v.map, None) for v in network.inputs.values()] + [(a.result.map, a) for a in network.layers]:
-        address, size = 0, made.vectors(lanes)
-        for start, stop in sorted(live.values()):
-            if start - address >= size:
-                break
-            address = stop
-        addresses[made.name], live[made.name], end = address, (address, address + size), max(end, address + size)
-        for read in set(maker.reads if maker else ()) - kept:
-            if last_reader[read] is maker:
+
+    def place(new: Map) -> None:
+        size = new.vectors(lanes)
+        start = _first_gap(live.values(), size)
+        spans[new.name] = live[new.name] = (start, start + size)
+
+    for view in network.inputs.values():
+        place(view.map)
+    for layer in network.layers:
+        place(layer.result.map)
+        for read in set(layer.reads) - kept:
+            if last_reader[read] is layer:
                 del live[read.name]
-    return addresses, end
+    return {name: start for name, (start, _) in spans.items()}, max(end for _, end in spans.values())
+
+
+def _first_gap(taken: Iterable[tuple[int, int]], size: int) -> int:
+    """Returns the lowest offset at which `size` vectors fit between or after the spans that are taken."""
+    offset = 0
+    for start, end in sorted(taken):
+        if start - offset >= size:
+            break
+        offset = end
+    return offset

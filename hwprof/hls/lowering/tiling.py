@@ -1,6 +1,8 @@
 """Cuts a layer into tiles of pixels, and each tile's work into terms.
 
-A term adds one block of a source's channels, under one part of the window, to one block of the result's.
+- A *tap* is one position in a layer's window. A window too large for the buffers is cut into *parts*.
+- A *term* adds one block of a source's channels, under one part of the window, to one block of the result's.
+- A *step* is one term on one tile. It is the engine's unit of work, and every tile goes through the same terms.
 """
 
 from functools import lru_cache
@@ -10,19 +12,33 @@ from typing import NamedTuple
 import numpy as np
 
 from hwprof.hls.design import Design
-from hwprof.hls.lowering.layers import Layer, Pair, Source, Template, UnfitError
+from hwprof.hls.lowering.layers import NO_CHANNEL, Layer, Pair, Source, Template, UnfitError
 from hwprof.hls.lowering.maps import CHANNEL, COLUMN, IMAGE, ROW
 
-MOST_STEPS = 1 << 22
+# These use the matrix of multipliers, which mixes channels.
 MATRIX_TEMPLATES = (Template.CONVOLUTION, Template.ROUTING, Template.CORRELATION)
 # These read a stretch of one row of their operand with each tile.
 ROW_TEMPLATES = (Template.CORRELATION, Template.PRODUCT)
+_MAX_STEPS = 1 << 22
 # Rough cycles, only for comparing tile shapes. A program must not change when the cycle model is recalibrated.
-_BURST, _PIPELINE = 75, 20
+_BURST_CYCLES = 75
+_PIPELINE_CYCLES = 20
+# Each size that is tried for a tile or a part is about this share of the one before.
+_SIZE_RATIO = 0.75
 
 
 class Terms(NamedTuple):
-    """One entry for each term, in running order. Its part of the window starts at `first_row` and `first_column`."""
+    """The terms of a layer. Each array has an entry for each term, in running order.
+
+    Attributes:
+        source: The index in `Layer.sources` of the map that it reads.
+        source_block: The block of that map's channels.
+        target_block: The block of the result's channels that it adds to.
+        first_row: The row of the window at which its part starts.
+        first_column: Likewise the column.
+        rows: The height of its part.
+        columns: The width of its part.
+    """
 
     source: np.ndarray
     source_block: np.ndarray
@@ -34,15 +50,25 @@ class Terms(NamedTuple):
 
     @property
     def first(self) -> np.ndarray:
+        """Whether each term starts the sums of its target block."""
         return np.diff(self.target_block, prepend=-1) > 0
 
     @property
     def last(self) -> np.ndarray:
+        """Whether each term completes the sums of its target block."""
         return np.roll(self.first, -1)
 
 
-class Tiled(NamedTuple):
-    """`size` is the result's rows and columns. Where pixels do not mix, every map counts as one long row."""
+class TiledLayer(NamedTuple):
+    """A layer, cut into tiles and terms for one design.
+
+    Attributes:
+        layer: The layer.
+        size: The result's rows and columns. Where pixels do not mix, every map counts as one long row.
+        source_sizes: Likewise for each source.
+        tile: A tile's rows and columns. Tiles at the bottom and the right may be smaller.
+        terms: The work on each tile.
+    """
 
     layer: Layer
     size: Pair
@@ -51,105 +77,181 @@ class Tiled(NamedTuple):
     terms: Terms
 
     @property
-    def tiles(self) -> int:
-        return self.layer.result.map.shape[IMAGE] * _pieces(self.size, self.tile)
+    def term_count(self) -> int:
+        return len(self.terms.source)
 
     @property
     def steps(self) -> int:
-        return self.tiles * len(self.terms.source)
+        """The number of steps: each term on each tile of each image."""
+        return self.layer.result.map.shape[IMAGE] * _piece_count(self.size, self.tile) * self.term_count
 
 
-def tile_layer(layer: Layer, design: Design) -> Tiled:
-    shapes = [layer.result.map.shape, *(source.map.shape for source in layer.sources)]
-    sizes = [(shape[ROW], shape[COLUMN]) for shape in shapes]
-    in_place = len(set(sizes)) == 1 and not any(source.top or source.left for source in layer.sources)
-    if in_place and layer.kernel == layer.stride == (1, 1) and layer.template != Template.CORRELATION:
-        sizes = [(1, prod(size)) for size in sizes]
+def tile_layer(layer: Layer, design: Design) -> TiledLayer:
+    """Returns the layer with its tiles and terms, or raises `UnfitError` if the design is too small for it."""
     if layer.template == Template.AVERAGE and prod(layer.kernel) >= design.tile:
         raise UnfitError([f"The window of {layer.file_names[0]!r} needs a --tile above {prod(layer.kernel)}."])
-    tile, part = _choose(layer.template, sizes[0], layer.kernel, layer.stride, layer.dilation, design)
-    pairs = _block_pairs(layer, design)
-    if shapes[0][IMAGE] * _pieces(sizes[0], tile) * _pieces(layer.kernel, part) * len(pairs) > MOST_STEPS:
-        problem = f"{layer.file_names[0]!r} takes more than {MOST_STEPS:,} steps, which is the limit."
+    size, *source_sizes = _map_sizes(layer)
+    tile, part = _choose_tile_and_part(
+        layer.template, size, kernel=layer.kernel, stride=layer.stride, dilation=layer.dilation, design=design
+    )
+    block_pairs = _block_pairs(layer, design)
+
+    # Counted before the terms are made, since too many would not fit in memory.
+    tiles = layer.result.map.shape[IMAGE] * _piece_count(size, tile)
+    if tiles * _piece_count(layer.kernel, part) * len(block_pairs) > _MAX_STEPS:
+        problem = f"{layer.file_names[0]!r} takes more than {_MAX_STEPS:,} steps, which is the limit."
         raise UnfitError([f"{problem} Raise --lanes or --tile, or use a smaller input."])
-    grid = np.meshgrid(range(len(pairs)), *map(np.arange, (0, 0), layer.kernel, part), indexing="ij")
-    pair, row, column = (entries.ravel() for entries in grid)
-    rows, columns = np.minimum(part[0], layer.kernel[0] - row), np.minimum(part[1], layer.kernel[1] - column)
-    target, source, block = pairs[pair].T
-    return Tiled(layer, sizes[0], sizes[1:], tile, Terms(source, block, target, row, column, rows, columns))
+    terms = _terms(block_pairs, layer.kernel, part)
+    return TiledLayer(layer, size=size, source_sizes=source_sizes, tile=tile, terms=terms)
 
 
-def stored_vectors(tiled: Tiled, design: Design) -> np.ndarray:
-    """For each term, its vectors of weights. The bias follows those of a block's last term."""
-    layer, terms = tiled.layer, tiled.terms
-    shared = {Template.SUM: 1, Template.AVERAGE: prod(layer.kernel) + 1}.get(layer.template, 0)
-    return terms.rows * terms.columns * _tap_vectors(layer.template, design) + shared + terms.last * layer.has_bias
+def stored_vectors(tiled: TiledLayer, design: Design) -> np.ndarray:
+    """Returns, for each term, its vectors of weights in DDR. The bias follows those of a block's last term."""
+    layer = tiled.layer
+    terms = tiled.terms
+    vectors = terms.rows * terms.columns * _vectors_per_tap(layer.template, design)
+    if layer.template == Template.SUM:
+        vectors += 1  # Each channel's factor.
+    elif layer.template == Template.AVERAGE:
+        vectors += prod(layer.kernel) + 1  # The reciprocal of each count, from 0 on.
+    if layer.has_bias:
+        vectors[terms.last] += 1
+    return vectors
 
 
-def _tap_vectors(template: Template, design: Design) -> int:
-    """The vectors of stored weights for each position of the window."""
-    return {Template.CONVOLUTION: design.lanes, Template.ROUTING: design.lanes, Template.DEPTHWISE: 1}.get(template, 0)
+def _vectors_per_tap(template: Template, design: Design) -> int:
+    if template in (Template.CONVOLUTION, Template.ROUTING):
+        return design.lanes
+    return 1 if template == Template.DEPTHWISE else 0
 
 
-def _pieces(whole: Pair, part: Pair) -> int:
-    return ceil(whole[0] / part[0]) * ceil(whole[1] / part[1])
+def _map_sizes(layer: Layer) -> list[Pair]:
+    """Returns the rows and columns of the result, then of each source. Where pixels do not mix, each is one row."""
+    maps = [layer.result.map, *(source.map for source in layer.sources)]
+    sizes = [(each.shape[ROW], each.shape[COLUMN]) for each in maps]
+    aligned = len(set(sizes)) == 1 and not any(source.top or source.left for source in layer.sources)
+    if aligned and layer.kernel == layer.stride == (1, 1) and layer.template != Template.CORRELATION:
+        return [(1, prod(size)) for size in sizes]
+    return sizes
 
 
-def _evened(size: int, most: int) -> int:
-    return ceil(size / ceil(size / most))
+def _terms(block_pairs: np.ndarray, kernel: Pair, part: Pair) -> Terms:
+    """Returns a term for each pair of blocks and each part of the window. The parts change fastest."""
+    part_rows = np.arange(0, kernel[0], part[0])
+    part_columns = np.arange(0, kernel[1], part[1])
+    grid = np.meshgrid(range(len(block_pairs)), part_rows, part_columns, indexing="ij")
+    pair_index, first_row, first_column = (entries.ravel() for entries in grid)
+    target_block, source, source_block = block_pairs[pair_index].T
+    return Terms(
+        source=source,
+        source_block=source_block,
+        target_block=target_block,
+        first_row=first_row,
+        first_column=first_column,
+        rows=np.minimum(part[0], kernel[0] - first_row),
+        columns=np.minimum(part[1], kernel[1] - first_column),
+    )
 
 
-def _cuts(size: int) -> list[int]:
-    """Sizes of equal pieces, from the whole down to one, about a third apart."""
-    return sorted({_evened(size, ceil(size * 0.75**power)) for power in range(3 * size.bit_length() + 1)}, reverse=True)
+# The size of a tile, and of a part of the window
+
+
+def _piece_count(whole: Pair, piece: Pair) -> int:
+    return ceil(whole[0] / piece[0]) * ceil(whole[1] / piece[1])
+
+
+def _even_piece(size: int, limit: int) -> int:
+    """Returns the size of a piece when `size` is cut evenly into the fewest pieces of at most `limit`."""
+    return ceil(size / ceil(size / limit))
+
+
+def _piece_sizes(size: int) -> list[int]:
+    """Returns sizes of even pieces, from the whole down to one, about a third apart."""
+    # Three such reductions more than halve a size, so this many reach one.
+    limits = (ceil(size * _SIZE_RATIO**power) for power in range(3 * size.bit_length() + 1))
+    return sorted({_even_piece(size, limit) for limit in limits}, reverse=True)
+
+
+def _window_parts(kernel: Pair) -> list[Pair]:
+    """Returns the sizes of a part to try, largest first: whole rows of the window, then pieces of one row."""
+    whole_rows = [(rows, kernel[1]) for rows in _piece_sizes(kernel[0])]
+    pieces_of_a_row = [(1, columns) for columns in _piece_sizes(kernel[1])[1:]]
+    return whole_rows + pieces_of_a_row
 
 
 @lru_cache(maxsize=4096)
-def _choose(
+def _choose_tile_and_part(
     template: Template, size: Pair, kernel: Pair, stride: Pair, dilation: Pair, design: Design
 ) -> tuple[Pair, Pair]:
-    """The tile and the part of the window that fit the buffers, and keep the slowest stage shortest."""
-    beats, costs = design.vector_beats, {}
-    pixels = design.tile - (design.lanes - 1) * (template == Template.CORRELATION)
-    for part in [(rows, kernel[1]) for rows in _cuts(kernel[0])] + [(1, columns) for columns in _cuts(kernel[1])[1:]]:
-        taps, reach = prod(part), [(count - 1) * step + 1 for count, step in zip(part, dilation, strict=True)]
-        if (weights := taps * _tap_vectors(template, design) + 1) > design.tile:
+    """Returns the tile and the part of the window that fit the buffers, and keep the slowest stage shortest."""
+    max_pixels = design.tile
+    if template == Template.CORRELATION:
+        # The operand's stretch is that much longer than the tile, and must fit a buffer of the same size.
+        max_pixels -= design.lanes - 1
+    tap_setup_cycles = design.lanes + _PIPELINE_CYCLES if template in MATRIX_TEMPLATES else 0
+    beats = design.vector_beats
+
+    cycles = {}
+    for part in _window_parts(kernel):
+        taps = prod(part)
+        weight_vectors = taps * _vectors_per_tap(template, design) + 1  # One more for the bias.
+        if weight_vectors > design.tile:
             continue
-        for width in _cuts(size[1]):
-            patch_width = (width - 1) * stride[1] + reach[1]
-            most_rows = 1 if template in ROW_TEMPLATES else (design.patch // patch_width - reach[0]) // stride[0] + 1
-            if (height := min(most_rows, pixels // width)) < 1:
+        span_rows = (part[0] - 1) * dilation[0] + 1
+        span_columns = (part[1] - 1) * dilation[1] + 1
+        for width in _piece_sizes(size[1]):
+            patch_width = (width - 1) * stride[1] + span_columns
+            max_height = 1 if template in ROW_TEMPLATES else (design.patch // patch_width - span_rows) // stride[0] + 1
+            max_height = min(max_height, max_pixels // width)
+            if max_height < 1:
                 continue
-            height = _evened(size[0], height)
-            load = ((height - 1) * stride[0] + reach[0]) * (_BURST + patch_width * beats)
-            compute = taps * (height * width + (design.lanes + _PIPELINE) * (template in MATRIX_TEMPLATES))
-            step = max(load, compute, _BURST + weights * beats) + _PIPELINE
-            costs[(height, width), part] = _pieces(size, (height, width)) * _pieces(kernel, part) * step
-    return min(costs, key=costs.__getitem__)
+            height = _even_piece(size[0], max_height)
+            patch_height = (height - 1) * stride[0] + span_rows
+
+            load_patch = patch_height * (_BURST_CYCLES + patch_width * beats)
+            load_weights = _BURST_CYCLES + weight_vectors * beats
+            compute = taps * (height * width + tap_setup_cycles)
+            step_cycles = max(load_patch, load_weights, compute) + _PIPELINE_CYCLES
+            tile = (height, width)
+            cycles[tile, part] = _piece_count(size, tile) * _piece_count(kernel, part) * step_cycles
+    return min(cycles, key=lambda choice: cycles[choice])
+
+
+# Which blocks of the sources each block of the result reads
 
 
 def _block_pairs(layer: Layer, design: Design) -> np.ndarray:
-    """Rows of the result's block, the source, and the source's block, in order."""
+    """Returns rows of a result's block, a source's index and that source's block, sorted by the first."""
     targets = np.arange(design.blocks(layer.result.map.shape[CHANNEL]))
-    pairs = np.vstack(
-        [np.insert(_blocks_read(layer, source, targets, design), 1, at, 1) for at, source in enumerate(layer.sources)]
-    )
+    by_source = [
+        np.insert(_blocks_read(layer, source, targets, design.lanes), 1, index, axis=1)
+        for index, source in enumerate(layer.sources)
+    ]
+    pairs = np.vstack(by_source)
     # A block of added zeros reads nothing, but must still be written.
     idle = np.setdiff1d(targets, pairs[:, 0])
-    pairs = np.vstack([pairs, np.column_stack([idle, 0 * idle, 0 * idle])])
+    zeros = np.zeros_like(idle)
+    pairs = np.vstack([pairs, np.column_stack([idle, zeros, zeros])])
     return pairs[np.argsort(pairs[:, 0], kind="stable")]
 
 
-def _blocks_read(layer: Layer, source: Source, targets: np.ndarray, design: Design) -> np.ndarray:
-    lanes, depth, channels = design.lanes, source.map.shape[CHANNEL], layer.result.map.shape[CHANNEL]
+def _blocks_read(layer: Layer, source: Source, targets: np.ndarray, lanes: int) -> np.ndarray:
+    """Returns rows of a result's block and a block of `source` that it reads. `targets` has all the former."""
+    channels = layer.result.map.shape[CHANNEL]
     if layer.template == Template.ROUTING:
         picked = np.array(source.channels)
-        return np.unique(np.column_stack([np.arange(channels), picked])[picked >= 0] // lanes, axis=0)
+        channel_pairs = np.column_stack([np.arange(channels), picked])[picked != NO_CHANNEL]
+        return np.unique(channel_pairs // lanes, axis=0)
     if layer.template not in (*MATRIX_TEMPLATES, Template.ARGMAX):
         return np.column_stack([targets, targets])
-    first_group = targets * lanes // (channels // layer.groups)
-    last_group = (np.minimum((targets + 1) * lanes, channels) - 1) // (channels // layer.groups)
-    starts = first_group * (depth // layer.groups) // lanes
-    counts = ((last_group + 1) * (depth // layer.groups) - 1) // lanes + 1 - starts
-    blocks = np.arange(counts.sum()) + np.repeat(starts - np.cumsum(counts) + counts, counts)
-    return np.column_stack([np.repeat(targets, counts), blocks])
+
+    # A block reads the inputs of all groups that its channels belong to, which are a run of consecutive blocks.
+    group_outputs = channels // layer.groups
+    group_inputs = source.map.shape[CHANNEL] // layer.groups
+    first_group = targets * lanes // group_outputs
+    last_group = (np.minimum((targets + 1) * lanes, channels) - 1) // group_outputs
+    first_block = first_group * group_inputs // lanes
+    last_block = ((last_group + 1) * group_inputs - 1) // lanes
+    counts = last_block + 1 - first_block
+    place_in_run = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.column_stack([np.repeat(targets, counts), np.repeat(first_block, counts) + place_in_run])

@@ -1,4 +1,8 @@
-"""The cycle model: what a layer's loops and bursts would take. Its results are always estimates."""
+"""The cycle model: what a layer's loops and bursts would take. Its results are always estimates.
+
+A *turn* is one trip of the engine's main loop. In it four *stages* run side by side, each on another step: one
+fetches a step's term, one loads the patch and the weights of the step before, one computes, and one stores results.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hwprof.hls.codegen.descriptors import LAYER_FIELDS, TERM_FIELDS
-from hwprof.hls.design import BURST_BEATS
-from hwprof.hls.lowering.layers import Template
+from hwprof.hls.design import BURST_BEATS, WORD_BYTES
 from hwprof.hls.lowering.plan import Plan
 from hwprof.hls.lowering.tiling import MATRIX_TEMPLATES
 from hwprof.hls.timing.work import STAGES, Work, count_work
@@ -17,32 +20,57 @@ Counts = np.ndarray | int
 
 
 class Pipeline(NamedTuple):
+    """A pipelined loop: a trip starts every `interval` cycles (AMD's II), and takes `depth` cycles."""
+
     interval: int
     depth: int
 
     def cycles(self, trips: Counts) -> np.ndarray:
-        """The rule that AMD's reports follow."""
+        """Returns the loop's cycles, by the rule that AMD's reports follow."""
         return np.where(np.greater(trips, 0), self.interval * (trips - 1) + max(self.depth - 1, self.interval), 0)
 
 
-# Assumed until a synthesis report says otherwise.
+# By the loop's label in the C. They are assumed until a synthesis report says otherwise.
 PIPELINES = {
-    **dict.fromkeys(("descriptor_words", "curve_words", "term_words"), Pipeline(1, 3)),
-    **dict.fromkeys(("patch_beats", "weight_beats", "result_beats", "matrix_rows"), Pipeline(1, 3)),
-    "matrix_pixels": Pipeline(1, 16),
-    "lanewise_taps": Pipeline(1, 12),
-    "argmax_pixels": Pipeline(1, 8),
-    "finish_pixels": Pipeline(1, 12),
+    "descriptor_words": Pipeline(interval=1, depth=3),
+    "curve_words": Pipeline(interval=1, depth=3),
+    "term_words": Pipeline(interval=1, depth=3),
+    "patch_beats": Pipeline(interval=1, depth=3),
+    "weight_beats": Pipeline(interval=1, depth=3),
+    "result_beats": Pipeline(interval=1, depth=3),
+    "matrix_rows": Pipeline(interval=1, depth=3),
+    "matrix_pixels": Pipeline(interval=1, depth=16),
+    "lanewise_taps": Pipeline(interval=1, depth=12),
+    "argmax_pixels": Pipeline(interval=1, depth=8),
+    "finish_pixels": Pipeline(interval=1, depth=12),
 }
+# The cycles from a request to DDR until its first beat.
 MEMORY_LATENCY = 64
-_LOOP_ENTRY, _FUNCTION_CALL = 2, 4
-_BURST_SETUP, _BURST_GAP = 7, 4
+_LOOP_ENTRY_CYCLES = 2
+_FUNCTION_CALL_CYCLES = 4
+_BURST_SETUP_CYCLES = 7
+_BURST_GAP_CYCLES = 4
+# An AXI burst may not cross a page.
 _PAGE_BYTES = 4096
+
+# The stages, each by the turns that a step has spent before it.
+_FETCH = 0
+_LOAD = 1
+_COMPUTE = 2
+_STORE = 3
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """What the model cannot count. `basis` says what it was calibrated on, if anything."""
+    """The timing that the cycle model cannot count, and so assumes or is recalibrated on.
+
+    Attributes:
+        pipelines: Each pipelined loop, by its label.
+        memory_latency: The cycles from a request to DDR until its first beat.
+        transfer_factor: How many times longer than assumed ports and DDR take for their bytes.
+        compute_factor: Likewise for computing.
+        basis: What it was recalibrated on, in words, if anything.
+    """
 
     pipelines: Mapping[str, Pipeline] = field(default_factory=lambda: PIPELINES)
     memory_latency: float = MEMORY_LATENCY
@@ -50,64 +78,82 @@ class Schedule:
     compute_factor: float = 1.0
     basis: str = ""
 
-    def loop(self, label: str, trips: Counts) -> np.ndarray:
-        return self.pipelines[label].cycles(trips) + _LOOP_ENTRY
+    def loop_cycles(self, label: str, trips: Counts) -> np.ndarray:
+        """Returns the cycles for entering and running a pipelined loop."""
+        return self.pipelines[label].cycles(trips) + _LOOP_ENTRY_CYCLES
 
 
 class Turns(NamedTuple):
-    """For each turn of the engine's main loop: its cycles, and the bytes through each of the three wide ports."""
+    """For each turn of a layer: its cycles, and in three rows the bytes of patches, weights and results it moves."""
 
     cycles: np.ndarray
     port_bytes: np.ndarray
 
 
 def cycles_by_layer(plan: Plan, schedule: Schedule) -> list[float]:
+    """Returns the estimated cycles of each layer of a plan."""
     return [layer_cycles(count_work(tiled, plan.design), schedule) for tiled in plan.layers]
 
 
 def layer_cycles(work: Work, schedule: Schedule) -> float:
-    tables = ("descriptor_words", len(LAYER_FIELDS)), ("curve_words", work.curve_words)
-    start = sum(_transfer(work, schedule, label, words, 4) for label, words in tables)
-    return float(start + turns(work, schedule).cycles.sum() + _FUNCTION_CALL)
+    """Returns the estimated cycles of a layer: loading its descriptor and its activation's table, then its turns."""
+    descriptor = _transfer_cycles(work, schedule, "descriptor_words", len(LAYER_FIELDS), WORD_BYTES)
+    curve = _transfer_cycles(work, schedule, "curve_words", work.curve_words, WORD_BYTES)
+    return float(descriptor + curve + turns(work, schedule).cycles.sum() + _FUNCTION_CALL_CYCLES)
 
 
 def turns(work: Work, schedule: Schedule) -> Turns:
-    """A turn lasts as long as its slowest stage, or as DDR needs for all of them together."""
-    design, beat = work.design, 2 * work.design.beat_lanes
-
-    def at(stage: int, values: np.ndarray) -> np.ndarray:
-        return np.pad(values, (stage, STAGES - 1 - stage))
-
-    stages = [
-        at(0, np.full(len(work.taps), _transfer(work, schedule, "term_words", len(TERM_FIELDS), 4))),
-        at(1, work.patch_rows * _transfer(work, schedule, "patch_beats", work.patch_beats, beat)),
-        at(1, _transfer(work, schedule, "weight_beats", work.weight_beats, beat)),
-        at(2, _compute(work, schedule) * schedule.compute_factor),
-        at(3, work.result_rows * _transfer(work, schedule, "result_beats", work.result_beats, beat)),
-    ]
-    moved = (1, work.patch_rows * work.patch_beats), (1, work.weight_beats), (3, work.result_rows * work.result_beats)
-    port_bytes = beat * np.array([at(stage, beats) for stage, beats in moved])
-    all_bytes = port_bytes.sum(axis=0) + 4 * len(TERM_FIELDS)
-    ddr = all_bytes / design.board.ddr_bytes_per_s * design.clock_mhz * 1e6 * schedule.transfer_factor
-    return Turns(np.maximum.reduce([*stages, ddr]) + 2 * _FUNCTION_CALL, port_bytes)
-
-
-def _transfer(work: Work, schedule: Schedule, label: str, beats: Counts, beat_bytes: int) -> np.ndarray:
-    """One stretch of memory. Later bursts are requested early, so only the first waits for DDR."""
+    """Returns a layer's turns. Each lasts as long as its slowest stage, or as DDR needs for all of them together."""
     design = work.design
-    port = beats * beat_bytes / design.board.port_bytes_per_s * design.clock_mhz * 1e6 * schedule.transfer_factor
-    moving = np.maximum(schedule.pipelines[label].cycles(beats), np.maximum(port, beats * schedule.transfer_factor))
+    beat_bytes = design.beat_bytes
+    term = _transfer_cycles(work, schedule, "term_words", len(TERM_FIELDS), WORD_BYTES)
+    patch_row = _transfer_cycles(work, schedule, "patch_beats", work.patch_beats, beat_bytes)
+    weights = _transfer_cycles(work, schedule, "weight_beats", work.weight_beats, beat_bytes)
+    result_row = _transfer_cycles(work, schedule, "result_beats", work.result_beats, beat_bytes)
+    stage_cycles = [
+        _by_turn(_FETCH, np.full(work.steps, term)),
+        _by_turn(_LOAD, work.patch_rows * patch_row),
+        _by_turn(_LOAD, weights),
+        _by_turn(_COMPUTE, _compute_cycles(work, schedule) * schedule.compute_factor),
+        _by_turn(_STORE, work.result_rows * result_row),
+    ]
+    port_beats = [
+        _by_turn(_LOAD, work.patch_rows * work.patch_beats),
+        _by_turn(_LOAD, work.weight_beats),
+        _by_turn(_STORE, work.result_rows * work.result_beats),
+    ]
+    port_bytes = beat_bytes * np.array(port_beats)
+    all_bytes = port_bytes.sum(axis=0) + WORD_BYTES * len(TERM_FIELDS)
+    ddr_cycles = all_bytes / design.board.ddr_bytes_per_s * design.clock_mhz * 1e6 * schedule.transfer_factor
+    return Turns(np.maximum.reduce([*stage_cycles, ddr_cycles]) + 2 * _FUNCTION_CALL_CYCLES, port_bytes)
+
+
+def _by_turn(stage: int, by_step: np.ndarray) -> np.ndarray:
+    """Returns each step's value at the turn in which that step is in `stage`, with zeros in the other turns."""
+    return np.pad(by_step, (stage, STAGES - 1 - stage))
+
+
+def _transfer_cycles(work: Work, schedule: Schedule, label: str, beats: Counts, beat_bytes: int) -> np.ndarray:
+    """Returns the cycles in which the loop `label` moves one stretch of memory.
+
+    Later bursts are requested early, so only the first waits for DDR.
+    """
+    design = work.design
+    loop_limit = schedule.pipelines[label].cycles(beats)
+    port_limit = beats * beat_bytes / design.board.port_bytes_per_s * design.clock_mhz * 1e6 * schedule.transfer_factor
+    beat_limit = beats * schedule.transfer_factor
+    moving = np.maximum(loop_limit, np.maximum(port_limit, beat_limit))
+
     further_bursts = (beats - 1) // min(BURST_BEATS, _PAGE_BYTES // beat_bytes)
-    waiting = schedule.memory_latency + _BURST_SETUP + _BURST_GAP * further_bursts
-    return np.where(np.greater(beats, 0), moving + waiting, 0) + _LOOP_ENTRY
+    waiting = schedule.memory_latency + _BURST_SETUP_CYCLES + _BURST_GAP_CYCLES * further_bursts
+    return np.where(np.greater(beats, 0), moving + waiting, 0) + _LOOP_ENTRY_CYCLES
 
 
-def _compute(work: Work, schedule: Schedule) -> np.ndarray:
+def _compute_cycles(work: Work, schedule: Schedule) -> np.ndarray:
     if work.template in MATRIX_TEMPLATES:
-        sums = work.taps * (
-            schedule.loop("matrix_rows", work.design.lanes) + schedule.loop("matrix_pixels", work.pixels)
-        )
+        # For each tap, the matrix is filled and then meets every pixel.
+        filling = schedule.loop_cycles("matrix_rows", work.design.lanes)
+        summing = work.taps * (filling + schedule.loop_cycles(work.summing_loop, work.pixels))
     else:
-        label = "argmax_pixels" if work.template == Template.ARGMAX else "lanewise_taps"
-        sums = schedule.loop(label, work.taps * work.pixels)
-    return sums + schedule.loop("finish_pixels", work.finished_pixels)
+        summing = schedule.loop_cycles(work.summing_loop, work.taps * work.pixels)
+    return summing + schedule.loop_cycles("finish_pixels", work.finished_pixels)

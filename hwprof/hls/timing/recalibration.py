@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,67 +16,103 @@ from hwprof.hls.lowering.plan import make_plan
 from hwprof.hls.timing.cycles import MEMORY_LATENCY, PIPELINES, Pipeline, Schedule, layer_cycles
 from hwprof.hls.timing.work import Work, count_work
 
-_NEWEST_RECORDS, _MOST_TIMES = 100, 300
+# Only the newest records, and the newest times in those, count.
+_MAX_RECORDS = 100
+_MAX_TIMES = 300
+# The fit is of the logarithms of three factors. Each starts near zero, and is pulled towards it with this strength.
 _PRIOR_STRENGTH = 0.03
-# The work of one layer or of a whole network, and the cycles that it took.
-Timed = tuple[list[Work], float]
+_INITIAL_LOG_FACTOR = 0.01
+# A time whose logarithm the model misses by more than this counts less.
+_OUTLIER_SCALE = 0.1
+_MAX_EVALUATIONS = 30
+
+
+class _TimedWork(NamedTuple):
+    """The work of one layer or of a whole network, and the cycles that it took."""
+
+    layers: list[Work]
+    cycles: float
 
 
 def engine_conditions(design: Design, report: SynthesisReport | None) -> dict[str, Any]:
-    """Stored with a row, so that it can recalibrate the model."""
-    loops = [
-        loop for loop in (report.loops if report else ()) if loop.name in PIPELINES and loop.interval and loop.depth
-    ]
-    pipelines = {loop.name: [loop.interval, loop.depth] for loop in loops}
+    """Returns the conditions to store with a row, so that it can recalibrate the model."""
+    loops = report.loops if report else []
+    pipelines = {
+        loop.name: [loop.interval, loop.depth]
+        for loop in loops
+        if loop.name in PIPELINES and loop.interval and loop.depth
+    }
     return {"engine": design.top, "clock_mhz": design.clock_mhz, "pipelines": pipelines}
 
 
 def calibrated_schedule(workdir: Workdir, design: Design) -> Schedule:
-    """Intervals and depths come from the newest report. A board's times, else co-simulation's, fit the rest."""
+    """Returns the schedule that the work folder's rows of this engine support, or the default one if it has none.
+
+    Intervals and depths come from the newest synthesis report. A board's times, else co-simulation's, fit the rest.
+    """
     if not workdir.table.exists():
         return Schedule()
     with open_table(workdir.table) as table:
-        records = list(table.records_at(table.keys_with_condition("engine", design.top, _NEWEST_RECORDS)))
-    reports = [record.conditions[0]["pipelines"] for record in records if record.conditions[0].get("pipelines")]
-    reported = reports[-1] if reports else {}
-    pipelines = PIPELINES | {label: Pipeline(*figures) for label, figures in reported.items()}
-    schedule, basis = Schedule(pipelines), ["a synthesis report"] * bool(reported)
+        records = list(table.records_at(table.keys_with_condition("engine", design.top, _MAX_RECORDS)))
+
+    basis = []
+    reported = _newest_pipelines(records)
+    if reported:
+        basis.append("a synthesis report")
+    schedule = Schedule(pipelines=PIPELINES | reported)
+
     for source in ("measured", "cosim"):
-        if times := [timed for r in records if r.source == source for timed in _times(r, design)][-_MOST_TIMES:]:
-            schedule = _fitted(schedule, times)
-            if source == "cosim":  # Its memory is ideal, so it cannot show that DDR is faster than assumed.
-                schedule = replace(schedule, transfer_factor=max(schedule.transfer_factor, 1))
-            basis.append(f"{len(times)} {source} times")
-            break
+        times = [timed for record in records if record.source == source for timed in _timed_work(record, design)]
+        times = times[-_MAX_TIMES:]
+        if not times:
+            continue
+        schedule = _fitted(schedule, times)
+        if source == "cosim":  # Its memory is ideal, so it cannot show that DDR is faster than assumed.
+            schedule = replace(schedule, transfer_factor=max(schedule.transfer_factor, 1))
+        basis.append(f"{len(times)} {source} times")
+        break
     return replace(schedule, basis=" and ".join(basis))
 
 
-def _times(record: Record, design: Design) -> Iterator[Timed]:
+def _newest_pipelines(records: Sequence[Record]) -> dict[str, Pipeline]:
+    for record in reversed(records):
+        if stored := record.conditions[0].get("pipelines"):
+            return {label: Pipeline(interval, depth) for label, (interval, depth) in stored.items()}
+    return {}
+
+
+def _timed_work(record: Record, design: Design) -> Iterator[_TimedWork]:
+    """Yields each of a record's timed kernels, or if it has none its whole call."""
     design = replace(design, clock_mhz=record.conditions[0]["clock_mhz"])
     try:
-        works = {tiled.layer.head.name: count_work(tiled, design) for tiled in make_plan(record.graph, design).layers}
+        plan = make_plan(record.graph, design)
     except UnfitError:
         return
-    parts = [(kernel.nodes, kernel.timing.latency_ms) for kernel in record.kernels if kernel.timing]
-    if not parts and record.call:
-        parts = [(tuple(works), record.call.device_ms or record.call.latency_ms)]
-    for names, latency_ms in parts:
-        if own := [works[name] for name in names if name in works]:
-            yield own, latency_ms * design.clock_mhz * 1000
+    work_by_head = {tiled.layer.head.name: count_work(tiled, design) for tiled in plan.layers}
+    timings = [(kernel.nodes, kernel.timing.latency_ms) for kernel in record.kernels if kernel.timing]
+    if not timings and record.call:
+        timings = [(tuple(work_by_head), record.call.device_ms or record.call.latency_ms)]
+    for nodes, latency_ms in timings:
+        layers = [work_by_head[name] for name in nodes if name in work_by_head]
+        if layers:
+            yield _TimedWork(layers, cycles=latency_ms * design.clock_mhz * 1000)
 
 
-def _fitted(schedule: Schedule, times: Sequence[Timed]) -> Schedule:
+def _fitted(schedule: Schedule, times: Sequence[_TimedWork]) -> Schedule:
+    """Returns the schedule with the memory latency and the two factors that best reproduce `times`."""
     from scipy.optimize import least_squares
 
-    def scaled(logs: np.ndarray) -> Schedule:
-        latency, transfer, compute = np.exp(logs).tolist()
+    def scaled(log_factors: np.ndarray) -> Schedule:
+        latency, transfer, compute = np.exp(log_factors).tolist()
         return replace(
             schedule, memory_latency=MEMORY_LATENCY * latency, transfer_factor=transfer, compute_factor=compute
         )
 
-    def misses(logs: np.ndarray) -> np.ndarray:
-        trial = scaled(logs)
-        ratios = [sum(layer_cycles(work, trial) for work in works) / cycles for works, cycles in times]
-        return np.append(np.log(ratios), _PRIOR_STRENGTH * logs)
+    def residuals(log_factors: np.ndarray) -> np.ndarray:
+        tried = scaled(log_factors)
+        ratios = [sum(layer_cycles(work, tried) for work in timed.layers) / timed.cycles for timed in times]
+        return np.append(np.log(ratios), _PRIOR_STRENGTH * log_factors)
 
-    return scaled(least_squares(misses, np.full(3, 0.01), loss="soft_l1", f_scale=0.1, max_nfev=30).x)
+    initial = np.full(3, _INITIAL_LOG_FACTOR)
+    solution = least_squares(residuals, initial, loss="soft_l1", f_scale=_OUTLIER_SCALE, max_nfev=_MAX_EVALUATIONS)
+    return scaled(solution.x)

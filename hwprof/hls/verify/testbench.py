@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,49 +14,60 @@ from hwprof.budget import Progress, no_progress
 from hwprof.errors import HwprofError, InputError
 from hwprof.hls.codegen.build import Build, digest
 from hwprof.hls.codegen.project import SOURCES
-from hwprof.hls.lowering.layers import Template
+from hwprof.hls.design import VALUE_BYTES
+from hwprof.hls.lowering.layers import Layer, Template
 from hwprof.hls.lowering.plan import Plan
 from hwprof.scratch import scratch_folder
 from hwprof.workers.zynq_host import unpack
 
+# How much an error quotes of the compiler's last words, and of the testbench's first.
+_QUOTED_COMPILER_CHARACTERS = 500
+_QUOTED_TESTBENCH_CHARACTERS = 1000
+
 
 @dataclass(frozen=True)
 class LayerCheck:
-    """An argmax has no `relative_error`, but an `agreement`: the share of its results that equal the reference's."""
+    """How one layer's result in C compares with the NumPy model (`bit_exact`) and with ONNX Runtime.
+
+    An argmax has no `relative_error`, but an `agreement`: the share of its results that equal ONNX Runtime's.
+    """
 
     bit_exact: bool
-    relative_error: float | None
-    agreement: float | None
+    relative_error: float | None = None
+    agreement: float | None = None
 
 
 def find_compiler() -> list[str]:
-    words = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    if not shutil.which(words[0]):
-        raise InputError(f"--verify needs a C compiler, and {words[0]!r} was not found. Install GCC, or set CC.")
-    return words
+    """Returns the command of the C compiler: `$CC`, or `cc`. Raises `InputError` if there is none."""
+    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    if not shutil.which(command[0]):
+        raise InputError(f"--verify needs a C compiler, and {command[0]!r} was not found. Install GCC, or set CC.")
+    return command
 
 
-def compile_testbench(project: Path, program: Path, flags: Sequence[str] = ("-O3",)) -> Path:
-    command = [*find_compiler(), "-std=c99", *flags, *SOURCES, "testbench.c", "-o", str(program.absolute())]
+def compile_testbench(project: Path, program: Path) -> Path:
+    """Compiles the testbench in the folder `project` to the file `program`, and returns the absolute path of that."""
+    command = [*find_compiler(), "-std=c99", "-O3", *SOURCES, "testbench.c", "-o", str(program.absolute())]
     compiled = subprocess.run(command, cwd=project, capture_output=True, text=True, errors="replace")
     if compiled.returncode:
-        raise HwprofError(
-            f"The C did not compile. Check that CC takes GCC's options. It says: {compiled.stderr[-500:]}"
-        )
+        output = compiled.stderr[-_QUOTED_COMPILER_CHARACTERS:]
+        raise HwprofError(f"The C did not compile. Check that CC takes GCC's options. It says: {output}")
     return program.absolute()
 
 
 def simulate(plan: Plan, project: Path, testbench: Path) -> Iterator[np.ndarray]:
-    """Each layer's result, as it lies in memory."""
-    pipes = subprocess.PIPE
-    with subprocess.Popen([testbench, "--trace"], cwd=project, stdout=pipes, stderr=pipes) as process:
+    """Runs a compiled testbench in its project's folder, and yields each layer's result as it lies in memory."""
+    lanes = plan.design.lanes
+    command = [str(testbench), "--trace"]
+    with subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout and process.stderr
         try:
             for layer in plan.network.layers:
-                size = 2 * plan.design.lanes * layer.result.map.vectors(plan.design.lanes)
-                if len(content := process.stdout.read(size)) < size:
-                    said = process.stderr.read().decode(errors="replace")[:1000]
-                    raise HwprofError(f"The testbench stopped in {layer.file_names[0]!r}. It says: {said}")
+                size = VALUE_BYTES * lanes * layer.result.map.vectors(lanes)
+                content = process.stdout.read(size)
+                if len(content) < size:
+                    output = process.stderr.read().decode(errors="replace")[:_QUOTED_TESTBENCH_CHARACTERS]
+                    raise HwprofError(f"The testbench stopped in {layer.file_names[0]!r}. It says: {output}")
                 yield np.frombuffer(content, "<i2")
         finally:
             process.kill()
@@ -65,30 +76,44 @@ def simulate(plan: Plan, project: Path, testbench: Path) -> Iterator[np.ndarray]
 def verify_layers(
     build: Build, project: Path, progress: Progress = no_progress, testbench: Path | None = None
 ) -> list[LayerCheck]:
-    layers, checks = build.plan.network.layers, []
+    """Returns a check of each layer on the test vector. It compiles the project's testbench, unless it is given one."""
+    layers = build.plan.network.layers
     progress(0, "compiling the testbench")
     references = build.source.results([layer.tensor for layer in layers], build.sample)
+    checks = []
     with scratch_folder() as scratch:
-        results = simulate(build.plan, project, testbench or compile_testbench(project, Path(scratch, "testbench")))
-        for layer, packed, expected in zip(layers, results, build.digests, strict=True):
-            view, reference = layer.result, references.pop(layer.tensor)
-            ours = view.tensor(unpack(packed, view.map.shape, build.plan.design.lanes))
-            if layer.template == Template.ARGMAX:
-                checks.append(LayerCheck(digest(packed) == expected, None, float(np.mean(ours == reference))))
-            else:
-                error = _relative_error(ours * 2.0 ** -build.fixed.fraction_bits[view.map], reference.astype(float))
-                checks.append(LayerCheck(digest(packed) == expected, error, None))
+        program = testbench or compile_testbench(project, Path(scratch, "testbench"))
+        results = simulate(build.plan, project, program)
+        for layer, packed, expected_digest in zip(layers, results, build.digests, strict=True):
+            checks.append(_check_layer(build, layer, packed, expected_digest, references.pop(layer.tensor)))
             progress(len(checks) / len(layers), f"simulated {len(checks)} of {len(layers)} layers")
     return checks
 
 
 def output_error(build: Build) -> float:
-    """That of the worst output, on the test vector. It needs no compiler, since it is of the NumPy model."""
-    references = build.source.results(list(build.judged), build.sample) if build.judged else {}
-    return max(
-        (_relative_error(ours, references[name].astype(float)) for name, ours in build.judged.items()), default=0
-    )
+    """Returns the relative error of the worst output, on the test vector.
+
+    It needs no compiler, since it is the NumPy model's.
+    """
+    if not build.checked_outputs:
+        return 0
+    references = build.source.results(list(build.checked_outputs), build.sample)
+    return max(_relative_error(values, references[name]) for name, values in build.checked_outputs.items())
 
 
-def _relative_error(ours: np.ndarray, reference: np.ndarray) -> float:
-    return float(np.linalg.norm(ours - reference) / (np.linalg.norm(reference) or 1))
+def _check_layer(
+    build: Build, layer: Layer, packed: np.ndarray, expected_digest: bytes, reference: np.ndarray
+) -> LayerCheck:
+    bit_exact = digest(packed) == expected_digest
+    view = layer.result
+    integers = view.tensor(unpack(packed, view.map.shape, build.plan.design.lanes))
+    if layer.template == Template.ARGMAX:
+        return LayerCheck(bit_exact, agreement=float(np.mean(integers == reference)))
+    values = integers * 2.0 ** -build.fixed.fraction_bits[view.map]
+    return LayerCheck(bit_exact, relative_error=_relative_error(values, reference))
+
+
+def _relative_error(values: np.ndarray, reference: np.ndarray) -> float:
+    """Returns the norm of the difference over that of the reference, or the former alone if the reference is zero."""
+    reference = reference.astype(float)
+    return float(np.linalg.norm(values - reference) / (np.linalg.norm(reference) or 1))
