@@ -1,5 +1,8 @@
 """The loop that every worker runs: one JSON request a line in, one JSON reply a line out.
 
+A request's `command` names a method of `Session`, which is called with its `arguments`. The reply has the `result`, or
+an `error` with its `type` and whether it is `fatal`, and repeats the request's `hwprof` value to tell it from banners.
+
 Third parties' workers import `Model`, `Runtime`, `in_sequence` and `serve` from here.
 """
 
@@ -20,12 +23,18 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Sequ
 
 import numpy as np
 
-MOST_CALLS_A_VISIT = 200
+MAX_CALLS_PER_VISIT = 200
 # A model is still warming up while a call takes less than this share of the fastest before it.
 WARMING_RATIO = 0.99
-MOST_STEADY_CALLS = 10
-LONGEST_WARM_UP_MS = 60.0
+# Warming up ends after this many calls that were no faster, or after this long, at the latest.
+MAX_STEADY_CALLS = 10
+MAX_WARM_UP_MS = 60.0
+# A sample input repeats this many random values.
+RANDOM_VALUES = 10007
+# How much longer than the host a worker waits before it gives a request up.
+ALARM_MARGIN_S = 5
 UPLOADS = Path("uploads")
+# A value for each of a model's inputs, by name.
 Feed = Dict[str, np.ndarray]
 
 
@@ -33,55 +42,62 @@ class Model:
     """A compiled model with its inputs."""
 
     def call(self) -> None:
-        """One synchronous call, with its transfers. This alone is timed."""
+        """Makes one synchronous call, with its transfers. This alone is timed."""
         raise NotImplementedError
 
     def after_call(self) -> Optional[float]:
-        """Runs after each timed call. Gives the part of it that was spent on the device, if the device tells."""
+        """Runs after each timed call. Returns its milliseconds on the device, if the device reports them."""
         return None
 
     def kernels(self) -> List[Dict[str, Any]]:
-        """What the runtime launches, in running order: `names` of source nodes, `role`, and `inputs` by position."""
+        """Returns what the runtime launches, in running order.
+
+        Each entry has the `names` of its source nodes, its `role`, and its `inputs` as positions in this list.
+        """
         raise NotImplementedError
 
     def start_counting(self) -> None:
         """Runs before a visit's timed calls."""
 
     def kernels_ms(self, calls_ms: List[float]) -> List[float]:
-        """Each kernel's mean time in the calls since `start_counting`."""
+        """Returns the mean time of each entry of `kernels` in the calls since `start_counting`."""
         raise NotImplementedError
 
     def launches_ms(self) -> List[float]:
-        """Where the host queues kernels while earlier ones run: its time for queueing each."""
+        """Returns the host's time for queueing each entry of `kernels`, if it queues them while earlier ones run."""
         return []
 
     def conditions(self) -> Dict[str, Any]:
-        """The device's state, to be stored with a visit. While `too_hot` is true, visits are put off."""
+        """Returns the device's state, to be stored with a visit. While `too_hot` is true, visits are put off."""
         return {}
 
 
 class Runtime:
-    """Made from settings that have `unit`, `threads`, `precision`, `mode` and `offline`."""
+    """A library that compiles models for one device.
+
+    A subclass is made from one argument: settings that have `unit`, `threads`, `precision`, `mode` and `offline`.
+    """
 
     def describe(self) -> Dict[str, Any]:
-        """`runtime`, and whichever of `hardware`, `power_mode` and `memory_bytes` are not this machine's own."""
+        """Returns `runtime`, and whichever of `hardware`, `power_mode` and `memory_bytes` are not this machine's."""
         raise NotImplementedError
 
     def compile(self, path: str, feed: Feed, counters: bool) -> Model:
+        """Returns the model in a file, compiled for `feed`. `counters` says if kernel times will be asked for."""
         raise NotImplementedError
 
     def compile_only(self, path: str, feed: Feed, wanted: List[str]) -> Dict[str, Any]:
-        """Compiles without keeping the result."""
+        """Compiles a model without keeping it. A subclass may return the details that `wanted` names."""
         self.compile(path, feed, False)
         return {}
 
     def is_fatal(self, error: Exception) -> bool:
-        """Whether the device can only be used again by a new process."""
+        """Returns whether, after this error, the device can only be used again by a new process."""
         return False
 
 
 class Unavailable(Exception):
-    """The device cannot be used as asked. The message is shown as it is, so it gives the cure."""
+    """The device cannot be used as asked. The message is shown as it is, so it says what to do."""
 
 
 class BadSetting(Unavailable):
@@ -89,37 +105,43 @@ class BadSetting(Unavailable):
 
 
 def in_sequence(inputs: Iterable[str], kernels: Iterable[Tuple[List[str], str]]) -> List[Dict[str, Any]]:
-    """`Model.kernels` for a runtime that tells no edges, from names and roles. It adds a first and a last entry."""
+    """Returns `Model.kernels` for a runtime that reports no edges, from each kernel's node names and role.
+
+    Each kernel reads the one before. A first and a last entry are added, which stand for the inputs and the outputs.
+    """
     entries = [(list(inputs), "input"), *kernels, ([], "output")]
     return [
-        {"names": names, "role": role, "inputs": [at - 1] if at else []} for at, (names, role) in enumerate(entries)
+        {"names": names, "role": role, "inputs": [index - 1] if index else []}
+        for index, (names, role) in enumerate(entries)
     ]
 
 
 def this_machine() -> Dict[str, Any]:
-    """Linux alone tells these without a library."""
+    """Returns this machine's processor, power mode and free memory. Only Linux reports these without a library."""
 
     def fields(path: str) -> Dict[str, str]:
         lines = Path(path).read_text().splitlines() if Path(path).exists() else []
         return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
-    cpu, governor = fields("/proc/cpuinfo"), Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
-    free = fields("/proc/meminfo").get("MemAvailable")
+    cpu = fields("/proc/cpuinfo")
+    governor = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
+    free_kb = fields("/proc/meminfo").get("MemAvailable")
     return {
         "hardware": cpu.get("model name") or cpu.get("Model") or platform.processor() or platform.machine(),
         "power_mode": governor.read_text().strip() if governor.exists() else "unknown",
-        "memory_bytes": int(free.split()[0]) * 1024 if free else None,
+        "memory_bytes": int(free_kb.split()[0]) * 1024 if free_kb else None,
     }
 
 
 def sample_input(shape: Sequence[int], dtype: str) -> np.ndarray:
-    """Integers are ones: a valid token, token type and attention mask alike."""
+    """Returns an input to time with: normal noise, or for integers ones, a valid token, token type and mask alike."""
     if not dtype.startswith("float"):
         return np.ones(shape, dtype)
-    return np.resize(np.random.RandomState(0).standard_normal(10007).astype(dtype), shape)
+    return np.resize(np.random.RandomState(0).standard_normal(RANDOM_VALUES).astype(dtype), shape)
 
 
 def timed_ms(model: Model) -> float:
+    """Calls the model once, and returns how long that took."""
     start = time.perf_counter()
     model.call()
     return (time.perf_counter() - start) * 1000
@@ -129,11 +151,12 @@ def warm_up(model: Model, settle_ms: float) -> None:
     """Calls the model until its calls have not become faster for `settle_ms`."""
     fastest_ms = spent_ms = timed_ms(model)
     steady: List[float] = []
-    while sum(steady) < settle_ms and len(steady) < MOST_STEADY_CALLS and spent_ms < LONGEST_WARM_UP_MS:
+    while sum(steady) < settle_ms and len(steady) < MAX_STEADY_CALLS and spent_ms < MAX_WARM_UP_MS:
         call_ms = timed_ms(model)
         spent_ms += call_ms
         if call_ms < WARMING_RATIO * fastest_ms:
-            fastest_ms, steady = call_ms, []
+            fastest_ms = call_ms
+            steady = []
         else:
             steady.append(call_ms)
 
@@ -153,37 +176,45 @@ def on_core(core: Optional[int]) -> Iterator[None]:
 
 
 class Session:
+    """The commands that the host can send, one method for each, and the models that are loaded, by the host's keys."""
+
     def __init__(self, make_runtime: Callable[[Any], Runtime]) -> None:
         self.make_runtime = make_runtime
         self.runtime = Runtime()
         self.models: Dict[int, Model] = {}
 
     def start(self, **settings: Any) -> Dict[str, Any]:
-        cores = os.cpu_count() or 1
-        if settings["threads"] > cores:
-            raise BadSetting("--threads must be from 1 to {}, the number of cores.".format(cores))
+        """Opens the device, and returns its description, with the `cores` that a visit may be kept on."""
+        core_count = os.cpu_count() or 1
+        if settings["threads"] > core_count:
+            raise BadSetting(f"--threads must be from 1 to {core_count}, the number of cores.")
         self.runtime = self.make_runtime(SimpleNamespace(**settings))
         # Several threads are left to the runtime and the system, which know which cores share their hardware.
-        movable = settings["threads"] == 1 and hasattr(os, "sched_setaffinity")
-        found = dict(this_machine(), cores=sorted(os.sched_getaffinity(0)) if movable else [])
-        return dict(found, **self.runtime.describe())
+        can_choose_core = settings["threads"] == 1 and hasattr(os, "sched_setaffinity")
+        description = this_machine()
+        description["cores"] = sorted(os.sched_getaffinity(0)) if can_choose_core else []
+        description.update(self.runtime.describe())
+        return description
 
     def upload(self, name: str, data: str, first: bool) -> Dict[str, Any]:
-        """Adds to a file of a model. The `first` piece of a model removes the model before."""
+        """Appends base64 `data` to a file of a model, and returns its path. A `first` piece removes the last model."""
         if first:
             shutil.rmtree(UPLOADS, ignore_errors=True)
-        (UPLOADS / name).parent.mkdir(parents=True, exist_ok=True)
-        with (UPLOADS / name).open("ab") as file:
+        path = UPLOADS / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
             file.write(base64.b64decode(data))
-        return {"path": str((UPLOADS / name).absolute())}
+        return {"path": str(path.absolute())}
 
     def load(self, key: int, path: str, inputs: List[List[Any]], counters: bool) -> Dict[str, Any]:
+        """Compiles a model and keeps it. Returns the time of its first call, and with `counters` its kernels."""
         model = self.runtime.compile(path, feed_of(inputs), counters)
         reply = {"call_ms": timed_ms(model), "kernels": model.kernels() if counters else []}
         self.models[key] = model
         return reply
 
     def compile_only(self, path: str, inputs: List[List[Any]], wanted: List[str]) -> Dict[str, Any]:
+        """Returns what `Runtime.compile_only` does."""
         return self.runtime.compile_only(path, feed_of(inputs), wanted)
 
     def visit(self, key: int, settle_ms: float, span_ms: float, counters: bool, core: Optional[int]) -> Dict[str, Any]:
@@ -194,8 +225,10 @@ class Session:
                 warm_up(model, settle_ms)
             if counters:
                 model.start_counting()
-            calls, on_device = [timed_ms(model)], [model.after_call()]
-            while sum(calls) + statistics.median(calls) / 2 < span_ms and len(calls) < MOST_CALLS_A_VISIT:
+            calls = [timed_ms(model)]
+            on_device = [model.after_call()]
+            # Another call is made if at least half of it would fit.
+            while sum(calls) + statistics.median(calls) / 2 < span_ms and len(calls) < MAX_CALLS_PER_VISIT:
                 calls.append(timed_ms(model))
                 on_device.append(model.after_call())
         return {
@@ -207,28 +240,38 @@ class Session:
         }
 
     def conditions(self, key: int) -> Dict[str, Any]:
+        """Returns the device's state, as a loaded model reports it."""
         return self.models[key].conditions()
 
     def unload(self, key: int) -> Dict[str, Any]:
+        """Frees a model, if it is loaded."""
         self.models.pop(key, None)
         return {}
 
 
 def feed_of(inputs: List[List[Any]]) -> Feed:
+    """Returns sample values for inputs that are each given as a name, a shape and a type."""
     return {name: sample_input(shape, dtype) for name, shape, dtype in inputs}
 
 
+def set_alarm(seconds: int) -> None:
+    """Has the system end this process after `seconds`, or with 0 cancels that. Windows has no such alarm."""
+    if hasattr(signal, "alarm"):
+        signal.alarm(seconds)
+
+
 def serve(make_runtime: Callable[[Any], Runtime]) -> None:
+    """Answers the host's requests until its input ends. `make_runtime` is usually a subclass of `Runtime`."""
     session = Session(make_runtime)
-    # The alarm ends a worker that hangs where the host cannot reach it, and frees its device.
-    alarm = getattr(signal, "alarm", int)
     for line in sys.stdin:
         request = json.loads(line)
-        alarm(math.ceil(request["timeout_s"]) + 5)
+        # The alarm ends a worker that hangs where the host cannot reach it, and frees its device.
+        set_alarm(math.ceil(request["timeout_s"]) + ALARM_MARGIN_S)
         try:
-            reply = {"result": getattr(session, request["command"])(**request["arguments"])}
+            command = getattr(session, request["command"])
+            reply = {"result": command(**request["arguments"])}
         except Exception as error:  # noqa: BLE001 - whatever a runtime raises is reported to the host.
             reply = {"error": str(error), "type": type(error).__name__, "fatal": session.runtime.is_fatal(error)}
-        alarm(0)
+        set_alarm(0)
         # The leading break ends any banner that a runtime left unfinished.
         print("\n" + json.dumps(dict(reply, hwprof=request["hwprof"])), flush=True)

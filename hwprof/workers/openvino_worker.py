@@ -13,14 +13,17 @@ PRECISIONS = {
     "float16": ("f16", "FP16"),
     "int8": ("f32", "INT8"),
 }
+# The types of the layers with which an accelerator converts tensors. Plugins differ in their case.
+CONVERSION_TYPES = ("Reorder", "Convert", "Parameter", "Result")
 
 
 class OpenVinoModel(CountedModel):
-    """Of an accelerator, whose plugin may have no runtime graph to show: its counters alone name the kernels."""
+    """A model on an accelerator, whose plugin may have no runtime graph to show: its counters name the kernels."""
 
     def __init__(self, compiled: Any, feed: Feed, averaged: bool) -> None:
         super().__init__(averaged)
-        self.compiled, self.feed = compiled, feed
+        self.compiled = compiled
+        self.feed = feed
         self.request = compiled.create_infer_request()
 
     def call(self) -> None:
@@ -28,15 +31,18 @@ class OpenVinoModel(CountedModel):
         self.calls += 1
 
     def after_call(self) -> Optional[float]:
-        if self.names and not self.averaged:
+        if self.counter_names and not self.averaged:
             self.add_last_call()
         return None
 
     def kernels(self) -> List[Dict[str, Any]]:
-        ran = {e.node_name: e.node_type for e in self.request.profiling_info if e.status == type(e.status).EXECUTED}
-        self.names = [None, *ran, None]
-        converts = {name for name, sort in ran.items() if sort.title() in ("Reorder", "Convert", "Parameter", "Result")}
-        return in_sequence(self.feed, [([name], "conversion" if name in converts else "compute") for name in ran])
+        roles = {
+            entry.node_name: "conversion" if entry.node_type.title() in CONVERSION_TYPES else "compute"
+            for entry in self.request.profiling_info
+            if entry.status == type(entry.status).EXECUTED
+        }
+        self.counter_names = [None, *roles, None]
+        return in_sequence(self.feed, [([name], role) for name, role in roles.items()])
 
     def counters_ms(self) -> Dict[str, float]:
         counters: Dict[str, float] = {}
@@ -46,9 +52,11 @@ class OpenVinoModel(CountedModel):
 
 
 class CpuModel(OpenVinoModel):
+    """A model on the CPU, whose runtime graph shows each kernel's source nodes and edges."""
+
     def kernels(self) -> List[Dict[str, Any]]:
         nodes = self.compiled.get_runtime_model().get_ordered_ops()
-        self.names = [node.get_friendly_name() for node in nodes]
+        self.counter_names = [node.get_friendly_name() for node in nodes]
         position = {node.get_name(): index for index, node in enumerate(nodes)}
         return [
             {
@@ -61,39 +69,49 @@ class CpuModel(OpenVinoModel):
 
 
 class OpenVino(Runtime):
+    """OpenVINO on one of its devices, which hwprof calls units."""
+
     def __init__(self, settings: Any) -> None:
         # Importing openvino sends a usage event unless this package looks absent.
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         import openvino
 
-        self.core, self.version = openvino.Core(), openvino.__version__.split("-")[0]
+        self.core = openvino.Core()
+        self.version = openvino.__version__.split("-")[0]
         self.unit = "CPU" if settings.unit is None else settings.unit
         self.units = [] if settings.unit is None else self.core.available_devices
-        if self.unit.startswith(("AUTO", "HETERO", "MULTI")):
-            raise BadSetting("{} would move work to another device unseen. Name one device.".format(self.unit))
-        if self.unit != "CPU" and not {self.unit, self.unit + ".0"} & set(self.units):
-            raise Unavailable(
-                "OpenVINO finds only {}. Install the driver of {}, or name one of those.".format(
-                    ", ".join(self.units), self.unit
-                )
-            )
+        self.check_unit()
         hint, capability = PRECISIONS[settings.precision]
         if capability not in self.core.get_property(self.unit, "OPTIMIZATION_CAPABILITIES"):
-            raise BadSetting("This {} has no {}. Choose another --precision.".format(self.unit, settings.precision))
+            raise BadSetting(f"This {self.unit} has no {settings.precision}. Choose another --precision.")
+        self.config = self.compile_options(settings, hint)
+
+    def check_unit(self) -> None:
+        """Refuses a unit that is not one device, or is not there."""
+        if self.unit.startswith(("AUTO", "HETERO", "MULTI")):
+            raise BadSetting(f"{self.unit} would move work to another device unseen. Name one device.")
+        if self.unit != "CPU" and self.unit not in self.units and self.unit + ".0" not in self.units:
+            found = ", ".join(self.units)
+            raise Unavailable(f"OpenVINO finds only {found}. Install the driver of {self.unit}, or name one of those.")
+
+    def compile_options(self, settings: Any, precision_hint: str) -> Dict[str, Any]:
+        """Returns the options with which the unit runs one call at a time, in the precision that was asked for."""
+        options: Dict[str, Any]
         if self.unit == "CPU":
-            # Without the hint, OpenVINO picks bfloat16 wherever the CPU has it.
-            self.config = {
+            options = {
                 "INFERENCE_NUM_THREADS": settings.threads,
                 "NUM_STREAMS": 1,
-                "INFERENCE_PRECISION_HINT": hint,
+                # Without the hint, OpenVINO picks bfloat16 wherever the CPU has it.
+                "INFERENCE_PRECISION_HINT": precision_hint,
             }
             if settings.threads == 1:
                 # Otherwise every call runs on the first core, however busy that is.
-                self.config["ENABLE_CPU_PINNING"] = False
+                options["ENABLE_CPU_PINNING"] = False
         else:
-            self.config = {"PERFORMANCE_HINT": "LATENCY"}
+            options = {"PERFORMANCE_HINT": "LATENCY"}
             if settings.precision != "int8":
-                self.config["INFERENCE_PRECISION_HINT"] = hint
+                options["INFERENCE_PRECISION_HINT"] = precision_hint
+        return options
 
     def describe(self) -> Dict[str, Any]:
         description = {"runtime": "OpenVINO " + self.version, "units": self.units}
@@ -104,13 +122,14 @@ class OpenVino(Runtime):
     def compile(self, path: str, feed: Feed, counters: bool) -> Model:
         model = self.core.read_model(path)
         shapes = {name: list(values.shape) for name, values in feed.items()}
-        if any(
-            not port.partial_shape.is_static or list(port.shape) != shapes.get(port.any_name) for port in model.inputs
-        ):
+        has_those_shapes = all(
+            port.partial_shape.is_static and list(port.shape) == shapes.get(port.any_name) for port in model.inputs
+        )
+        if not has_those_shapes:
             model.reshape(shapes)
         compiled = self.core.compile_model(model, self.unit, dict(self.config, PERF_COUNT=counters))
-        wrapper = CpuModel if self.unit == "CPU" else OpenVinoModel
-        return wrapper(compiled, feed, averaged=self.unit.startswith(("CPU", "GPU")))
+        model_class = CpuModel if self.unit == "CPU" else OpenVinoModel
+        return model_class(compiled, feed, averaged=self.unit.startswith(("CPU", "GPU")))
 
 
 if __name__ == "__main__":

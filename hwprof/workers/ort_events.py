@@ -1,16 +1,67 @@
-"""Takes the profiler's own time out of ONNX Runtime's events. The `ort` worker and `import` share it."""
+"""Parses the events of ONNX Runtime's profiler, for the `ort` worker and for `hwprof import` alike.
 
+An event's start, `ts`, and its duration, `dur`, are in microseconds.
+"""
+
+import re
 import statistics
-from typing import Any, Dict, List, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Tuple
+
+Event = Dict[str, Any]
+# The first two calls of a session allocate memory.
+COLD_CALLS = 2
+# Times are cut to whole microseconds, so on average each is this much short.
+TRUNCATION_US = 0.5
 
 
-def own_microseconds(calls: List[List[Dict[str, Any]]]) -> Tuple[List[float], float]:
-    """Each kernel's time without the profiler's bookkeeping, which dwarfs the smallest kernels, and that bookkeeping.
+class ProfiledCall(NamedTuple):
+    """One call of a session.
 
-    The profiler spends about as long inside an event as between two, and no longer than the shortest event.
+    Attributes:
+        duration: The microseconds of the whole call.
+        nodes: The host's event for each node, in running order.
+        on_device: Each node's microseconds in `Kernel` events, by the name of its event. Empty on the CPU.
+    """
+
+    duration: float
+    nodes: List[Event]
+    on_device: Dict[str, float]
+
+
+def profiled_calls(events: List[Event], read_time: Callable[[Any], float] = float) -> List[ProfiledCall]:
+    """Returns the events grouped into calls. `read_time` converts each duration, and may refuse it.
+
+    A `Kernel` event comes after that of the node which launched it, and a call's event after both.
+    """
+    calls = []
+    nodes: List[Event] = []
+    on_device: Dict[str, float] = {}
+    for event in events:
+        if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
+            nodes.append(dict(event, dur=read_time(event["dur"])))
+        elif event["cat"] == "Kernel" and nodes:
+            parent = event.get("args", {}).get("parent_name", nodes[-1]["name"])
+            on_device[parent] = on_device.get(parent, 0.0) + read_time(event["dur"])
+        elif event["name"] == "model_run":
+            calls.append(ProfiledCall(read_time(event["dur"]), nodes, on_device))
+            nodes = []
+            on_device = {}
+    return calls
+
+
+def node_name(event_name: str) -> str:
+    """Returns the name of the node that an event is of."""
+    return re.sub(r"^fused |_kernel_time$", "", event_name)
+
+
+def own_microseconds(calls: List[List[Event]]) -> Tuple[List[float], float]:
+    """Returns each node's median time without the profiler's bookkeeping, and the time of that bookkeeping.
+
+    `calls` has each call's node events. The bookkeeping dwarfs the smallest kernels. The profiler spends about as long
+    inside an event as between two, and no longer than the shortest event.
     """
     times = [statistics.median_low(event["dur"] for event in repeats) for repeats in zip(*calls)]
     gaps = [later["ts"] - event["ts"] - event["dur"] for call in calls for event, later in zip(call, call[1:])]
-    bookkeeping = max(min([statistics.median_low(gaps or [0]), *times]), 0)
-    # Times are cut to whole microseconds, so each is half of one short.
-    return [time - bookkeeping + 0.5 for time in times], bookkeeping
+    median_gap = statistics.median_low(gaps) if gaps else 0
+    bookkeeping = max(min([median_gap, *times]), 0)
+    return [time - bookkeeping + TRUNCATION_US for time in times], bookkeeping

@@ -12,12 +12,17 @@ from nvidia_smi import Card
 WARM_UPS = 3
 # The queue holds about a thousand entries, and a step may need several.
 STEPS_AHEAD = 100
+# The GPU sleeps for a number of cycles. Counted at a clock that no card exceeds, it sleeps long enough.
 FASTEST_CLOCK_KHZ = 3e6
-LEAST_MS = 1e-4
+# The host's time for queueing an event.
+EVENT_MS = 0.01
+MIN_KERNEL_MS = 1e-4
+# The first compute capability that has TF32.
+TF32_MAJOR_VERSION = 8
 
 
 class TorchModel(Model):
-    """On the CPU back end, where a step has ended when it returns."""
+    """A graph on the CPU back end, where a step has ended when it returns."""
 
     def __init__(self, runner: Any, feed: Feed) -> None:
         self.runner = runner
@@ -27,13 +32,13 @@ class TorchModel(Model):
         self.runner.run(self.inputs)
 
     def kernels(self) -> List[Dict[str, Any]]:
-        return in_sequence(self.runner.inputs, [([step[0]], "compute") for step in self.runner.steps])
+        return in_sequence(self.runner.inputs, [([name], "compute") for name, *_ in self.runner.steps])
 
     def kernels_ms(self, calls_ms: List[float]) -> List[float]:
         return self.host_shares(statistics.mean(calls_ms))
 
     def host_shares(self, total_ms: float) -> List[float]:
-        """Splits a time as the host's clock splits one more run."""
+        """Returns `total_ms` split over the entries of `kernels`, as the host's clock splits one more run."""
         marks: List[float] = []
         self.runner.run(self.inputs, lambda: marks.append(time.perf_counter()))
         spans = np.diff([*marks, time.perf_counter()])
@@ -41,14 +46,20 @@ class TorchModel(Model):
 
 
 class CudaModel(TorchModel):
-    """A call copies the inputs up from pinned memory, runs, and copies the outputs down."""
+    """A graph on a GPU. A call copies the inputs up from pinned memory, runs, and copies the outputs down.
+
+    With `as_graph`, the steps are captured once as a CUDA graph, which each call replays.
+    """
 
     def __init__(self, torch: Any, runner: Any, feed: Feed, card: Card, as_graph: bool) -> None:
         super().__init__(runner, feed)
-        self.cuda, self.card = torch.cuda, card
-        self.sent = [tensor.pin_memory() for tensor in self.inputs]
-        self.inputs = [tensor.cuda() for tensor in self.sent]
-        self.start, self.end = self.event(), self.event()
+        self.cuda = torch.cuda
+        self.card = card
+        self.host_inputs = [tensor.pin_memory() for tensor in self.inputs]
+        self.inputs = [tensor.cuda() for tensor in self.host_inputs]
+        self.start = self.event()
+        self.end = self.event()
+        # For each call since `start_counting`: the host's time for queueing it, and the GPU's for running it.
         self.queueing_ms: List[float] = []
         self.running_ms: List[float] = []
         self.graph = None
@@ -56,28 +67,31 @@ class CudaModel(TorchModel):
             self.cuda.synchronize()
             began = time.perf_counter()
             outputs = runner.run(self.inputs)
-            self.step_ms = (time.perf_counter() - began) * 1000 / max(len(runner.steps), 1)
+            self.step_queueing_ms = (time.perf_counter() - began) * 1000 / max(len(runner.steps), 1)
         self.cuda.synchronize()
-        self.received = [tensor.cpu().pin_memory() for tensor in outputs]
+        self.host_outputs = [tensor.cpu().pin_memory() for tensor in outputs]
         if as_graph:
             self.graph = self.cuda.CUDAGraph()
             with self.cuda.graph(self.graph):
                 self.outputs = runner.run(self.inputs)
 
     def event(self) -> Any:
+        """Returns a new CUDA event that can be timed."""
         return self.cuda.Event(enable_timing=True)
 
     def call(self) -> None:
-        for target, source in zip(self.inputs, self.sent):
+        for target, source in zip(self.inputs, self.host_inputs):
             target.copy_(source)
         self.start.record()
         began = time.perf_counter()
         if self.graph:
             self.graph.replay()
-        outputs = self.outputs if self.graph else self.runner.run(self.inputs)
+            outputs = self.outputs
+        else:
+            outputs = self.runner.run(self.inputs)
         self.queued_in_ms = (time.perf_counter() - began) * 1000
         self.end.record()
-        for target, source in zip(self.received, outputs):
+        for target, source in zip(self.host_outputs, outputs):
             target.copy_(source, non_blocking=True)
         self.cuda.synchronize()
 
@@ -87,38 +101,47 @@ class CudaModel(TorchModel):
         return self.running_ms[-1]
 
     def start_counting(self) -> None:
-        self.queueing_ms, self.running_ms = [], []
+        self.queueing_ms = []
+        self.running_ms = []
 
     def kernels_ms(self, calls_ms: List[float]) -> List[float]:
-        """An event between two kernels takes time itself. A run without such events shows how much."""
+        """Returns each step's time on the GPU, from one more run with an event after each.
+
+        Such an event takes time itself. A run without them shows how much.
+        """
         spans = np.array(self.spans_ms(every=1))
         total = statistics.median(self.running_ms) if self.graph else sum(self.spans_ms(every=STEPS_AHEAD))
         return [0.0, *without_overhead(spans, total).tolist(), 0.0]
 
     def spans_ms(self, every: int) -> List[float]:
-        """The GPU's time for `every` so many steps. It is kept waiting until they are queued, so it never idles."""
+        """Returns the GPU's time for each stretch of `every` steps, in one more run.
+
+        The steps are queued in batches. The GPU sleeps until a whole batch is queued, so it never waits for the host.
+        """
+        # The events of each batch.
         events: List[List[Any]] = []
-        steps = iter(range(len(self.runner.steps)))
-        ahead_ms = 1 + 2 * min(len(self.runner.steps), STEPS_AHEAD) * (self.step_ms + 0.01)
+        step_indices = iter(range(len(self.runner.steps)))
+        # Twice what queueing a batch should take, and a millisecond to spare.
+        sleep_ms = 1 + 2 * min(len(self.runner.steps), STEPS_AHEAD) * (self.step_queueing_ms + EVENT_MS)
 
         def mark() -> None:
             events[-1].append(self.event())
             events[-1][-1].record()
 
         def before_step() -> None:
-            index = next(steps)
+            index = next(step_indices)
             if index and index % every == 0:
                 mark()
             if index % STEPS_AHEAD == 0:
                 self.cuda.synchronize()
-                self.cuda._sleep(int(ahead_ms * FASTEST_CLOCK_KHZ))
+                self.cuda._sleep(int(sleep_ms * FASTEST_CLOCK_KHZ))
                 events.append([])
                 mark()
 
         self.runner.run(self.inputs, before_step)
         mark()
         self.cuda.synchronize()
-        return [first.elapsed_time(second) for run in events for first, second in zip(run, run[1:])]
+        return [first.elapsed_time(second) for batch in events for first, second in zip(batch, batch[1:])]
 
     def launches_ms(self) -> List[float]:
         if self.graph:
@@ -132,36 +155,46 @@ class CudaModel(TorchModel):
 
 
 def without_overhead(spans_ms: np.ndarray, total_ms: float) -> np.ndarray:
-    """Takes the same time off every span, and none below `LEAST_MS`, so that they add up to `total_ms`."""
+    """Returns the spans less the same time each, so that they add up to `total_ms`. None goes below a minimum."""
     largest_first = np.sort(spans_ms)[::-1]
+    # For each count: the cut at which that many of the largest spans alone add up to the total.
     cuts = (np.cumsum(largest_first) - total_ms) / np.arange(1, len(spans_ms) + 1)
-    return np.maximum(spans_ms - cuts.max(), LEAST_MS)
+    return np.maximum(spans_ms - cuts.max(), MIN_KERNEL_MS)
 
 
 class Torch(Runtime):
+    """PyTorch on one NVIDIA card, or on its CPU back end."""
+
     def __init__(self, settings: Any) -> None:
         import torch
 
-        self.torch, self.settings, self.on_cpu = torch, settings, settings.unit == "CPU"
+        self.torch = torch
+        self.settings = settings
+        self.on_cpu = settings.unit == "CPU"
         torch.set_grad_enabled(False)
         torch.set_num_threads(settings.threads)
-        if self.on_cpu:
-            return
-        count, index = torch.cuda.device_count(), int(settings.unit or 0)
+        if not self.on_cpu:
+            self.open_card(int(settings.unit or 0), use_tf32=settings.precision == "tf32")
+
+    def open_card(self, index: int, use_tf32: bool) -> None:
+        """Makes a card the current device, and sets cuDNN up for timing."""
+        torch = self.torch
+        count = torch.cuda.device_count()
         if not torch.cuda.is_available():
-            cure = "Check the driver with nvidia-smi" if torch.version.cuda else "Install a CUDA build of PyTorch"
-            raise Unavailable("PyTorch {} finds no NVIDIA GPU. {}.".format(torch.__version__, cure))
+            advice = "Check the driver with nvidia-smi" if torch.version.cuda else "Install a CUDA build of PyTorch"
+            raise Unavailable(f"PyTorch {torch.__version__} finds no NVIDIA GPU. {advice}.")
         if index >= count:
-            raise BadSetting("There is no GPU {}. Choose --device from gpu:0 to gpu:{}.".format(index, count - 1))
+            raise BadSetting(f"There is no GPU {index}. Choose --device from gpu:0 to gpu:{count - 1}.")
         torch.cuda.set_device(index)
         self.properties = torch.cuda.get_device_properties(index)
-        if settings.precision == "tf32" and self.properties.major < 8:
-            raise BadSetting("The {} has no TF32. Use --precision float32.".format(self.properties.name))
+        if use_tf32 and self.properties.major < TF32_MAJOR_VERSION:
+            raise BadSetting(f"The {self.properties.name} has no TF32. Use --precision float32.")
         # Left alone, cuDNN would use TF32 for float32 convolutions.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = use_tf32
+        torch.backends.cuda.matmul.allow_tf32 = use_tf32
         torch.backends.cudnn.benchmark = True
         uuid = getattr(self.properties, "uuid", None)
-        self.card = Card("GPU-{}".format(uuid) if uuid else str(index))
+        self.card = Card(f"GPU-{uuid}" if uuid else str(index))
 
     def describe(self) -> Dict[str, Any]:
         torch = self.torch
@@ -169,7 +202,7 @@ class Torch(Runtime):
         if self.on_cpu:
             return {"runtime": version + " CPU back end"}
         return {
-            "runtime": "{}, CUDA {}, cuDNN {}".format(version, torch.version.cuda, torch.backends.cudnn.version()),
+            "runtime": f"{version}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}",
             "hardware": self.properties.name,
             "power_mode": self.card.power_mode(),
             "memory_bytes": self.properties.total_memory,
@@ -182,10 +215,11 @@ class Torch(Runtime):
         floats = self.torch.float16 if self.settings.precision == "float16" else self.torch.float32
         if self.on_cpu:
             return TorchModel(Runner(path, "cpu", floats), feed)
-        return CudaModel(self.torch, Runner(path, "cuda", floats), feed, self.card, self.settings.mode == "graph")
+        runner = Runner(path, "cuda", floats)
+        return CudaModel(self.torch, runner, feed, card=self.card, as_graph=self.settings.mode == "graph")
 
     def is_fatal(self, error: Exception) -> bool:
-        """PyTorch recovers from its own "CUDA out of memory", but an error of CUDA itself spoils the process."""
+        """Returns whether CUDA itself failed, which spoils the process. PyTorch recovers from "CUDA out of memory"."""
         return any(text in str(error) for text in ("CUDA error", "CUDNN_STATUS", "CUBLAS_STATUS"))
 
 
