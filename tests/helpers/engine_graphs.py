@@ -1,6 +1,5 @@
 """Random graphs over every template of the HLS engine, with sizes that divide neither its lanes nor its tiles."""
 
-from math import gcd
 from random import Random
 
 from hwprof.graph import ops
@@ -15,38 +14,54 @@ ACTIVATIONS = [
     ops.Activation("Selu", (1.67, 1.05)),
     ops.Activation("Softplus"),
 ]
+TO_CHANNELS_LAST = ops.Transpose((0, 2, 3, 1))
+TO_CHANNELS_FIRST = ops.Transpose((0, 3, 1, 2))
 
 
-class Steps(GraphBuilder):
+class RandomBuilder(GraphBuilder):
+    """Each method adds a few random nodes after `x`. A body returns its result, and a head the graph's outputs."""
+
     def __init__(self, rng):
         super().__init__()
         self.rng = rng
 
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def two_of(self, choices):
+        return self.rng.choice(choices), self.rng.choice(choices)
+
     def window(self, x, largest=5, dilations=(1, 1, 2, 3)):
+        """Returns the kernel, stride, pads and dilation of a window that fits `x`."""
         while True:
-            kernel, stride, dilation = (
-                tuple(self.rng.choice(choices) for _ in "yx")
-                for choices in (range(1, largest + 1), (1, 1, 2, 3), dilations)
-            )
-            pads = tuple(self.rng.randrange(size) for size in kernel * 2)
-            spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
+            kernel = self.two_of(range(1, largest + 1))
+            stride = self.two_of((1, 1, 2, 3))
+            dilation = self.two_of(dilations)
+            pads = tuple(self.rng.randrange(size) for size in (*kernel, *kernel))
+            spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
             if all(x.shape[2 + axis] + pads[axis] + pads[2 + axis] >= spans[axis] for axis in (0, 1)):
                 return kernel, stride, pads, dilation
 
+    def pointwise(self, x, channels):
+        return self.add(conv2d(channels, 1), x)
+
+    # Bodies
+
     def convolution(self, x):
-        return self.add(ops.Conv(*self.window(x), self.rng.randint(2, 37), bias=self.rng.random() < 0.7), x)
+        return self.add(ops.Conv(*self.window(x), self.rng.randint(2, 37), bias=self.chance(0.7)), x)
 
     def grouped(self, x):
         groups = self.rng.choice((2, 3, 5))
-        x = self.add(conv2d(groups * self.rng.randint(1, 7), 1), x)
-        return self.add(ops.Conv(*self.window(x, 3), groups * self.rng.randint(1, 9), groups), x)
+        x = self.pointwise(x, groups * self.rng.randint(1, 7))
+        return self.add(ops.Conv(*self.window(x, largest=3), groups * self.rng.randint(1, 9), groups=groups), x)
 
     def depthwise(self, x):
-        return self.add(ops.Conv(*self.window(x), x.shape[1], x.shape[1]), x)
+        return self.add(ops.Conv(*self.window(x), x.shape[1], groups=x.shape[1]), x)
 
     def pool(self, x):
-        flags = (self.rng.random() < 0.5 for _ in range(2))
-        return self.add(ops.Pool(*self.window(x, 3, (1,)), self.rng.choice(("Max", "Average")), *flags), x)
+        window = self.window(x, largest=3, dilations=(1,))
+        function = self.rng.choice(("Max", "Average"))
+        return self.add(ops.Pool(*window, function, ceil=self.chance(0.5), count_pads=self.chance(0.5)), x)
 
     def activation(self, x):
         return self.add(self.rng.choice(ACTIVATIONS), x)
@@ -57,85 +72,108 @@ class Steps(GraphBuilder):
     def constant(self, x):
         constant = self.add(self.rng.choice((ops.Constant((x.shape[1], 1, 1)), ops.Constant((), 0.75))))
         function = self.rng.choice(("Add", "Sub", "Mul", "Div"))
-        return self.add(ops.Binary(function), *(x, constant)[:: 1 if function == "Div" else self.rng.choice((1, -1))])
+        if function != "Div" and self.rng.choice((False, True)):
+            return self.add(ops.Binary(function), constant, x)
+        return self.add(ops.Binary(function), x, constant)
 
     def merge(self, x):
-        return self.add(
-            ops.Binary(self.rng.choice(("Add", "Add", "Sub", "Mul"))), x, self.add(conv2d(x.shape[1], 3), x)
-        )
+        function = self.rng.choice(("Add", "Add", "Sub", "Mul"))
+        return self.add(ops.Binary(function), x, self.add(conv2d(x.shape[1], 3), x))
 
     def gate(self, x):
-        squeezed = self.add(conv2d(x.shape[1], 1), self.add(ops.Reduce(self.rng.choice(("Mean", "Max")), (2, 3)), x))
-        return self.add(ops.Binary("Mul"), self.add(ops.Activation("Sigmoid"), squeezed), x)
+        pooled = self.add(ops.Reduce(self.rng.choice(("Mean", "Max")), (2, 3)), x)
+        gate = self.add(ops.Activation("Sigmoid"), self.pointwise(pooled, x.shape[1]))
+        return self.add(ops.Binary("Mul"), gate, x)
 
     def concat(self, x):
-        if self.rng.random() < 0.25:
+        if self.chance(0.25):
             return self.add(ops.Concat(self.rng.choice((2, 3))), x, self.activation(x))
-        return self.add(ops.Concat(1), *(self.add(conv2d(self.rng.randint(1, 11), 1), x) for _ in "ab"), x)
+        branches = [self.pointwise(x, self.rng.randint(1, 11)) for _ in range(2)]
+        return self.add(ops.Concat(1), *branches, x)
 
     def crop(self, x):
-        starts = (0, *(self.rng.randrange((size + 2) // 3) for size in x.shape[1:]))
-        stops = (x.shape[0], *(size - self.rng.randrange((size + 2) // 3) for size in x.shape[1:]))
-        return self.add(ops.Slice(starts, stops, (1, *(self.rng.choice((1, 1, 2)) for _ in "cyx"))), x)
+        images, *sizes = x.shape
+        starts = [self.rng.randrange((size + 2) // 3) for size in sizes]
+        stops = [size - self.rng.randrange((size + 2) // 3) for size in sizes]
+        steps = [self.rng.choice((1, 1, 2)) for _ in sizes]
+        return self.add(ops.Slice((0, *starts), (images, *stops), (1, *steps)), x)
 
     def pad(self, x):
-        channels, value = self.rng.choice(((0, 0.0), (0, 0.0), (0, -7.5), (9, 0.0)))
-        pads = ((0, self.rng.randint(0, channels), self.rng.randint(0, 3), self.rng.randint(0, 3)) for _ in "ab")
-        padded = self.add(ops.Pad(*pads, "constant", value), x)
-        return self.convolution(padded) if self.rng.random() < 0.5 else padded
+        max_channels, value = self.rng.choice(((0, 0.0), (0, 0.0), (0, -7.5), (9, 0.0)))
+        before, after = (
+            (0, self.rng.randint(0, max_channels), self.rng.randint(0, 3), self.rng.randint(0, 3)) for _ in range(2)
+        )
+        padded = self.add(ops.Pad(before, after, "constant", value), x)
+        return self.convolution(padded) if self.chance(0.5) else padded
 
     def shuffle(self, x):
         groups = self.rng.choice((2, 3, 4))
-        x = x if gcd(x.shape[1], groups) == groups else self.add(conv2d(groups * self.rng.randint(2, 9), 1), x)
+        if x.shape[1] % groups:
+            x = self.pointwise(x, groups * self.rng.randint(2, 9))
         return self.add(ops.ChannelShuffle(groups), x)
 
+    # Heads
+
     def classifier(self, x):
-        if self.rng.random() < 0.4:
+        if self.chance(0.4):
             x = self.add(ops.Reduce(self.rng.choice(("Mean", "Sum")), (2, 3), keep=False), x)
         else:
-            x = self.add(ops.Transpose((0, 2, 3, 1)), x) if self.rng.random() < 0.5 else x
+            if self.chance(0.5):
+                x = self.add(TO_CHANNELS_LAST, x)
             x = self.add(ops.Reshape((x.shape[0], x.elements // x.shape[0])), x)
-        x = self.add(
-            ops.Dense(self.rng.randint(5, 40)), self.activation(self.add(ops.Dense(self.rng.randint(5, 40)), x))
-        )
-        return [x, self.add(ops.ArgMax(1), x)]
+        classes = self.rng.randint(5, 40)
+        hidden = self.activation(self.add(ops.Dense(self.rng.randint(5, 40)), x))
+        scores = self.add(ops.Dense(classes), hidden)
+        return [scores, self.add(ops.ArgMax(1), scores)]
 
     def stereo(self, x):
-        sides = (self.add(conv2d(channels, 3), x) for channels in [self.rng.randint(2, 19)] * 2)
-        return [self.add(ops.ArgMax(3), self.add(ops.Correlation(self.rng.randint(2, 41)), *sides))]
+        channels = self.rng.randint(2, 19)
+        left = self.add(conv2d(channels, 3), x)
+        right = self.add(conv2d(channels, 3), x)
+        scores = self.add(ops.Correlation(self.rng.randint(2, 41)), left, right)
+        return [self.add(ops.ArgMax(3), scores)]
 
     def channels_last(self, x):
-        return [self.add(ops.Dense(self.rng.randint(2, 19)), self.add(ops.Transpose((0, 2, 3, 1)), x))]
+        return [self.add(ops.Dense(self.rng.randint(2, 19)), self.add(TO_CHANNELS_LAST, x))]
+
+    def no_head(self, x):
+        return [x]
 
 
+# Those that are listed twice are drawn twice as often.
 BODIES = [
-    "convolution",
-    "convolution",
-    "grouped",
-    "depthwise",
-    "pool",
-    "pool",
-    "activation",
-    "activation",
-    "batch_norm",
-    "constant",
-    "merge",
-    "gate",
-    "concat",
-    "crop",
-    "pad",
-    "shuffle",
+    RandomBuilder.convolution,
+    RandomBuilder.convolution,
+    RandomBuilder.grouped,
+    RandomBuilder.depthwise,
+    RandomBuilder.pool,
+    RandomBuilder.pool,
+    RandomBuilder.activation,
+    RandomBuilder.activation,
+    RandomBuilder.batch_norm,
+    RandomBuilder.constant,
+    RandomBuilder.merge,
+    RandomBuilder.gate,
+    RandomBuilder.concat,
+    RandomBuilder.crop,
+    RandomBuilder.pad,
+    RandomBuilder.shuffle,
 ]
+HEADS = [RandomBuilder.classifier, RandomBuilder.stereo, RandomBuilder.channels_last, RandomBuilder.no_head]
 
 
 def random_graph(seed):
     rng = Random(seed)
-    net = Steps(rng)
-    shape = (rng.choice((1, 1, 2)), rng.randint(2, 13), rng.randint(5, 21), rng.randint(5, 45))
-    if rng.random() < 0.15:
-        x = net.convolution(net.add(ops.Transpose((0, 3, 1, 2)), net.input("x", (shape[0], *shape[2:], shape[1]))))
+    builder = RandomBuilder(rng)
+    images = rng.choice((1, 1, 2))
+    channels = rng.randint(2, 13)
+    rows = rng.randint(5, 21)
+    columns = rng.randint(5, 45)
+    if builder.chance(0.15):
+        x = builder.input("x", (images, rows, columns, channels))
+        x = builder.convolution(builder.add(TO_CHANNELS_FIRST, x))
     else:
-        x = net.input("x", shape)
+        x = builder.input("x", (images, channels, rows, columns))
     for _ in range(rng.randint(3, 7)):
-        x = getattr(net, rng.choice(BODIES))(x)
-    return net.build(*rng.choice((net.classifier, net.stereo, net.channels_last, lambda x: [x]))(x))
+        x = rng.choice(BODIES)(builder, x)
+    return builder.build(*rng.choice(HEADS)(builder, x))

@@ -1,6 +1,7 @@
 """The generated C, against the NumPy model, ONNX Runtime, and counters put into its own loops."""
 
 import re
+import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from engine_graphs import random_graph
-from support import EXPORTS, parse
+from support import EXPORTS, STAND_INS, parse
 
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
@@ -28,85 +29,19 @@ from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 
 DESIGNS = [
-    choose_design("zcu104", 4, 24),
-    choose_design("pynq-z2", 8, 50),
-    choose_design("zcu104", 16, 100),
+    choose_design("zcu104", lanes=4, tile=24),
+    choose_design("pynq-z2", lanes=8, tile=50),
+    choose_design("zcu104", lanes=16, tile=100),
     choose_design(),
 ]
-SANITIZED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wall", "-Wextra", "-Werror")
-QUIET = ("-std=c99", "-Wno-unknown-pragmas", "-Wno-unused-label")
-SEEDS = range(100)
-
-
-@pytest.fixture(scope="module")
-def testbench(tmp_path_factory):
-    """Links a project's own testbench with its engine, which is compiled once for each design."""
-    engines = {}
-
-    def link(built, flags, edit=lambda text: text, extra=""):
-        write_files(project_files(built), Path())
-        if (key := (built.plan.design, flags)) not in engines:
-            engines[key] = tmp_path_factory.mktemp("engine") / "engine.o"
-            Path("all.c").write_text(extra + "".join(edit(Path(name).read_text()) for name in SOURCES))
-            subprocess.run(["cc", *flags, *QUIET, "-c", "all.c", "-o", engines[key]], check=True)
-        subprocess.run(["cc", *flags, "-O0", *QUIET, "testbench.c", engines[key], "-o", "testbench"], check=True)
-        return Path("testbench").absolute()
-
-    return link
-
-
-def built_from(model, design, scale=1):
-    """The test vector takes no part in calibration."""
-    source = SourceModel(model)
-    *samples, unseen = noise(source.graph)
-    return build(source, source.plan(design), samples, {k: scale * v for k, v in unseen.items()})
-
-
-def built_at(seed, scale=1):
-    graph = random_graph(seed)
-    return built_from(to_onnx(graph, random_weights(graph, seed)), DESIGNS[seed % len(DESIGNS)], scale)
-
-
-def test_the_random_graphs_reach_every_template():
-    counts = Counter(layer.template for seed in SEEDS for layer in lower(random_graph(seed)).layers)
-    assert min(counts[template] for template in Template) >= 3
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_bit_exact_under_sanitizers_and_close_to_floating_point(seed, testbench):
-    built = built_at(seed)
-    for flags in (("-O3",), SANITIZED):
-        checks = verify_layers(built, Path(), testbench=testbench(built, flags))
-        assert [check.bit_exact for check in checks] == [True] * len(checks)
-    assert max(check.relative_error or 0 for check in checks) < 0.01
-    assert min(1 if check.agreement is None else check.agreement for check in checks) > 0.9
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_inputs_far_beyond_the_calibration_saturate_alike(seed, testbench):
-    built = built_at(seed, scale=40)
-    assert np.frombuffer(built.data["input.bin"], "<i2").max() == 32767
-    assert all(check.bit_exact for check in verify_layers(built, Path(), testbench=testbench(built, SANITIZED)))
-
-
-def test_the_testbench_notices_one_wrong_bit(testbench):
-    program = testbench(built_at(0), ("-O3",))
-    assert subprocess.run(program, capture_output=True).stderr == b"PASS\n"
-    expected = bytearray(Path("data/expected.bin").read_bytes())
-    expected[0] ^= 1
-    Path("data/expected.bin").write_bytes(expected)
-    assert subprocess.run(program, capture_output=True).returncode == 1
-
-
-def with_counters(text):
-    def loop(match):
-        return f'{match[0]} tally("{match[1]}", 1);'
-
-    text = re.sub(r"(\w+): for \(.*\) \{(?!\n#pragma HLS unroll)", loop, text)
-    for port in ("program", "maps_in", "maps_out"):
-        text = re.sub(rf"\b{port}\[", f'{port}[tally("{port}", sizeof *{port}) + ', text)
-    return text.replace("weights[from", 'weights[tally("weights", sizeof *weights) + from')
-
+# The compiler's flags for each variant of an engine.
+FLAGS = {
+    "optimised": ("-O3",),
+    "sanitized": ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wall", "-Wextra", "-Werror"),
+    "counting": ("-O2",),
+}
+COMMON_FLAGS = ("-std=c99", "-Wno-unknown-pragmas", "-Wno-unused-label")
+RANDOM_GRAPHS = 100
 
 COUNTERS = r"""
 #include <stdio.h>
@@ -125,18 +60,149 @@ __attribute__((destructor)) static void report(void) {
 """
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_the_model_counts_the_trips_and_bytes_that_the_c_makes(seed, testbench):
-    built, counted, modelled = built_at(seed), Counter(), Counter()
-    for line in subprocess.check_output(testbench(built, ("-O2",), with_counters, COUNTERS), text=True).splitlines():
-        counted[line.split()[0]] += int(line.split()[1])
-    for work in (count_work(tiled, built.plan.design) for tiled in built.plan.layers):
+def with_counters(source):
+    """Returns the engine's C, made to print each rolled loop's trips and each port's bytes when it ends."""
+
+    def counted_loop(match):
+        return f'{match[0]} tally("{match[1]}", 1);'
+
+    source = re.sub(r"(\w+): for \(.*\) \{(?!\n#pragma HLS unroll)", counted_loop, source)
+    for port in ("program", "maps_in", "maps_out"):
+        source = re.sub(rf"\b{port}\[", f'{port}[tally("{port}", sizeof *{port}) + ', source)
+    return COUNTERS + source.replace("weights[from", 'weights[tally("weights", sizeof *weights) + from')
+
+
+class CompiledTestbenches:
+    """Writes projects into the current folder, and compiles as little as it can for running them.
+
+    An engine's C depends only on its design, so each variant of it is compiled once. It is linked once too, with the
+    real testbench.c and a stand-in for network.h, which reads a project's numbers at run time.
+    """
+
+    def __init__(self, tmp_path_factory):
+        self._tmp_path_factory = tmp_path_factory
+        self._folders = {}
+
+    def shared(self, built, variant):
+        """Returns the program that all networks of the design share."""
+        write_files(project_files(built), Path())
+        self._write_layout()
+        folder = self._engine_folder(built.plan.design, variant)
+        if not (folder / "testbench").exists():
+            for path in ("engine.h", "testbench.c", STAND_INS / "network.h"):
+                shutil.copy(path, folder)
+            self._link(folder, folder / "engine.o", variant)
+        return folder / "testbench"
+
+    def for_project(self, built, variant):
+        """Returns a program that is linked with the project's network.h."""
+        write_files(project_files(built), Path())
+        self._link(Path(), self._engine_folder(built.plan.design, variant) / "engine.o", variant)
+        return Path("testbench").absolute()
+
+    def _engine_folder(self, design, variant):
+        if (design, variant) not in self._folders:
+            folder = self._tmp_path_factory.mktemp("engine")
+            source = "".join(Path(name).read_text() for name in SOURCES)
+            Path("all.c").write_text(with_counters(source) if variant == "counting" else source)
+            subprocess.run(["cc", *FLAGS[variant], *COMMON_FLAGS, "-c", "all.c", "-o", folder / "engine.o"], check=True)
+            self._folders[design, variant] = folder
+        return self._folders[design, variant]
+
+    def _link(self, folder, engine, variant):
+        command = ["cc", *FLAGS[variant], "-O0", *COMMON_FLAGS, "testbench.c", engine, "-o", "testbench"]
+        subprocess.run(command, cwd=folder, check=True)
+
+    def _write_layout(self):
+        """Copies the numbers in the project's headers, in their order, to where the stand-in reads them."""
+        sizes = re.findall(r"#define (?:PROGRAM_WORDS|MEMORY_BEATS) (\d+)", Path("engine.h").read_text())
+        places = re.findall(r"^#define \w+ (\d+)$|^ +\{(\d+), (\d+),", Path("network.h").read_text(), re.MULTILINE)
+        Path("layout.txt").write_text(" ".join([*sizes, *(number for line in places for number in line)]))
+
+
+@pytest.fixture(scope="module")
+def testbenches(tmp_path_factory):
+    return CompiledTestbenches(tmp_path_factory)
+
+
+def seeds(count):
+    """Returns seeds as parameters. Only the first few for the smallest design are not slow."""
+    quick = range(0, 5 * len(DESIGNS), len(DESIGNS))
+    return [seed if seed in quick else pytest.param(seed, marks=pytest.mark.slow) for seed in range(count)]
+
+
+def build_model(model, design, input_scale=1):
+    """The test vector takes no part in calibration."""
+    source = SourceModel(model)
+    *samples, unseen = noise(source.graph)
+    return build(source, source.plan(design), samples, {name: input_scale * values for name, values in unseen.items()})
+
+
+def build_random(seed, input_scale=1):
+    graph = random_graph(seed)
+    return build_model(to_onnx(graph, random_weights(graph, seed)), DESIGNS[seed % len(DESIGNS)], input_scale)
+
+
+def bit_exact_checks(built, program):
+    checks = verify_layers(built, Path(), testbench=program)
+    assert [check.bit_exact for check in checks] == [True] * len(checks)
+    return checks
+
+
+def test_the_random_graphs_reach_every_template():
+    counts = Counter(layer.template for seed in range(RANDOM_GRAPHS) for layer in lower(random_graph(seed)).layers)
+    assert min(counts[template] for template in Template) >= 3
+
+
+@pytest.mark.parametrize("seed", seeds(RANDOM_GRAPHS))
+def test_bit_exact_under_sanitizers_and_close_to_floating_point(seed, testbenches):
+    built = build_random(seed)
+    for variant in ("optimised", "sanitized"):
+        checks = bit_exact_checks(built, testbenches.shared(built, variant))
+    assert max(check.relative_error or 0 for check in checks) < 0.01
+    assert min(1 if check.agreement is None else check.agreement for check in checks) > 0.9
+
+
+@pytest.mark.parametrize("seed", seeds(len(DESIGNS)))
+def test_a_projects_network_header_compiles_without_warnings_and_passes(seed, testbenches):
+    built = build_random(seed)
+    program = testbenches.for_project(built, "sanitized")
+    bit_exact_checks(built, program)
+    assert subprocess.run(program, capture_output=True).stderr == b"PASS\n"
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_inputs_far_beyond_the_calibration_saturate_alike(seed, testbenches):
+    built = build_random(seed, input_scale=40)
+    assert np.frombuffer(built.data["input.bin"], "<i2").max() == 32767
+    bit_exact_checks(built, testbenches.shared(built, "sanitized"))
+
+
+def test_the_testbench_notices_one_wrong_bit(testbenches):
+    program = testbenches.for_project(build_random(0), "optimised")
+    assert subprocess.run(program, capture_output=True).stderr == b"PASS\n"
+    expected = bytearray(Path("data/expected.bin").read_bytes())
+    expected[0] ^= 1
+    Path("data/expected.bin").write_bytes(expected)
+    assert subprocess.run(program, capture_output=True).returncode == 1
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_the_model_counts_the_trips_and_bytes_that_the_c_makes(seed, testbenches):
+    built = build_random(seed)
+    counted = Counter()
+    for line in subprocess.check_output(testbenches.shared(built, "counting"), text=True).splitlines():
+        label, count = line.split()
+        counted[label] += int(count)
+    modelled = Counter()
+    for tiled in built.plan.layers:
+        work = count_work(tiled, built.plan.design)
         modelled.update(work.trips() | work.bytes_moved())
-    assert dict(+modelled) == dict(counted)
+    assert {label: count for label, count in modelled.items() if count} == dict(counted)
 
 
 def test_every_loop_has_a_label_and_a_pragma():
-    files = project_files(built_at(0))
+    files = project_files(build_random(0))
     text = b"".join(files[name] for name in SOURCES).decode()
     stated = re.findall(r"\w+: for \(.*\) \{\n#pragma HLS (?:pipeline II=1|unroll|loop_flatten off)\n", text)
     assert len(stated) == len(re.findall(r"\b(?:for|while) \(", text)) > 20
@@ -169,26 +235,26 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_other_spellings_of_layers(name, testbench):
+def test_other_spellings_of_layers(name, testbenches):
     text, shapes = MODELS[name]
-    model, rng = parse(text), np.random.default_rng(0)
+    model = parse(text)
+    rng = np.random.default_rng(0)
     for key, shape in shapes.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(rng.standard_normal(shape, np.float32), key))
-    built = built_from(model, DESIGNS[0])
-    checks = verify_layers(built, Path(), testbench=testbench(built, SANITIZED))
-    assert all(check.bit_exact for check in checks)
+    built = build_model(model, DESIGNS[0])
+    bit_exact_checks(built, testbenches.shared(built, "sanitized"))
     assert output_error(built) < 0.001
 
 
 @pytest.mark.parametrize("name", ["plain-torchscript-9", "plain-torchscript-13", "keras"])
-def test_real_exports(name, testbench):
+def test_real_exports(name, testbenches):
     model = onnx.load(EXPORTS / f"{name}.onnx")
-    if (last := model.graph.node[-1]).op_type == "Softmax":
+    last = model.graph.node[-1]
+    if last.op_type == "Softmax":
         last.op_type = "Identity"
         del last.attribute[:]
-    built = built_from(model, DESIGNS[2])
-    checks = verify_layers(built, Path(), testbench=testbench(built, ("-O3",)))
-    assert all(check.bit_exact for check in checks)
+    built = build_model(model, DESIGNS[2])
+    bit_exact_checks(built, testbenches.shared(built, "optimised"))
     assert output_error(built) < 0.01
 
 
@@ -206,7 +272,9 @@ def test_the_default_design_fits_and_keeps_to_its_boards_bandwidth(board):
 
 def test_content_cnn_keeps_the_zcu104_busy():
     graph = deployed_graph(Genotype.parse("valid5x32 bn " * 2 + "valid5x64 bn " * 7), (375, 1242), 128)
-    plan = make_plan(graph, design := choose_design("zcu104"))
+    design = choose_design("zcu104")
+    plan = make_plan(graph, design)
     cycles = sum(layer_cycles(count_work(tiled, design), Schedule()) for tiled in plan.layers)
-    assert (design.multipliers >= 256, design.clock_mhz) == (True, 200)
+    assert design.multipliers >= 256
+    assert design.clock_mhz == 200
     assert 0.7 <= graph.macs / design.multipliers / cycles <= 1

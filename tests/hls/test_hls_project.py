@@ -19,7 +19,9 @@ from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 
 needs_tcl = pytest.mark.skipif(not shutil.which("tclsh"), reason="tclsh is not installed")
-SMALL = "--out", "project", "--lanes", 4, "--tile", 40
+SMALL_DESIGN = ("--lanes", 4, "--tile", 40)
+SMALL = ("--out", "project", *SMALL_DESIGN)
+# A name that would break out of a string, a comment or a command in C or in Tcl.
 NASTY = 'a"b\\ [exec touch pwned] {$x} */ ??/ %s\n#error é'
 
 
@@ -27,8 +29,8 @@ def small_model():
     return save(conv_model("1,16,9,11", 6))
 
 
-def calibration(*shape):
-    np.save("typical.npy", np.random.default_rng(0).standard_normal((4, *(shape or (16, 9, 11))), np.float32))
+def calibration(sample_shape=(16, 9, 11)):
+    np.save("typical.npy", np.random.default_rng(0).standard_normal((4, *sample_shape), np.float32))
     return "--calibration", "typical.npy"
 
 
@@ -71,9 +73,8 @@ def test_unsupported_operators_are_all_named_and_nothing_is_written(cli):
 )
 def test_what_does_not_fit_is_refused(cli, options, status, message):
     shape = () if "--shape" in options else ("--shape", "x=1x16x8x8")
-    assert (
-        message in cli("hls", save(conv_model("1,16,H,W")), "--out", "project", *shape, *options, status=status).output
-    )
+    model = save(conv_model("1,16,H,W"))
+    assert message in cli("hls", model, "--out", "project", *shape, *options, status=status).output
     assert not Path("project").exists()
 
 
@@ -122,7 +123,8 @@ def test_a_stereo_network_is_resized_and_calibrated_on_kitti(cli, kitti):
     model = save(TrainedNetwork(genotype, 16, weights, (375, 1242)).to_onnx())
     options = "--shape", "left=1x3x12x70", "--calibration", kitti, "--verify", "--json"
     result = cli("hls", model, "--out", "project", *options).value
-    assert (result["bit_exact"], result["relative_error"] < 0.01) == (True, True)
+    assert result["bit_exact"] is True
+    assert result["relative_error"] < 0.01
     assert result["layers"][-1]["agreement"] > 0.99
 
 
@@ -132,13 +134,15 @@ def run_tcl(stand_in, *arguments, **variables):
 
 
 @needs_tcl
-@pytest.mark.parametrize(("flavour", "board"), [("vitis", "zcu104"), ("vivado", "pynq-z2")])
+@pytest.mark.parametrize(
+    ("flavour", "board"), [("vitis", "zcu104"), pytest.param("vivado", "pynq-z2", marks=pytest.mark.slow)]
+)
 def test_the_scripts_run_in_order_and_names_stay_text(cli, flavour, board):
     model = conv_model("1,16,9,11", 6)
     model.graph.node[1].name = model.graph.input[0].name = model.graph.node[0].input[0] = NASTY
     model.graph.node[1].output[0] = model.graph.output[0].name = NASTY + "!"
     folder = Path("my [project] $HOME")
-    options = "--out", folder, *SMALL[2:], "--board", board, *calibration(), "--verify", "--json"
+    options = "--out", folder, *SMALL_DESIGN, "--board", board, *calibration(), "--verify", "--json"
     assert cli("hls", save(model), *options).value["bit_exact"]
     assert "Run hls.tcl first" in run_tcl("vivado.tcl", folder / "bitstream.tcl", "0.1").stderr
     assert run_tcl("hls.tcl", flavour, folder / "hls.tcl").stderr == ""
@@ -161,17 +165,19 @@ def run_host(*arguments, **variables):
     )
 
 
+@pytest.mark.slow
 def test_the_host_program_runs_the_network(cli):
     text = """(float[2,7,9,5] x) => (y, best) {
         t = Transpose<perm=[0,3,1,2]>(x) c = Conv(t, w) s = Sub(c, v) y = Transpose<perm=[0,2,3,1]>(s)
         best = ArgMax<axis=1>(t)
     }"""
-    cli("hls", save(parse(text, w=(6, 5, 3, 3), v=(6, 1, 1))), *SMALL, *calibration(7, 9, 5))
+    cli("hls", save(parse(text, w=(6, 5, 3, 3), v=(6, 1, 1))), *SMALL, *calibration((7, 9, 5)))
     stand_in_bitstream(Path("project"))
     feed = {"x": np.random.default_rng(1).standard_normal((2, 7, 9, 5), np.float32)}
     np.savez("inputs.npz", **feed)
     assert run_host("--input", "inputs.npz").stdout.startswith("Bit-exact.")
-    expected, outputs = run_onnx(onnx.load("model.onnx"), feed), np.load("outputs.npz")
+    expected = run_onnx(onnx.load("model.onnx"), feed)
+    outputs = np.load("outputs.npz")
     np.testing.assert_allclose(outputs["y"], expected[0], atol=0.01, strict=True)
     np.testing.assert_array_equal(outputs["best"], expected[1], strict=True)
     np.savez("bytes.npz", x=100 * feed["x"])

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not REPORTS.is_dir(), reason="the public HLS rep
 
 
 def described():
+    """Returns what SOURCE.md says of each report, by its path."""
     sections = re.split(r"^## ", (REPORTS / "SOURCE.md").read_text(), flags=re.M)[1:] if REPORTS.is_dir() else []
     return {
         f"{section.split()[0]}/{name}": facts
@@ -30,7 +31,8 @@ def test_every_file_is_described():
 
 @pytest.mark.parametrize("name", described())
 def test_a_report_gives_the_described_values(name):
-    report, facts = read_report(REPORTS / name), described()[name]
+    report = read_report(REPORTS / name)
+    facts = described()[name]
     cycles = [int(word) for word in re.findall(r"\d+", re.search(r"latency [^;]*", facts)[0])]
     assert [value for value in report.latency or () if value is not None] == cycles
     if isinstance(report, CosimReport):
@@ -38,10 +40,14 @@ def test_a_report_gives_the_described_values(name):
         return
     assert facts.startswith(f"{report.version}, {report.part};")
     clock = re.search(r"clock ([\d.]+) / ([\d.]+)", facts)
-    assert (report.target_ns, report.estimated_ns) == (tuple(map(float, clock.groups())) if clock else (None, None))
-    assert report.slack_ns == (None if clock else float(re.search(r"slack (\S+);", facts)[1]))
+    times = (report.target_ns, report.estimated_ns, report.slack_ns)
+    if clock:
+        assert times == (float(clock[1]), float(clock[2]), None)
+    else:
+        assert times == (None, None, float(re.search(r"slack (\S+);", facts)[1]))
     names = {"DSP48E": "DSP", "BRAM": "BRAM_18K"}
-    assert report.resources == {names.get(k, k): int(v) for k, v in re.findall(r"(\w+) (\d+)", facts.split(";")[-1])}
+    resources = re.findall(r"(\w+) (\d+)", facts.split(";")[-1])
+    assert report.resources == {names.get(resource, resource): int(count) for resource, count in resources}
 
 
 def test_the_model_reproduces_the_pipelined_loops():
@@ -55,10 +61,14 @@ def test_the_model_reproduces_the_pipelined_loops():
 
 @pytest.mark.parametrize("name", ["2023.2-gemm-cosim/kernel_csynth.xml", *(n for n in described() if "matmul" in n)])
 def test_a_damaged_report_is_refused_or_read_but_never_crashes(name):
-    content, rng, refused = (REPORTS / name).read_bytes(), Random(0), 0
+    content = (REPORTS / name).read_bytes()
+    damaged = Path(Path(name).name)
+    rng = Random(0)
+    refused = 0
     for _ in range(60):
         start = rng.randrange(len(content))
-        (damaged := Path(Path(name).name)).write_bytes(content[:start] + content[start + rng.choice((9, 300, 10**6)) :])
+        end = start + rng.choice((9, 300, 10**6))
+        damaged.write_bytes(content[:start] + content[end:])
         try:
             read_report(damaged)
         except InputError:

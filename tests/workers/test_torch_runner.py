@@ -24,7 +24,9 @@ sys.path.append(str(WORKERS))
 import torch_steps
 from torch_runner import Runner
 
-X, ONES = (2, 6, 9, 11), (1, 1)
+X = (2, 6, 9, 11)
+ONES = (1, 1)
+# Each is an operator and the shapes of its inputs.
 CASES = [
     *[(ops.Activation(name, tuple(defaults.values())), X) for name, defaults in ATTRIBUTES.items()],
     (ops.Activation("Clip", (0.0, 0.5)), X),
@@ -49,11 +51,22 @@ CASES = [
     *[(ops.Resize((2, 6, 18, 25), m, c), X) for m in ("linear", "cubic") for c in ("half_pixel", "align_corners")],
     (ops.Slice((0, 1, 0, 9), (2, 5, 9, -1), (1, 1, 2, -2)), X),
     (ops.Slice((0, 1, 0, 1), (2, 5, 9, 11), (1, 1, 2, 3)), X),
-    (ops.Dense(7), X), (ops.Dense(7, bias=False), (3, 5)), (ops.MatMul(), X, (6, 11, 4)), (ops.BatchNorm(), X),
-    (ops.LayerNorm(2), X), (ops.LRN(3, 0.1), X), (ops.Softmax(1), X), (ops.ArgMax(1), X), (ops.ArgMax(3, True), X),
-    (ops.Correlation(5), X, X), (ops.Correlation(70), (1, 3, 2, 150), (1, 3, 2, 150)), (ops.Concat(2), X, X),
-    (ops.Reshape((12, 99)), X), (ops.Transpose((3, 0, 2, 1)), X), (ops.ChannelShuffle(2), X),
-]  # fmt: skip
+    (ops.Dense(7), X),
+    (ops.Dense(7, bias=False), (3, 5)),
+    (ops.MatMul(), X, (6, 11, 4)),
+    (ops.BatchNorm(), X),
+    (ops.LayerNorm(2), X),
+    (ops.LRN(3, 0.1), X),
+    (ops.Softmax(1), X),
+    (ops.ArgMax(1), X),
+    (ops.ArgMax(3, True), X),
+    (ops.Correlation(5), X, X),
+    (ops.Correlation(70), (1, 3, 2, 150), (1, 3, 2, 150)),
+    (ops.Concat(2), X, X),
+    (ops.Reshape((12, 99)), X),
+    (ops.Transpose((3, 0, 2, 1)), X),
+    (ops.ChannelShuffle(2), X),
+]
 TEXTS = [
     "(float[5,3] x, int64[2,4] i) => (y) { y = Gather<axis=1>(x, i) }",
     "(float[1,3] x) => (y) <int64[2] s = {4, 3}> { y = Expand(x, s) }",
@@ -76,7 +89,8 @@ def run(graph, weights, feed, floats=torch.float32):
 
 
 def assert_like_the_runtime(graph, model=None):
-    weights, feed = random_weights(graph), random_feed(graph)
+    weights = random_weights(graph)
+    feed = random_feed(graph)
     references = run_onnx(model or to_onnx(graph, weights, opset=14), feed)
     for ours, reference in zip(run(graph, weights, feed), references, strict=True):
         scale = np.abs(np.nan_to_num(reference.astype(float), posinf=0)).mean()
@@ -87,7 +101,8 @@ def assert_like_the_runtime(graph, model=None):
 def test_each_operator(case):
     op, *shapes = case
     builder = GraphBuilder()
-    assert_like_the_runtime(builder.build(builder.add(op, *(builder.input(f"x{i}", s) for i, s in enumerate(shapes)))))
+    inputs = [builder.input(f"x{index}", shape) for index, shape in enumerate(shapes)]
+    assert_like_the_runtime(builder.build(builder.add(op, *inputs)))
 
 
 @pytest.mark.parametrize("text", TEXTS)
@@ -101,7 +116,7 @@ def test_no_operator_is_left_out():
     assert {op.label for op in tested} >= {*torch_steps.PLAIN, *torch_steps.ACTIVATIONS}
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20))])
 def test_sampled_networks(seed):
     graph = Sampler(None, 5).draw(Random(seed)).record.graph
     if isinstance(graph.nodes[-1].op, ops.ArgMax):  # Near ties may fall either way.

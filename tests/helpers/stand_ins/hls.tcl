@@ -1,5 +1,6 @@
 # Stands in for Vitis HLS or Vivado HLS: checks the commands, their order and their files, and logs them.
 # Usage: tclsh hls.tcl vitis|vivado script
+# STAND_IN_LOG names the log. STAND_IN_FAULT may be hang, error, undefined, mismatch, or quick, which skips the C.
 lassign $argv flavour script
 set sources {}
 set testbench {}

@@ -1,4 +1,5 @@
 # Stands in for Vivado: checks the order of commands, and that every pin exists and is connected once.
+# Usage: tclsh vivado.tcl script slack, where the last is the worst slack that implementation reports.
 set seen {}
 proc note {name needs} {
     foreach need $needs { if {$need ni $::seen} { error "$name before $need" } }
