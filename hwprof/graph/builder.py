@@ -1,4 +1,4 @@
-"""Builds a graph node by node, working out every shape."""
+"""Builds a graph node by node, and has shorthands for the common operators on images."""
 
 from functools import lru_cache
 from operator import attrgetter
@@ -7,17 +7,18 @@ from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor, layer_of
 from hwprof.graph.ops import Op, Shape
 
-_SHAPE = attrgetter("shape")
+_shape_of = attrgetter("shape")
 
 
 class GraphBuilder:
-    """A node's output tensor has the node's name."""
+    """Collects a graph's inputs and nodes in running order, and works out every shape."""
 
     def __init__(self) -> None:
         self.inputs: list[Tensor] = []
         self.nodes: list[Node] = []
 
     def input(self, name: str, shape: Shape, dtype: str = "float32") -> Tensor:
+        """Adds an input of the graph, and returns it."""
         self.inputs.append(Tensor(name, shape, dtype))
         return self.inputs[-1]
 
@@ -29,13 +30,20 @@ class GraphBuilder:
         sources: tuple[str, ...] = (),
         shares: str | None = None,
     ) -> Tensor:
-        layer = layer_of(op, tuple(map(_SHAPE, inputs)))
+        """Adds a node, and returns its result, which has the node's name.
+
+        `sources` and `shares` are those of `Node`. It raises `ShapeError` if the operator does not fit its inputs.
+        """
+        layer = layer_of(op, tuple(map(_shape_of, inputs)))
         name = name or f"n{len(self.nodes)}"
-        output = Tensor(name, layer.output, op.output_dtype(inputs[0].dtype if inputs else ""), not inputs)
+        dtype = op.output_dtype(inputs[0].dtype if inputs else "")
+        constant = not inputs
+        output = Tensor(name, layer.output, dtype, constant)
         self.nodes.append(Node(name, layer, inputs, output, sources, shares))
         return output
 
     def build(self, *outputs: Tensor) -> Graph:
+        """Returns the graph so far, with these outputs."""
         return Graph(tuple(self.inputs), tuple(self.nodes), outputs)
 
 
@@ -50,17 +58,29 @@ def conv2d(
     valid: bool = False,
     bias: bool = True,
 ) -> ops.Conv:
-    """A convolution that keeps the image size at stride 1, unless `valid`."""
-    size = (kernel, kernel) if isinstance(kernel, int) else kernel
-    pads = tuple(0 if valid else dilation * (k - 1) // 2 for k in size)
-    return ops.Conv(size, (stride, stride), pads * 2, (dilation, dilation), channels, groups, bias)
+    """Returns a convolution that is padded to keep the image's size at stride 1, or with `valid` is not padded."""
+    window = (kernel, kernel) if isinstance(kernel, int) else kernel
+    pads = tuple(0 if valid else dilation * (size - 1) // 2 for size in window)
+    return ops.Conv(
+        kernel=window,
+        stride=(stride, stride),
+        pads=pads + pads,
+        dilation=(dilation, dilation),
+        channels=channels,
+        groups=groups,
+        bias=bias,
+    )
 
 
 def pool2d(function: str, kernel: int, stride: int) -> ops.Pool:
-    return ops.Pool((kernel, kernel), (stride, stride), ((kernel - 1) // 2,) * 4, (1, 1), function)
+    """Returns a "Max" or "Average" pool that is padded by half its window."""
+    pad = (kernel - 1) // 2
+    return ops.Pool(
+        kernel=(kernel, kernel), stride=(stride, stride), pads=(pad,) * 4, dilation=(1, 1), function=function
+    )
 
 
 def crop(shape: Shape, margins: Shape) -> ops.Slice:
-    """Cuts `margins[axis]` from both ends of every axis."""
+    """Returns the slice that cuts `margins[axis]` from both ends of every axis."""
     stops = tuple(size - margin for size, margin in zip(shape, margins, strict=True))
-    return ops.Slice(margins, stops, (1,) * len(shape))
+    return ops.Slice(starts=margins, stops=stops, steps=(1,) * len(shape))

@@ -1,130 +1,148 @@
-"""Fusion: which nodes a runtime merges into one kernel, learnt from what the runtime reports."""
+"""Fusion: which nodes a runtime merges into one kernel, learnt from what the runtime reports.
+
+A kernel grows as a chain. The chain so far is the *host*, and the only reader of its result is the *follower*. A
+follower goes by its role: its kind, or the finer name that `Op.fusion_role` gives, like "activation:Relu". A host goes
+by its main operator and what has already joined it, like "conv+merge". A rule has the key "host>follower".
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node
 from hwprof.graph.kernel import Kernel, kernels_of
+from hwprof.graph.ops.base import RECTIFIERS
 
 _CONVOLUTIONS = ("conv", "pointwise", "depthwise", "grouped")
-_HOSTS = (*_CONVOLUTIONS, "deconv", "dense", "projection", "elementwise")
-_POST_OPS = ("activation", "affine")
-_RECTIFIERS = ("Relu", "Clip")
+# Where no rule was observed, these hosts take in followers whose roles begin like this.
+_DEFAULT_HOSTS = (*_CONVOLUTIONS, "deconv", "dense", "projection", "elementwise")
+_DEFAULT_FOLLOWERS = ("activation", "affine")
+# Followers that become part of their host's name, so that other rules hold after them.
+_ROLES_THAT_RENAME_HOST = ("merge", "quantize", "softmax")
+
+# Decides whether a node joins a chain, from the host, the node's role, the name of the chain's last node, and the node.
+_Joins = Callable[[str, str, str, Node], bool]
 
 
 @dataclass(frozen=True)
 class FusionRules:
-    """`observed` says, under the key "host>follower", whether a kernel takes in the only reader of its result.
+    """How one runtime groups nodes into kernels.
 
     Where the runtime was never seen to decide, activations and per-channel scales join a convolution, dense layer
     or element-wise kernel, as they do in nearly every runtime that fuses at all.
+
+    Attributes:
+        observed: Under the key "host>follower", whether a kernel takes in the only reader of its result.
+        drops_dead_nodes: Whether the runtime skips nodes whose results reach no output.
     """
 
     observed: Mapping[str, bool] = field(default_factory=dict)
     drops_dead_nodes: bool = True
 
     def allows(self, host: str, follower: str) -> bool:
-        specific, *_ = rules = _rules(host, follower)
+        """Returns whether the host takes in the follower."""
+        keys = _rule_keys(host, follower)
         # That a convolution takes in ReLU says nothing of a function that was never seen, such as Sin.
-        if self.observed and len(rules) > 1 and specific not in self.observed and not follower.endswith(_RECTIFIERS):
+        is_unseen_function = len(keys) > 1 and keys[0] not in self.observed
+        if self.observed and is_unseen_function and not follower.endswith(RECTIFIERS):
             return False
-        for rule in rules:
-            if rule in self.observed:
-                return self.observed[rule]
-        if self.observed and not any(self.observed.values()):
+        for key in keys:
+            if key in self.observed:
+                return self.observed[key]
+        runtime_never_fuses = self.observed and not any(self.observed.values())
+        if runtime_never_fuses:
             return False
-        return follower == "quantize" or (host.partition("+")[0] in _HOSTS and follower.startswith(_POST_OPS))
+        if follower == "quantize":
+            return True
+        return host.partition("+")[0] in _DEFAULT_HOSTS and follower.startswith(_DEFAULT_FOLLOWERS)
 
     @cached_property
-    def _allows(self) -> Callable[[str, str], bool]:
+    def _cached_allows(self) -> Callable[[str, str], bool]:
         return cache(self.allows)
 
     def kernels(self, graph: Graph) -> list[Kernel]:
-        reads = _reads(graph)
-        if self.drops_dead_nodes and not reads.keys() >= {node.name for node in graph.nodes}:
+        """Returns the kernels that the runtime would launch for a graph."""
+        read_counts = _count_reads(graph)
+        if self.drops_dead_nodes and not read_counts.keys() >= {node.name for node in graph.nodes}:
             graph = graph.without_dead_nodes()
-            reads = _reads(graph)
-        allows = self._allows
-        return kernels_of(graph, _group(graph, reads, lambda host, follower, producer, node: allows(host, follower)))
+            read_counts = _count_reads(graph)
+        allows = self._cached_allows
+        chains = _grow_chains(graph, read_counts, lambda host, follower, producer, node: allows(host, follower))
+        return kernels_of(graph, chains)
 
 
 def learn_fusion(reports: Iterable[tuple[Graph, Sequence[Sequence[str]]]]) -> FusionRules:
-    """Takes the majority over graphs, each given with the node names of every kernel that the runtime launched."""
+    """Returns the rules that most reports agree with.
+
+    A report is a graph, with the node names of every kernel that the runtime launched for it.
+    """
     votes: Counter[str] = Counter()
     for graph, groups in reports:
-        _vote(votes, graph, {name: index for index, names in enumerate(groups) for name in names})
-    return FusionRules({pair: margin > 0 for pair, margin in sorted(votes.items())})
+        kernel_of = {name: index for index, names in enumerate(groups) for name in names}
+        _add_votes(votes, graph, kernel_of)
+    return FusionRules({key: margin > 0 for key, margin in sorted(votes.items())})
 
 
-def _vote(votes: Counter[str], graph: Graph, launched_in: Mapping[str, int]) -> None:
+def _add_votes(votes: Counter[str], graph: Graph, kernel_of: Mapping[str, int]) -> None:
+    """Adds 1 to a rule each time that the runtime fused such a pair, and takes 1 off each time that it did not."""
+
     def follow_report(host: str, follower: str, producer: str, node: Node) -> bool:
-        kernel = launched_in.get(node.name, -1)
-        together = kernel == launched_in.get(producer)
+        kernel = kernel_of.get(node.name, -1)
+        fused = kernel == kernel_of.get(producer)
         # An addition that joined its other operand says nothing against this one.
-        if together or all(kernel != launched_in.get(tensor.name) for tensor in node.inputs):
-            votes.update(dict.fromkeys(_rules(host, follower), 1 if together else -1))
-        return together
+        if fused or all(kernel != kernel_of.get(tensor.name) for tensor in node.inputs):
+            for key in _rule_keys(host, follower):
+                votes[key] += 1 if fused else -1
+        return fused
 
-    _group(graph, _reads(graph), follow_report)
+    _grow_chains(graph, _count_reads(graph), follow_report)
 
 
 @cache
-def _rules(host: str, follower: str) -> tuple[str, ...]:
-    """The rules that speak of a pair, the most specific first. Convolutions take in some functions and not others."""
+def _rule_keys(host: str, follower: str) -> tuple[str, ...]:
+    """Returns the keys of the rules for a pair, the most specific first.
+
+    Convolutions take in some activation functions and not others, so they have a rule for each function.
+    """
     role, _, function = follower.partition(":")
     general = f"{host}>{role}"
-    return (f"convolution>{function}", general) if function and host in _CONVOLUTIONS else (general,)
+    if function and host in _CONVOLUTIONS:
+        return (f"convolution>{function}", general)
+    return (general,)
 
 
-def _reads(graph: Graph) -> Counter[str]:
-    return Counter([tensor.name for node in graph.nodes for tensor in node.inputs] + [t.name for t in graph.outputs])
+def _count_reads(graph: Graph) -> Counter[str]:
+    """Counts how often each tensor is read. Being an output of the graph counts as one read."""
+    names = [tensor.name for node in graph.nodes for tensor in node.inputs]
+    return Counter(names + [tensor.name for tensor in graph.outputs])
 
 
-def _role(node: Node) -> str:
-    """For element-wise nodes, pads and pools, of which runtimes merge some sorts and not others."""
-    op = node.layer.op
-    if isinstance(op, ops.Activation):
-        return "activation:" + op.function
-    if isinstance(op, ops.BatchNorm):
-        return "affine"
-    if isinstance(op, ops.Binary):
-        first, second = node.inputs
-        if first.constant or second.constant:
-            return "affine"
-        return "merge" if op.function == "Add" and first.shape == second.shape else "gate"
-    if isinstance(op, ops.Pad) and (op.mode != "constant" or op.value):
-        return "border"
-    if isinstance(op, ops.Pool) and op.function == "Max" and op.kernel == op.stride == (2, 2):
-        return "halving"
-    return node.layer.kind
-
-
-def _group(graph: Graph, reads: Counter[str], joins: Callable[[str, str, str, Node], bool]) -> list[list[Node]]:
-    """Grows chains of nodes. `joins` gets the chain's state, the node's role, the chain's last name and the node."""
-    groups: list[list[Node]] = []
-    chains: dict[str, tuple[str, list[Node]]] = {}
+def _grow_chains(graph: Graph, read_counts: Counter[str], joins: _Joins) -> list[list[Node]]:
+    """Returns the nodes of each kernel. A node joins the first chain among its inputs for which `joins` says so."""
+    chains: list[list[Node]] = []
+    # The chains that can still grow, each with its name as a host, by the name of their last node.
+    open_chains: dict[str, tuple[str, list[Node]]] = {}
     for node in graph.nodes:
-        name, layer, inputs, _, _, _ = node
+        name, layer, inputs, _, _, _ = node  # Quicker than reading the fields one by one.
         if not inputs:
             continue
-        kind = layer.kind
-        role = _role(node) if kind in ("elementwise", "pad", "pool") else kind
+        role = layer.op.fusion_role(inputs) or layer.kind
         for tensor in inputs:
-            chain = chains.get(tensor.name)
-            if chain and joins(chain[0], role, tensor.name, node):
-                state, group = chain
+            if tensor.name not in open_chains:
+                continue
+            host, chain = open_chains[tensor.name]
+            if joins(host, role, tensor.name, node):
                 if layer.macs:
-                    state = role
-                elif role in ("merge", "quantize", "softmax") and role not in state:
-                    state += "+" + role
-                group.append(node)
+                    host = role
+                elif role in _ROLES_THAT_RENAME_HOST and role not in host:
+                    host += "+" + role
+                chain.append(node)
                 break
         else:
-            state, group = kind if kind == "elementwise" else role, [node]
-            groups.append(group)
-        if reads[name] == 1:
-            chains[name] = (state, group)
-    return groups
+            host = "elementwise" if layer.kind == "elementwise" else role
+            chain = [node]
+            chains.append(chain)
+        if read_counts[name] == 1:
+            open_chains[name] = (host, chain)
+    return chains

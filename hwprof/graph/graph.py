@@ -10,13 +10,18 @@ from typing import NamedTuple
 from hwprof.graph.ops import Op, Shape
 from hwprof.graph.ops.base import QUANTISED, require
 
+# The size of one element of each data type that hwprof supports.
 ITEM_BYTES = {
-    "bool": 1, QUANTISED: 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "float16": 2, "bfloat16": 2,
-    "int32": 4, "uint32": 4, "float32": 4, "int64": 8, "uint64": 8, "float64": 8,
-}  # fmt: skip
+    **dict.fromkeys(("bool", QUANTISED, "int8", "uint8"), 1),
+    **dict.fromkeys(("int16", "uint16", "float16", "bfloat16"), 2),
+    **dict.fromkeys(("int32", "uint32", "float32"), 4),
+    **dict.fromkeys(("int64", "uint64", "float64"), 8),
+}
 
 
 class Tensor(NamedTuple):
+    """An input of a graph, or the result of the node with the same name. A `constant` one is stored in the model."""
+
     name: str
     shape: Shape
     dtype: str = "float32"
@@ -33,7 +38,18 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """An operator applied to given shapes, with its costs. `layer_of` shares equal ones, so hashing is by identity."""
+    """An operator applied to given shapes, with its costs. `layer_of` shares equal ones, so hashing is by identity.
+
+    Attributes:
+        op: The operator.
+        inputs: The shapes of its operands.
+        output: The shape of its result.
+        elements: The number of elements in its result.
+        kind: The operator's kind for these shapes.
+        macs: Its multiply-accumulates.
+        weights: The shapes of its stored arrays, by role.
+        parameters: The number of elements in those arrays.
+    """
 
     op: Op
     inputs: tuple[Shape, ...]
@@ -46,21 +62,39 @@ class Layer:
 
     @property
     def learned_parameters(self) -> int:
-        """As papers count them: without batch norm's running statistics."""
+        """The parameters as papers count them: without batch norm's running statistics."""
         return self.parameters // 2 if "variance" in self.weights else self.parameters
 
 
 @lru_cache(maxsize=1 << 16)
 def layer_of(op: Op, inputs: tuple[Shape, ...]) -> Layer:
+    """Returns the layer for an operator and the shapes of its inputs, or raises `ShapeError` if they do not fit."""
     output = op.output_shape(inputs)
     require(all(size >= 0 for size in output), f"the result would have shape {output}")
     weights = op.weight_shapes(inputs)
-    parameters = sum(map(prod, weights.values()))
-    return Layer(op, inputs, output, prod(output), op.kind(inputs), op.macs(inputs, output), weights, parameters)
+    return Layer(
+        op=op,
+        inputs=inputs,
+        output=output,
+        elements=prod(output),
+        kind=op.kind(inputs),
+        macs=op.macs(inputs, output),
+        weights=weights,
+        parameters=sum(map(prod, weights.values())),
+    )
 
 
 class Node(NamedTuple):
-    """`sources` names the nodes of the user's file that it stands for; `shares` names the owner of its weights."""
+    """One use of a layer in a graph.
+
+    Attributes:
+        name: Unique within the graph, and also the name of its result.
+        layer: Its operator, shapes and costs.
+        inputs: Its operands, without the operator's weights. Only a `Constant` has none.
+        output: Its one result.
+        sources: The names of the nodes in the user's file that it stands for.
+        shares: The name of the node whose weights it uses, if they are not its own.
+    """
 
     name: str
     layer: Layer
@@ -75,15 +109,25 @@ class Node(NamedTuple):
 
     @property
     def file_names(self) -> tuple[str, ...]:
+        """The names by which the user knows it."""
         return self.sources or (self.name,)
 
     def weight_name(self, role: str) -> str:
+        """Returns the name of one of its stored arrays, in `Weights` and in the ONNX files that hwprof writes."""
         return f"{self.shares or self.name}.{role}"
 
 
 @dataclass(frozen=True)
 class Graph:
-    """`tied_parameters` are those that a file stores once, and that further nodes read again."""
+    """A network with fixed shapes, and without the values of its weights.
+
+    Attributes:
+        inputs: The tensors that a caller feeds.
+        nodes: In running order.
+        outputs: The tensors that a caller gets.
+        tied_parameters: The parameters that a file stores once and that further nodes read again, counted once for
+            each further node.
+    """
 
     inputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
@@ -96,24 +140,31 @@ class Graph:
 
     @property
     def parameters(self) -> int:
-        """Stored numbers, batch norm's running statistics included. Shared weights count once."""
+        """The stored numbers, batch norm's running statistics included. Shared weights count once."""
         return sum(node.layer.parameters for node in self.nodes if node.shares is None)
 
     @property
     def learned_parameters(self) -> int:
+        """The parameters as papers count them: without running statistics, and with tied weights counted once."""
         return sum(node.layer.learned_parameters for node in self.nodes if node.shares is None) - self.tied_parameters
 
     @property
     def activation_bytes(self) -> int:
-        """Bytes that the nodes would write if none were fused."""
+        """The bytes that the nodes would write if none were fused."""
         return sum(node.output.bytes for node in self.nodes if node.inputs)
 
     @property
     def runs_in_int8(self) -> bool:
+        """Whether any activation is rounded to 8 bits, so that the layers which read it are int8 kernels.
+
+        This holds after static and after dynamic quantisation. It does not hold if only the weights are quantised,
+        since they are then expanded to floats before use. `onnx_io.quantisers.has_quantisers` asks a similar
+        question of a file, and lists the cases in which the two answers differ.
+        """
         return QUANTISED in [node.output.dtype for node in self.nodes]
 
     def consumers(self) -> dict[str, list[Node]]:
-        """The nodes that read each tensor, by tensor name, once for every read."""
+        """Returns the nodes that read each tensor, by tensor name, once for every read."""
         readers = defaultdict(list)
         for node in self.nodes:
             for tensor in node.inputs:
@@ -121,19 +172,24 @@ class Graph:
         return readers
 
     def part(self, chain: Sequence[Node]) -> "Graph":
-        """A chain of this graph's nodes as a graph of its own."""
+        """Returns a chain of this graph's nodes as a graph of its own."""
         inside = {node.name for node in chain}
-        read = {tensor.name: tensor for node in chain for tensor in node.inputs if tensor.name not in inside}
-        constants = [node for node in self.nodes if node.name in read and not node.inputs]
-        nodes = (*constants, *(node._replace(shares=None) for node in chain))
-        return Graph(tuple(tensor for tensor in read.values() if not tensor.constant), nodes, (chain[-1].output,))
+        operands = {tensor.name: tensor for node in chain for tensor in node.inputs if tensor.name not in inside}
+        constants = [node for node in self.nodes if node.name in operands and not node.inputs]
+        with_own_weights = [node._replace(shares=None) for node in chain]
+        return Graph(
+            inputs=tuple(tensor for tensor in operands.values() if not tensor.constant),
+            nodes=(*constants, *with_own_weights),
+            outputs=(chain[-1].output,),
+        )
 
     def ends(self) -> tuple[Tensor, ...]:
-        """The results that no node reads."""
+        """Returns the results that no node reads."""
         consumers = self.consumers()
         return tuple(node.output for node in self.nodes if node.inputs and node.name not in consumers)
 
     def without_dead_nodes(self) -> "Graph":
+        """Returns the graph without the nodes whose results reach no output. That is this very object if all do."""
         needed = {tensor.name for tensor in self.outputs}
         live = []
         for node in reversed(self.nodes):

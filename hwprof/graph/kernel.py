@@ -8,16 +8,24 @@ from typing import NamedTuple
 from hwprof.graph.graph import Graph, Layer, Node, Tensor
 from hwprof.graph.ops.base import QUANTISED
 
+# The kinds of the kernels that convert a graph's inputs and outputs.
 INPUT = "input"
 OUTPUT = "output"
+# Ends the kind of a kernel that computes in 8 bits.
 INT8 = "/int8"
-_MOST_WIRED = 8
+# A kernel's siblings are looked for among only so many readers of each of its inputs.
+_MOST_SIBLINGS_PER_INPUT = 8
 
 
 class Wiring(NamedTuple):
-    """The kinds of all the kernels that make a kernel's inputs, that read its result, and that also read its inputs.
+    """The kinds of all the kernels around one kernel.
 
     An element-wise kernel of several computed operands counts as "merge".
+
+    Attributes:
+        sources: Those that produce its inputs.
+        readers: Those that read its result.
+        siblings: Those that also read its inputs.
     """
 
     sources: tuple[str, ...] = ()
@@ -26,10 +34,18 @@ class Wiring(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """`inputs` are the tensors that it reads from outside. `producer` and `consumer` are its neighbours' kinds.
+    """The nodes that a runtime launches as one.
 
-    `kind` ends in `INT8` if it computes in 8 bits.
     The conversion of a graph's input or output to the runtime's own layout is a kernel without nodes.
+
+    Attributes:
+        kind: That of its head, or `INPUT` or `OUTPUT`. It ends in `INT8` if the kernel computes in 8 bits.
+        nodes: Its nodes, in running order.
+        inputs: The tensors that it reads from outside.
+        output: Its result.
+        producer: The kind of the kernel that produces its first input.
+        consumer: The kind of the first kernel that reads its result, or `OUTPUT` if that leaves the graph.
+        wiring: All of its neighbours, once `with_wiring` has added them.
     """
 
     kind: str
@@ -42,6 +58,7 @@ class Kernel(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The name shown to users, like "Conv+Relu"."""
         return "+".join(node.op.label for node in self.nodes) or self.kind.title()
 
     @property
@@ -51,6 +68,7 @@ class Kernel(NamedTuple):
 
     @property
     def head(self) -> Layer:
+        """The layer that gives it its kind."""
         return head_of(self.nodes).layer
 
     @property
@@ -63,16 +81,17 @@ class Kernel(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Unique within a graph."""
+        """A name that is unique within its graph."""
         return self.nodes[0].name if self.nodes else boundary_name(self.kind, self.output.name)
 
 
 def boundary_name(kind: str, tensor: str) -> str:
+    """Returns the name of the kernel that converts one of a graph's inputs or outputs."""
     return f"<{kind} {tensor}>"
 
 
 def head_of(nodes: Sequence[Node]) -> Node:
-    """The node that gives a kernel its kind: the first with MACs, else the first that is more than a reshape."""
+    """Returns the node that gives a kernel its kind: the first with MACs, else the first that is no reshape or pad."""
     for node in nodes:
         if node.layer.macs:
             return node
@@ -80,48 +99,72 @@ def head_of(nodes: Sequence[Node]) -> Node:
 
 
 def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
-    """One kernel for each group of nodes, between those of the graph's inputs and outputs."""
+    """Returns one kernel for each group of nodes, between those of the graph's inputs and outputs."""
+    # The kinds of the kernels that produce and that first read each tensor, without `INT8`.
     producers = {tensor.name: INPUT for tensor in graph.inputs}
     consumers = {tensor.name: OUTPUT for tensor in graph.outputs}
     parts = []
     for group in groups:
         first, last = group[0], group[-1]
+        # A search calls this for every candidate, so the common cases avoid the calls.
         head = first if first.layer.macs or first is last else head_of(group)
+        inputs = first.inputs if first is last else _outside_inputs(group)
         kind = head.layer.kind
-        inputs = first.inputs
-        for earlier, node in pairwise(group):
-            if len(node.inputs) > 1 or node.inputs[0].name != earlier.name:
-                inside = [member.name for member in group]
-                inputs += tuple(tensor for tensor in node.inputs if tensor.name not in inside)
-        parts.append((kind + INT8 if head.inputs[0].dtype == QUANTISED else kind, tuple(group), inputs, last.output))
         producers[last.name] = kind
         for tensor in inputs:
             consumers.setdefault(tensor.name, kind)
-    kernels = [Kernel(INPUT, (), (t,), t, INPUT, consumers.get(t.name, OUTPUT)) for t in graph.inputs]
+        if head.inputs[0].dtype == QUANTISED:
+            kind += INT8
+        parts.append((kind, tuple(group), inputs, last.output))
+
+    kernels = [_boundary(INPUT, tensor, INPUT, consumers.get(tensor.name, OUTPUT)) for tensor in graph.inputs]
     for kind, nodes, inputs, output in parts:
         producer = producers.get(inputs[0].name, INPUT)
-        kernels.append(Kernel(kind, nodes, inputs, output, producer, consumers.get(output.name, OUTPUT)))
-    kernels += [Kernel(OUTPUT, (), (t,), t, producers.get(t.name, INPUT), OUTPUT) for t in graph.outputs]
+        consumer = consumers.get(output.name, OUTPUT)
+        kernels.append(Kernel(kind, nodes, inputs, output, producer, consumer))
+    kernels += [_boundary(OUTPUT, tensor, producers.get(tensor.name, INPUT), OUTPUT) for tensor in graph.outputs]
     return kernels
 
 
+def _outside_inputs(group: Sequence[Node]) -> tuple[Tensor, ...]:
+    """Returns the tensors that a group of nodes reads and does not produce."""
+    inputs = group[0].inputs
+    for earlier, node in pairwise(group):
+        if len(node.inputs) > 1 or node.inputs[0].name != earlier.name:
+            inside = [member.name for member in group]
+            inputs += tuple(tensor for tensor in node.inputs if tensor.name not in inside)
+    return inputs
+
+
+def _boundary(kind: str, tensor: Tensor, producer: str, consumer: str) -> Kernel:
+    return Kernel(kind, nodes=(), inputs=(tensor,), output=tensor, producer=producer, consumer=consumer)
+
+
 def with_wiring(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Apart from `kernels_of`, since it would slow a search and only some predictors read it."""
-    reads = [[] if k.kind == INPUT else [t.name for t in k.inputs if not t.constant] for k in kernels]
-    kinds = [kernel.kind.removesuffix(INT8) for kernel in kernels]
-    kinds = [
-        "merge" if kind == "elementwise" and len(read) > 1 else kind for kind, read in zip(kinds, reads, strict=True)
-    ]
-    makers = {k.output.name: kind for k, kind in zip(kernels, kinds, strict=True) if k.kind != OUTPUT}
-    readers = defaultdict(list)
-    for index, read in enumerate(reads):
-        for name in read:
-            readers[name].append(index)
+    """Returns a graph's kernels with their `wiring`.
 
-    def wiring(index: int, kernel: Kernel) -> Wiring:
-        after = [] if kernel.kind == OUTPUT else readers[kernel.output.name]
-        beside = [other for name in reads[index] for other in readers[name][:_MOST_WIRED] if other != index]
-        sources = tuple(makers.get(name, INPUT) for name in reads[index])
-        return Wiring(sources, tuple(kinds[other] for other in after), tuple(kinds[other] for other in beside))
+    It is apart from `kernels_of`, since it would slow a search and only some predictors read it.
+    """
+    operands = []  # For each kernel, the names of the computed tensors that it reads.
+    producer_kinds = {}
+    readers = defaultdict(list)  # For each tensor, the index and kind of each kernel that reads it.
+    for index, kernel in enumerate(kernels):
+        names = [] if kernel.kind == INPUT else [tensor.name for tensor in kernel.inputs if not tensor.constant]
+        kind = kernel.kind.removesuffix(INT8)
+        if kind == "elementwise" and len(names) > 1:
+            kind = "merge"
+        operands.append(names)
+        if kernel.kind != OUTPUT:
+            producer_kinds[kernel.output.name] = kind
+        for name in names:
+            readers[name].append((index, kind))
 
-    return [kernel._replace(wiring=wiring(index, kernel)) for index, kernel in enumerate(kernels)]
+    wired = []
+    for index, (kernel, names) in enumerate(zip(kernels, operands, strict=True)):
+        sources = [producer_kinds.get(name, INPUT) for name in names]
+        reader_kinds = [] if kernel.kind == OUTPUT else [kind for _, kind in readers[kernel.output.name]]
+        siblings = [
+            kind for name in names for other, kind in readers[name][:_MOST_SIBLINGS_PER_INPUT] if other != index
+        ]
+        wired.append(kernel._replace(wiring=Wiring(tuple(sources), tuple(reader_kinds), tuple(siblings))))
+    return wired

@@ -8,31 +8,42 @@ import numpy as np
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph
 
+# The values of a graph's stored arrays, by `Node.weight_name`, in ONNX's layout.
 Weights = dict[str, np.ndarray]
+
+_NOISE_LENGTH = 1_000_003
+# Arrays that may multiply or divide a result get values near 1. Biases and means get values near 0.
+_ROLES_NEAR_ONE = ("scale", "variance", "value")
+_SPREAD = 0.1
 
 
 @cache
 def _noise() -> np.ndarray:
-    # Drawing every weight afresh would take longer than timing the network.
-    return np.random.default_rng(0).standard_normal(1_000_003, dtype=np.float32)
+    """Returns the normal noise that weights are cut from. Drawing each afresh would take longer than timing it."""
+    return np.random.default_rng(0).standard_normal(_NOISE_LENGTH, dtype=np.float32)
 
 
 def random_weights(graph: Graph, seed: int = 0) -> Weights:
-    """Scaled to keep activations near 1, away from slow denormals, and distinct, since runtimes merge equal layers."""
+    """Returns random values for all of a graph's weights.
+
+    They are scaled to keep activations near 1, away from slow denormals. They differ from layer to layer, since
+    runtimes merge equal layers.
+    """
     rng = np.random.default_rng(seed)
     weights = {}
     for node in graph.nodes:
         if node.shares:
             continue
         for role, shape in node.layer.weights.items():
-            start = int(rng.integers(len(_noise()) // 2))
+            start = int(rng.integers(_NOISE_LENGTH // 2))
             values = np.resize(_noise()[start : start + prod(shape)], shape)
             if role == "weight":
+                # One over the root of the number of products that each element of the result sums.
                 values *= (node.output.elements / max(node.layer.macs, 1)) ** 0.5
-            elif role in ("scale", "variance", "value"):
-                values = 1 + 0.1 * np.tanh(values)
+            elif role in _ROLES_NEAR_ONE:
+                values = 1 + _SPREAD * np.tanh(values)
             else:
-                values *= 0.1
+                values *= _SPREAD
             if isinstance(node.op, ops.Constant):
                 values = np.asarray(values, node.op.dtype)
             weights[node.weight_name(role)] = values

@@ -1,4 +1,4 @@
-"""Tells whether an ONNX file was quantised, without reading it into a graph."""
+"""Tells whether an ONNX file went through a quantiser, without reading it into a graph."""
 
 import onnx
 
@@ -6,4 +6,20 @@ _QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Q
 
 
 def has_quantisers(model: onnx.ModelProto) -> bool:
+    """Returns whether the main graph has a node that quantises, dequantises, or convolves integers.
+
+    It looks only at the nodes' types, so it also serves for models that hwprof cannot read. `Graph.runs_in_int8` asks
+    instead whether activations are rounded to 8 bits. Both hold after static and after dynamic quantisation.
+
+    Only this one holds:
+
+    - if only the weights are quantised, each followed by a DequantizeLinear;
+    - if a DequantizeLinear turns an 8-bit input into floats;
+    - if the nodes are those of another domain, such as com.microsoft.
+
+    Only `runs_in_int8` holds:
+
+    - if the only integer nodes are MatMulInteger or QLinearMatMul, as when the inputs are 8-bit already;
+    - if the quantisers are all inside functions, or inside the branch that an If takes.
+    """
     return any(node.op_type in _QUANTISERS for node in model.graph.node)

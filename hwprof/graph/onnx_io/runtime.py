@@ -9,10 +9,12 @@ import onnx
 
 from hwprof.cores import thread_limit
 
+# The log severity at which ONNX Runtime prints only fatal errors.
 _FATAL_ONLY = 4
 
 
 def quiet_onnxruntime() -> Any:
+    """Imports ONNX Runtime with its telemetry turned off, and returns the module."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Its official builds report usage unless this is set before import.
     import onnxruntime
 
@@ -27,11 +29,21 @@ def open_session(
     memory_pattern: bool = True,
     switches: Iterable[str] = (),
 ) -> Any:
-    """On the CPU. `switches` are the session's configuration entries to turn on."""
+    """Returns an inference session on the CPU.
+
+    Args:
+        model: The model, its bytes, or its file.
+        optimise: Whether the runtime may rewrite the graph.
+        arena: Whether it keeps freed memory for later use.
+        memory_pattern: Whether it plans the memory of later calls from that of the first.
+        switches: The session's configuration entries to turn on.
+    """
     runtime = quiet_onnxruntime()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = thread_limit(), _FATAL_ONLY
-    options.enable_cpu_mem_arena, options.enable_mem_pattern = arena, memory_pattern
+    options.intra_op_num_threads = thread_limit()
+    options.log_severity_level = _FATAL_ONLY
+    options.enable_cpu_mem_arena = arena
+    options.enable_mem_pattern = memory_pattern
     if not optimise:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for switch in switches:

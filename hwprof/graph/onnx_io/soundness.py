@@ -11,19 +11,28 @@ from hwprof.errors import InputError
 MOST_NODES = 100_000
 MOST_ELEMENTS = 1 << 40
 _MOST_COPIED_BYTES = 1 << 27
+# Totals over nested functions stop growing here, far past every limit.
+_LARGEST_TOTAL = 10**15
+
+# What identifies a function or an operator: its domain, name and overload.
+_Callee = tuple[str, str, str]
 
 
 class TooLargeError(InputError):
-    pass
+    """A tensor has more than `MOST_ELEMENTS` elements."""
 
 
 def require_few_nodes(model: onnx.ModelProto) -> None:
-    """Functions count as often as they are called, since nesting doubles a small file again and again."""
-    count, copied_bytes = len(model.graph.node), 0
+    """Raises `InputError` if a model has too many nodes, or would grow too much when its functions are inlined.
+
+    Functions count as often as they are called, since nesting doubles a small file again and again.
+    """
+    count = len(model.graph.node)
+    copied_bytes = 0
     if model.functions and count <= MOST_NODES:
-        count = _expanded(model, [1] * len(model.functions), plain=1)
+        count = _total_when_inlined(model, per_function=[1] * len(model.functions), per_operator=1)
         sizes = [function.ByteSize() for function in model.functions]
-        copied_bytes = _expanded(model, sizes, plain=0) - sum(sizes)
+        copied_bytes = _total_when_inlined(model, per_function=sizes, per_operator=0) - sum(sizes)
     if count > MOST_NODES:
         raise InputError(f"The model has {count:,} nodes; the limit is {MOST_NODES:,}. Split it.")
     if copied_bytes > _MOST_COPIED_BYTES:
@@ -31,62 +40,84 @@ def require_few_nodes(model: onnx.ModelProto) -> None:
         raise InputError(f"{problem}; the limit is {_MOST_COPIED_BYTES >> 20}. Export it without functions.")
 
 
-def _expanded(model: onnx.ModelProto, weights: Iterable[int], plain: int) -> int:
-    """The sum over all calls, of a weight for each function, and of `plain` for each other node."""
-    bodies = {(f.domain, f.name, f.overload): _calls(f.node) for f in model.functions}
-    own = dict(zip(((f.domain, f.name, f.overload) for f in model.functions), weights, strict=True))
-    totals: dict[tuple[str, str, str], int] = {}
+def _total_when_inlined(model: onnx.ModelProto, per_function: Iterable[int], per_operator: int) -> int:
+    """Sums an amount for each call of each of the model's functions, and one for each other node, at any depth."""
+    functions = [(function.domain, function.name, function.overload) for function in model.functions]
+    amounts = dict(zip(functions, per_function, strict=True))
+    calls = {key: _callees(function.node) for key, function in zip(functions, model.functions, strict=True)}
+    totals: dict[_Callee, int] = {}
     try:
-        for name in TopologicalSorter(bodies).static_order():
-            totals[name] = min(own.get(name, plain) + sum(totals[call] for call in bodies.get(name, ())), 10**15)
+        for key in TopologicalSorter(calls).static_order():
+            total = amounts.get(key, per_operator) + sum(totals[callee] for callee in calls.get(key, ()))
+            totals[key] = min(total, _LARGEST_TOTAL)
     except CycleError as error:
         raise InputError("The model has a function that calls itself. Export it again.") from error
-    return sum(totals.get(call, plain) for call in _calls(model.graph.node))
+    return sum(totals.get(callee, per_operator) for callee in _callees(model.graph.node))
 
 
 def require_connected(model: onnx.ModelProto, path: Path) -> None:
-    """Every tensor has a maker, and none is made from itself. Runtimes take the nodes in any order."""
+    """Raises `InputError` unless every tensor has a producer, and none is computed from itself.
+
+    The nodes may be in any order, since runtimes accept that.
+    """
     graph = model.graph
     stored = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
-    given = {"", *(value.name for value in (*graph.input, *stored))}
+    given = {"", *(value.name for value in (*graph.input, *stored))}  # "" is an optional input that is left out.
     sources = {name: node.input for node in graph.node for name in node.output if name not in given}
-    for name in (*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)):
+    needed = [name for node in graph.node for name in node.input] + [value.name for value in graph.output]
+    for name in needed:
         if name not in given and name not in sources:
             raise InputError(f"{path} is damaged: nothing makes its tensor {name!r}. Export or copy the model again.")
     try:
         TopologicalSorter(sources).prepare()
     except CycleError as error:
-        raise InputError(f"{path} has a cycle through its tensor {error.args[1][0]!r}. Export it again.") from error
+        cycle = error.args[1]
+        raise InputError(f"{path} has a cycle through its tensor {cycle[0]!r}. Export it again.") from error
 
 
 def external_places(model: onnx.ModelProto, path: Path) -> list[dict[str, str]]:
-    """Where each tensor that is in another file lies. All must be in the model's own folder."""
-    tensors = (tensor for tensor in _tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL)
-    places = [{"location": ""} | {entry.key: entry.value for entry in tensor.external_data} for tensor in tensors]
-    folders = path.parent.resolve(), path.resolve().parent  # They differ for a model that is a link.
+    """Returns the "location", and any "offset" and "length", of each tensor that is stored in another file.
+
+    It raises `InputError` unless all are in the model's own folder.
+    """
+    places = [
+        {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+        for tensor in _stored_tensors(model)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL
+    ]
     for name in {place["location"] for place in places}:
-        inside = isinstance(name, str) and "\0" not in name and not Path(name).anchor and ".." not in Path(name).parts
-        if not (inside and any(map((path.parent / name).resolve().is_relative_to, folders))):
+        if not _is_inside_folder(name, path):
             raise InputError(f"{path} keeps weights outside its folder, in {name!r}. Export it again.")
     return places
 
 
-def _calls(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str, str]]:
-    return [(node.domain, node.op_type, node.overload) for node in _with_inner(nodes)]
+def _is_inside_folder(name: str | bytes, model_path: Path) -> bool:
+    """Returns whether a location, which protobuf gives as bytes if it is not UTF-8, is in the model's folder."""
+    if not isinstance(name, str) or "\0" in name or Path(name).anchor or ".." in Path(name).parts:
+        return False
+    target = (model_path.parent / name).resolve()
+    folders = (model_path.parent.resolve(), model_path.resolve().parent)  # They differ for a model that is a link.
+    return any(target.is_relative_to(folder) for folder in folders)
 
 
-def _with_inner(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def _callees(nodes: Iterable[onnx.NodeProto]) -> list[_Callee]:
+    return [(node.domain, node.op_type, node.overload) for node in _with_subgraph_nodes(nodes)]
+
+
+def _with_subgraph_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _with_inner(attribute.g.node)
+                yield from _with_subgraph_nodes(attribute.g.node)
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def _stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Yields the tensors in attributes and initializers, those of functions and subgraphs included."""
     graphs = [model.graph]
     for body in (model.graph, *model.functions):
-        for attribute in (attribute for node in _with_inner(body.node) for attribute in node.attribute):
+        attributes = (attribute for node in _with_subgraph_nodes(body.node) for attribute in node.attribute)
+        for attribute in attributes:
             for field, value in attribute.ListFields():
                 if field.name == "g":
                     graphs.append(value)
@@ -96,4 +127,5 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                     yield from (value.values, value.indices)
     for graph in graphs:
         yield from graph.initializer
-        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)

@@ -13,36 +13,56 @@ from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor
 from hwprof.graph.onnx_io.constants import element_type
+from hwprof.graph.ops import Shape
 from hwprof.graph.ops.activations import ATTRIBUTES
 from hwprof.graph.ops.base import QUANTISED
 from hwprof.graph.weights import Weights
 
 OPSET = 13
-PART_SEPARATOR = "#"
+_IR_VERSION = 7
+_FIRST_OPSET_WITH_HARD_SWISH = 14
+_PART_SEPARATOR = "#"
+
+# The doc string of each ONNX node that is part of a correlation, by which the reader recognises one.
 CORRELATION_MARK = "hwprof.Correlation"
+# A correlation multiplies this many columns of the left image at a time.
 _CORRELATION_TILE = 64
+# A correlation whose products would have more elements than this goes in strips of rows.
 _MOST_PRODUCT_ELEMENTS = 1 << 23
-_SCALE, _WEIGHT_SCALE = 0.02, 0.002
+
+# Scales are nominal: a quantised graph is written for timing, not for its results.
+_ACTIVATION_SCALE = 0.02
+_WEIGHT_SCALE = 0.002
+_LARGEST_INT8 = 127
+_MIDDLE_OF_UINT8 = 128
 
 
 def to_onnx(
     graph: Graph, weights: Weights, metadata: Mapping[str, str] | None = None, opset: int = OPSET
 ) -> onnx.ModelProto:
-    """An operator that takes several ONNX nodes gives its name to the last, and `name#1`, `name#2`… to the rest.
+    """Returns a graph as an ONNX model, or raises `InputError` if it has an opaque operator.
 
-    `opset` may also be 14, which differs only in having HardSwish.
+    An operator that takes several ONNX nodes gives its name to the last, and `name#1`, `name#2`… to the rest.
+
+    Args:
+        graph: The network.
+        weights: The values of all its stored arrays.
+        metadata: The model's `metadata_props`.
+        opset: 13 or 14, which differs only in having HardSwish.
     """
+    inputs = [_value_info(tensor) for tensor in graph.inputs]
+    outputs = [_value_info(tensor) for tensor in graph.outputs]
     model = helper.make_model(
-        helper.make_graph([], "hwprof", list(map(_value_info, graph.inputs)), list(map(_value_info, graph.outputs))),
+        helper.make_graph([], "hwprof", inputs, outputs),
         opset_imports=[helper.make_opsetid("", opset)],
-        ir_version=7,
+        ir_version=_IR_VERSION,
         producer_name="hwprof",
     )
     helper.set_model_props(model, dict(metadata or {}))
-    positive = {node.name for node in graph.nodes if node.op.label in ("Relu", "Clip")}
-    rectified = {node.name for node in graph.nodes if node.inputs and node.inputs[0].name in positive}
+    rectifiers = {node.name for node in graph.nodes if node.op.is_rectifier}
     for node in graph.nodes:
-        _NodeWriter(model.graph, node, weights, opset, node.name in rectified).write()
+        follows_rectifier = bool(node.inputs) and node.inputs[0].name in rectifiers
+        _NodeWriter(model.graph, node, weights, opset=opset, follows_rectifier=follows_rectifier).write()
     return model
 
 
@@ -51,12 +71,20 @@ def _value_info(tensor: Tensor) -> onnx.ValueInfoProto:
 
 
 class _NodeWriter:
-    def __init__(self, target: onnx.GraphProto, node: Node, weights: Weights, opset: int, rectified: bool) -> None:
-        self.target, self.node, self.weights = target, node, weights
-        self.opset, self.rectified = opset, rectified
-        self.parts = 0
+    """Writes one of our nodes into the ONNX graph `target`. Its methods take and return names of ONNX tensors."""
+
+    def __init__(
+        self, target: onnx.GraphProto, node: Node, weights: Weights, opset: int, follows_rectifier: bool
+    ) -> None:
+        self.target = target
+        self.node = node
+        self.weights = weights
+        self.opset = opset
+        self.follows_rectifier = follows_rectifier
+        self.part_count = 0
 
     def write(self) -> None:
+        """Adds the node's stored arrays and its ONNX nodes."""
         node = self.node
         if isinstance(node.op, ops.Constant):
             value = node.op.value
@@ -71,7 +99,9 @@ class _NodeWriter:
                 self._store(name, self.weights[name])
         first = len(self.target.node)
         self._lower([tensor.name for tensor in node.inputs], stored_names)
-        self.target.node[-1].name = self.target.node[-1].output[0] = node.name
+        last = self.target.node[-1]
+        last.name = node.name
+        last.output[0] = node.name
         if isinstance(node.op, ops.Correlation):
             for part in self.target.node[first:]:
                 part.doc_string = CORRELATION_MARK
@@ -80,33 +110,44 @@ class _NodeWriter:
         self.target.initializer.append(numpy_helper.from_array(values, name))
 
     def _quantised_weight(self, role: str) -> str:
-        """Scales are nominal: a quantised graph is written for timing, not for its results."""
-        scale, dtype = (_WEIGHT_SCALE, "int8") if role == "weight" else (_WEIGHT_SCALE * _SCALE, "int32")
-        values = (self.weights[self.node.weight_name(role)] / scale).clip(-127, 127)
+        """Stores a weight in int8 or a bias in int32, and adds the node that dequantises it."""
+        scale = _WEIGHT_SCALE if role == "weight" else _WEIGHT_SCALE * _ACTIVATION_SCALE
+        dtype = "int8" if role == "weight" else "int32"
+        values = (self.weights[self.node.weight_name(role)] / scale).clip(-_LARGEST_INT8, _LARGEST_INT8)
         return self.emit("DequantizeLinear", self.literal(values, dtype), self.scalar(scale), self.literal(0, dtype))
 
     def _part_name(self) -> str:
-        self.parts += 1
-        return f"{self.node.name}{PART_SEPARATOR}{self.parts}"
+        self.part_count += 1
+        return f"{self.node.name}{_PART_SEPARATOR}{self.part_count}"
 
     def emit(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        """Adds an ONNX node with one result."""
         name = self._part_name()
         self.target.node.append(helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
 
     def literal(self, values: Any, dtype: str = "int64") -> str:
+        """Stores an array that is no weight, such as a shape."""
         name = self._part_name()
         self._store(name, np.asarray(values, dtype))
         return name
 
     def scalar(self, value: float) -> str:
+        """Stores a number in the data type of the node's result."""
         return self.literal(value, self.node.output.dtype.replace(QUANTISED, "float32"))
 
     def reshape(self, source: str, *shape: int) -> str:
+        """Adds a Reshape."""
         return self.emit("Reshape", source, self.literal(shape))
 
+    def cut(self, source: str, starts: Sequence[int], stops: Sequence[int], axes: Sequence[int]) -> str:
+        """Adds a Slice with steps of 1."""
+        return self.emit("Slice", source, self.literal(starts), self.literal(stops), self.literal(axes))
+
     def _lower(self, inputs: list[str], stored: list[str]) -> None:
-        x, shape = inputs[0], self.node.inputs[0].shape
+        """Adds the ONNX nodes for the operator, given its operands and its stored arrays."""
+        x = inputs[0]
+        shape = self.node.inputs[0].shape
         match op := self.node.op:
             case ops.Conv():
                 self.emit("Conv", x, *stored, group=op.groups, dilations=op.dilation, **_window(op))
@@ -132,11 +173,9 @@ class _NodeWriter:
             case ops.LayerNorm():
                 self._layer_norm(op, x, stored)
             case ops.Quantize():
-                # Runtimes drop a ReLU only before a range that starts at zero.
-                grid = self.scalar(_SCALE), self.literal(0 if self.rectified else 128, "uint8")
-                self.emit("DequantizeLinear", self.emit("QuantizeLinear", x, *grid), *grid)
+                self._quantize(x)
             case ops.LRN():
-                self.emit("LRN", x, **vars(op))
+                self.emit("LRN", x, size=op.size, alpha=op.alpha, beta=op.beta, bias=op.bias)
             case ops.Softmax() | ops.Concat() | ops.Gather():
                 self.emit(op.label, *inputs, axis=op.axis)
             case ops.Reduce(function="Mean", axes=(2, 3), keep=True) if len(shape) == 4:
@@ -154,30 +193,51 @@ class _NodeWriter:
             case ops.Transpose():
                 self.emit("Transpose", x, perm=op.order)
             case ops.Slice():
-                # A stop of -1 means "past the start" here, but "the last element" in ONNX.
-                stops = [stop if stop >= 0 else -size - 1 for stop, size in zip(op.stops, shape, strict=True)]
-                cuts = list(zip(op.starts, stops, range(len(shape)), op.steps, strict=True))
-                # Exporters name only the axes that they cut, and only then does ONNX Runtime make a Split of slices.
-                cuts = [cut for axis, cut in enumerate(cuts) if cut != (0, shape[axis], axis, 1)] or cuts
-                self.emit("Slice", x, *map(self.literal, zip(*cuts, strict=True)))
+                self._slice(op, x, shape)
             case ops.Pad():
                 self.emit("Pad", x, self.literal(op.before + op.after), self.scalar(op.value), mode=op.mode)
             case ops.ChannelShuffle():
                 split = self.reshape(x, shape[0], op.groups, shape[1] // op.groups, *shape[2:])
-                self.reshape(self.emit("Transpose", split, perm=[0, 2, 1, *range(3, len(shape) + 1)]), *shape)
+                swapped = self.emit("Transpose", split, perm=[0, 2, 1, *range(3, len(shape) + 1)])
+                self.reshape(swapped, *shape)
             case ops.Resize():
                 modes = {"mode": op.mode, "coordinate_transformation_mode": op.coordinates, "nearest_mode": "floor"}
-                self.emit("Resize", x, "", "", self.literal(op.shape), **modes)
+                self.emit("Resize", x, "", "", self.literal(op.shape), **modes)  # No region and no scales: only sizes.
             case _:
                 raise InputError(f"hwprof cannot write {op.label} (node {self.node.name!r}) as ONNX.")
 
+    def _quantize(self, x: str) -> None:
+        scale = self.scalar(_ACTIVATION_SCALE)
+        # Runtimes drop a ReLU only before a range that starts at zero.
+        zero_point = self.literal(0 if self.follows_rectifier else _MIDDLE_OF_UINT8, "uint8")
+        rounded = self.emit("QuantizeLinear", x, scale, zero_point)
+        self.emit("DequantizeLinear", rounded, scale, zero_point)
+
+    def _slice(self, op: ops.Slice, x: str, shape: Shape) -> None:
+        # A stop of -1 means "past the start" here, but "the last element" in ONNX.
+        stops = [stop if stop >= 0 else -size - 1 for stop, size in zip(op.stops, shape, strict=True)]
+        # Exporters name only the axes that they cut, and only then does ONNX Runtime make a Split of slices.
+        axes = [
+            axis for axis, size in enumerate(shape) if (op.starts[axis], stops[axis], op.steps[axis]) != (0, size, 1)
+        ]
+        axes = axes or list(range(len(shape)))
+        self.emit(
+            "Slice",
+            x,
+            self.literal([op.starts[axis] for axis in axes]),
+            self.literal([stops[axis] for axis in axes]),
+            self.literal(axes),
+            self.literal([op.steps[axis] for axis in axes]),
+        )
+
     def _activation(self, op: ops.Activation, x: str) -> None:
+        """Spells out the activations that the opset lacks."""
         match op.function:
             case "Clip":
                 self.emit("Clip", x, *map(self.scalar, op.parameters))
             case "Swish":
                 self.emit("Mul", x, self.emit("Sigmoid", x))
-            case "HardSwish" if self.opset < 14:
+            case "HardSwish" if self.opset < _FIRST_OPSET_WITH_HARD_SWISH:
                 # OpenVINO fuses this spelling as it does opset 14's HardSwish, but runs HardSigmoid apart.
                 ramp = self.emit("Clip", self.emit("Add", x, self.scalar(3)), self.scalar(0), self.scalar(6))
                 self.emit("Div", self.emit("Mul", x, ramp), self.scalar(6))
@@ -185,30 +245,33 @@ class _NodeWriter:
                 self.emit("Mul", x, self.emit("Tanh", self.emit("Softplus", x)))
             case "Gelu":
                 erf = self.emit("Erf", self.emit("Div", x, self.scalar(2**0.5)))
-                self.emit("Mul", self.emit("Mul", x, self.emit("Add", erf, self.scalar(1))), self.scalar(0.5))
+                doubled = self.emit("Mul", x, self.emit("Add", erf, self.scalar(1)))
+                self.emit("Mul", doubled, self.scalar(0.5))
             case _:
                 self.emit(op.function, x, **dict(zip(ATTRIBUTES[op.function], op.parameters, strict=False)))
 
     def _layer_norm(self, op: ops.LayerNorm, x: str, stored: Sequence[str]) -> None:
+        scale, bias = stored
         axes = list(range(op.axis - len(self.node.output.shape), 0))
         centred = self.emit("Sub", x, self.emit("ReduceMean", x, axes=axes))
         variance = self.emit("ReduceMean", self.emit("Pow", centred, self.scalar(2)), axes=axes)
-        normal = self.emit("Div", centred, self.emit("Sqrt", self.emit("Add", variance, self.scalar(op.epsilon))))
-        self.emit("Add", self.emit("Mul", normal, stored[0]), stored[1])
+        deviation = self.emit("Sqrt", self.emit("Add", variance, self.scalar(op.epsilon)))
+        normalised = self.emit("Div", centred, deviation)
+        self.emit("Add", self.emit("Mul", normalised, scale), bias)
 
     def _correlation(self, op: ops.Correlation, left: str, right: str) -> None:
         """A large frame goes in strips of rows, since its intermediate tensors would not fit the NCS2 all at once."""
         batch, _, height, width = self.node.inputs[0].shape
-        count = min(
-            ceil(batch * height * width * (_CORRELATION_TILE + op.disparities) / _MOST_PRODUCT_ELEMENTS), height
-        )
-        if count <= 1:
+        product_elements = batch * height * width * (_CORRELATION_TILE + op.disparities)
+        strip_count = min(ceil(product_elements / _MOST_PRODUCT_ELEMENTS), height)
+        if strip_count <= 1:
             self._correlate_rows(op, left, right, height)
             return
         strips = []
-        for top, bottom in pairwise(height * index // count for index in range(count + 1)):
-            cut = [self.emit("Slice", side, *map(self.literal, ([top], [bottom], [2]))) for side in (left, right)]
-            strips.append(self._correlate_rows(op, cut[0], cut[1], bottom - top))
+        for top, bottom in pairwise(height * index // strip_count for index in range(strip_count + 1)):
+            left_rows = self.cut(left, starts=[top], stops=[bottom], axes=[2])
+            right_rows = self.cut(right, starts=[top], stops=[bottom], axes=[2])
+            strips.append(self._correlate_rows(op, left_rows, right_rows, bottom - top))
         self.emit("Concat", *strips, axis=1)
 
     def _correlate_rows(self, op: ops.Correlation, left: str, right: str, height: int) -> str:
@@ -219,11 +282,12 @@ class _NodeWriter:
         """
         batch, channels, _, width = self.node.inputs[0].shape
         tile = min(_CORRELATION_TILE, width)
-        starts = np.arange(0, width, tile)[:, None]
-        reach = tile + op.disparities
+        starts = np.arange(0, width, tile)[:, None]  # The first column of each tile.
+        reach = tile + op.disparities  # How many right columns each tile is multiplied with.
         products = batch * height * len(starts)
 
         def columns(features: str, indices: np.ndarray) -> str:
+            """Gives one matrix of columns by channels for each product. `indices` has the columns for each tile."""
             pixels = self.emit("Transpose", features, perm=[0, 2, 3, 1])
             picked = self.emit("Gather", pixels, self.literal(indices.clip(0, width - 1).ravel()), axis=2)
             return self.reshape(picked, products, indices.shape[1], channels)
@@ -231,10 +295,11 @@ class _NodeWriter:
         tiles = columns(left, starts + np.arange(tile))
         windows = self.emit("Transpose", columns(right, starts + tile - 1 - np.arange(reach)), perm=[0, 2, 1])
         scores = self.reshape(self.emit("MatMul", tiles, windows), products, tile * reach)
-        band = self.emit("Slice", scores, *map(self.literal, ([tile - 1], [tile * reach - 1], [1])))
+        band = self.cut(scores, starts=[tile - 1], stops=[tile * reach - 1], axes=[1])
         rows = self.reshape(band, batch, height, len(starts) * tile, reach - 1)
-        return self.emit("Slice", rows, *map(self.literal, ([0, 0], [width, op.disparities], [2, 3])))
+        return self.cut(rows, starts=[0, 0], stops=[width, op.disparities], axes=[2, 3])
 
 
 def _window(op: ops.Windowed) -> dict[str, Any]:
+    """Returns the ONNX attributes that all convolutions and pools have."""
     return {"kernel_shape": op.kernel, "strides": op.stride, "pads": op.pads}

@@ -1,4 +1,27 @@
-"""The operators. Each defines its shapes, weights and MACs once."""
+"""The operators.
+
+An operator's class defines its kind, result, weights and MACs, its role in fusion, and how it is rescaled (see `Op`).
+The latency table stores the names of the classes and of their fields, so those never change.
+
+Besides its class, a new operator needs:
+
+1. Its name in `__all__` below, by which `graph/serialize.py` finds it.
+2. A handler in `graph/onnx_io/translate.py`, or a pattern in `graph/onnx_io/patterns.py` if ONNX spells it as several
+   nodes. Without either, it is read as `Opaque`.
+3. A case in `graph/onnx_io/writer.py`, if hwprof is to write graphs that have it.
+4. A place in `profiler/collect/sampling/`, so that `collect` times it.
+
+It needs more only for these ends:
+
+- to be predicted from more than its shapes, weights and MACs: `predictors/features.py`;
+- to run on `gpu`: `workers/torch_steps.py`;
+- to be trained: `graph/keras_io.py`;
+- to run on the FPGA engine: `hls/lowering/`;
+- to be imported from a table of operators: `importers/tables/`.
+
+For a new activation function, a line in `activations.py` stands for the class and for steps 1 to 3, as long as
+opset 13 has it.
+"""
 
 from hwprof.graph.ops.arithmetic import (
     LRN,

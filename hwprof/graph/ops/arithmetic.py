@@ -1,9 +1,17 @@
 """Operators that compute without a sliding window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import TYPE_CHECKING
 
 from hwprof.graph.ops.base import QUANTISED, Op, Shape, Shapes, broadcast, require
+
+if TYPE_CHECKING:
+    from hwprof.graph.graph import Tensor
+
+# A few rows stream the weights once. This many or more reuse them, and are bound by compute.
+_FEWEST_PROJECTION_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -14,15 +22,17 @@ class Dense(Op):
     bias: bool = True
 
     def kind(self, inputs: Shapes) -> str:
-        # A few rows stream the weights once; many rows reuse them, and are bound by compute.
-        return "dense" if prod(inputs[0][:-1]) < 8 else "projection"
+        rows = prod(inputs[0][:-1])
+        return "dense" if rows < _FEWEST_PROJECTION_ROWS else "projection"
 
     def output_shape(self, inputs: Shapes) -> Shape:
         return (*inputs[0][:-1], self.features)
 
     def weight_shapes(self, inputs: Shapes) -> dict[str, Shape]:
-        weight: dict[str, Shape] = {"weight": (inputs[0][-1], self.features)}
-        return weight | {"bias": (self.features,)} if self.bias else weight
+        shapes: dict[str, Shape] = {"weight": (inputs[0][-1], self.features)}
+        if self.bias:
+            shapes["bias"] = (self.features,)
+        return shapes
 
     def macs(self, inputs: Shapes, output: Shape) -> int:
         return prod(output) * inputs[0][-1]
@@ -30,13 +40,17 @@ class Dense(Op):
 
 @dataclass(frozen=True)
 class MatMul(Op):
+    """A matrix product of two operands, by NumPy's rules for vectors and batches."""
+
     family = "matmul"
 
     def output_shape(self, inputs: Shapes) -> Shape:
         left, right = inputs
-        require(left[-1] == right[max(len(right) - 2, 0)], f"shapes {left} and {right} cannot be multiplied")
+        depth = right[-2] if len(right) > 1 else right[0]
+        require(left[-1] == depth, f"shapes {left} and {right} cannot be multiplied")
+        rows = left[-2:-1]
         columns = right[-1:] if len(right) > 1 else ()
-        return broadcast(left[:-2], right[:-2]) + left[-2:-1] + columns
+        return broadcast(left[:-2], right[:-2]) + rows + columns
 
     def macs(self, inputs: Shapes, output: Shape) -> int:
         return prod(output) * inputs[0][-1]
@@ -44,7 +58,10 @@ class MatMul(Op):
 
 @dataclass(frozen=True)
 class Activation(Op):
-    """A function of one tensor, by its ONNX name. `parameters` holds Clip's bounds, or alpha and beta."""
+    """A function of one tensor, by its ONNX name.
+
+    `parameters` holds Clip's bounds, or the values of the function's attributes as `activations.py` lists them.
+    """
 
     family = "elementwise"
     function: str
@@ -53,6 +70,9 @@ class Activation(Op):
     @property
     def label(self) -> str:
         return self.function
+
+    def fusion_role(self, operands: Sequence["Tensor"]) -> str | None:
+        return "activation:" + self.function
 
 
 @dataclass(frozen=True)
@@ -69,14 +89,26 @@ class Binary(Op):
     def output_shape(self, inputs: Shapes) -> Shape:
         return broadcast(*inputs)
 
+    def fusion_role(self, operands: Sequence["Tensor"]) -> str | None:
+        """Returns "affine" if an operand is stored, "merge" for a residual addition, and else "gate"."""
+        first, second = operands
+        if first.constant or second.constant:
+            return "affine"
+        return "merge" if self.function == "Add" and first.shape == second.shape else "gate"
+
 
 @dataclass(frozen=True)
 class BatchNorm(Op):
+    """Batch normalisation with stored statistics, as at inference."""
+
     family = "elementwise"
     epsilon: float = 1e-5
 
     def weight_shapes(self, inputs: Shapes) -> dict[str, Shape]:
         return dict.fromkeys(("scale", "bias", "mean", "variance"), inputs[0][1:2])
+
+    def fusion_role(self, operands: Sequence["Tensor"]) -> str | None:
+        return "affine"
 
 
 @dataclass(frozen=True)
@@ -103,6 +135,8 @@ class LayerNorm(Op):
 
 @dataclass(frozen=True)
 class LRN(Op):
+    """Local response normalisation over `size` neighbouring channels. The fields are ONNX's attributes."""
+
     family = "lrn"
     size: int
     alpha: float = 1e-4
@@ -112,12 +146,16 @@ class LRN(Op):
 
 @dataclass(frozen=True)
 class Softmax(Op):
+    """A softmax along one axis. It also stands for ONNX's LogSoftmax."""
+
     family = "softmax"
     axis: int
 
 
 @dataclass(frozen=True)
 class Reduce(Op):
+    """A reduction over `axes`, global pooling included. With `keep`, those axes stay, with size 1."""
+
     family = "reduce"
     function: str  # "Mean", "Sum", "Max" and so on
     axes: Shape
@@ -133,6 +171,8 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class ArgMax(Op):
+    """The index of the largest value along an axis. With `keep`, that axis stays, with size 1."""
+
     family = "argmax"
     axis: int
     keep: bool = False
@@ -157,11 +197,14 @@ class Correlation(Op):
     def output_shape(self, inputs: Shapes) -> Shape:
         left, right = inputs
         require(left == right and len(left) == 4, f"correlation needs two equal image shapes, not {left} and {right}")
-        return (left[0], left[2], left[3], self.disparities)
+        batch, _, height, width = left
+        return (batch, height, width, self.disparities)
 
     def macs(self, inputs: Shapes, output: Shape) -> int:
         return prod(output) * inputs[0][1]
 
 
 def _reduced(shape: Shape, axes: Shape, keep: bool) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
+    if keep:
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)

@@ -1,16 +1,21 @@
 """Operators that move or relabel data."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from math import prod
+from typing import TYPE_CHECKING
 
 from hwprof.graph.ops.base import Op, Shape, Shapes, require
 
-# Stands for the second and later results of an opaque operator, which cost nothing more.
+if TYPE_CHECKING:
+    from hwprof.graph.graph import Tensor
+
+# An opaque type that stands for the second and later results of an opaque operator, which cost nothing more.
 FURTHER_RESULT = "Result"
-# Passes an operator's result on, and reads the weights or scales that the network computes for that operator.
+# An opaque type that passes an operator's result on, and reads the weights or scales that the network computes for it.
 COMPUTED_OPERANDS = "ComputedOperands"
 # Opaque operators that do the same work as a kind that is sampled.
-_PRICED_AS = {
+_EQUIVALENT_KINDS = {
     **dict.fromkeys(("And", "Cast", "Equal", "Expand", "Greater", "GreaterOrEqual", "IsNaN"), "elementwise"),
     **dict.fromkeys(("Less", "LessOrEqual", "Not", "Or", "Where", "Xor", "DequantizeLinear"), "elementwise"),
     **dict.fromkeys((FURTHER_RESULT, COMPUTED_OPERANDS), "reshape"),
@@ -38,6 +43,8 @@ class Constant(Op):
 
 @dataclass(frozen=True)
 class Reshape(Op):
+    """The same elements in another shape. It also stands for Flatten, Squeeze and Unsqueeze."""
+
     family = "reshape"
     shape: Shape
 
@@ -45,9 +52,22 @@ class Reshape(Op):
         require(prod(self.shape) == prod(inputs[0]), f"{inputs[0]} cannot be reshaped to {self.shape}")
         return self.shape
 
+    def rescaled(self, old: Shape, new: Shape, width: float) -> Op:
+        """Leading axes that it leaves alone follow the input. Of the others, the largest takes up the change."""
+        kept = 0
+        while kept < min(len(old), len(self.shape)) and old[kept] == self.shape[kept]:
+            kept += 1
+        rest = list(self.shape[kept:])
+        if rest and 0 not in rest:
+            largest = rest.index(max(rest))
+            rest[largest] = prod(new[kept:]) * rest[largest] // prod(rest)
+        return Reshape((*new[:kept], *rest))
+
 
 @dataclass(frozen=True)
 class Transpose(Op):
+    """A permutation of the axes. `order` is ONNX's `perm`."""
+
     family = "transpose"
     order: Shape
 
@@ -58,6 +78,8 @@ class Transpose(Op):
 
 @dataclass(frozen=True)
 class Concat(Op):
+    """Joins any number of tensors along one axis, by default the channels."""
+
     family = "concat"
     axis: int = 1
 
@@ -81,9 +103,16 @@ class Slice(Op):
         require(all(stop <= size for stop, size in zip(self.stops, inputs[0], strict=True)), "a crop leaves its input")
         return tuple(len(range(*bounds)) for bounds in zip(self.starts, self.stops, self.steps, strict=True))
 
+    def rescaled(self, old: Shape, new: Shape, width: float) -> Op:
+        if min(self.steps) <= 0:
+            return self
+        return replace(self, starts=_in_proportion(self.starts, old, new), stops=_in_proportion(self.stops, old, new))
+
 
 @dataclass(frozen=True)
 class Pad(Op):
+    """Padding of every axis. `mode` is ONNX's, and `value` fills a constant border."""
+
     family = "pad"
     before: Shape
     after: Shape
@@ -93,9 +122,15 @@ class Pad(Op):
     def output_shape(self, inputs: Shapes) -> Shape:
         return tuple(map(sum, zip(inputs[0], self.before, self.after, strict=True)))
 
+    def fusion_role(self, operands: Sequence["Tensor"]) -> str | None:
+        pads_with_zeros = self.mode == "constant" and not self.value
+        return None if pads_with_zeros else "border"
+
 
 @dataclass(frozen=True)
 class ChannelShuffle(Op):
+    """ShuffleNet's interleaving of groups of channels, which ONNX spells as Reshape, Transpose and Reshape."""
+
     family = "shuffle"
     groups: int
 
@@ -106,6 +141,8 @@ class ChannelShuffle(Op):
 
 @dataclass(frozen=True)
 class Resize(Op):
+    """Interpolation to `shape`. `mode` and `coordinates` are ONNX's `mode` and `coordinate_transformation_mode`."""
+
     family = "resize"
     shape: Shape
     mode: str = "nearest"
@@ -114,9 +151,14 @@ class Resize(Op):
     def output_shape(self, inputs: Shapes) -> Shape:
         return self.shape
 
+    def rescaled(self, old: Shape, new: Shape, width: float) -> Op:
+        return replace(self, shape=_in_proportion(self.shape, old, new))
+
 
 @dataclass(frozen=True)
 class Gather(Op):
+    """Picks entries along one axis of its first operand, at the indices in its second."""
+
     family = "gather"
     axis: int = 0
 
@@ -138,10 +180,16 @@ class Opaque(Op):
         return self.onnx_type
 
     def kind(self, inputs: Shapes) -> str:
-        return _PRICED_AS.get(self.onnx_type) or f"onnx:{self.onnx_type}"
+        return _EQUIVALENT_KINDS.get(self.onnx_type) or f"onnx:{self.onnx_type}"
 
     def output_shape(self, inputs: Shapes) -> Shape:
         return self.shape
 
     def output_dtype(self, input_dtype: str) -> str:
         return self.dtype
+
+
+def _in_proportion(sizes: Shape, old: Shape, new: Shape) -> Shape:
+    """Scales each of `sizes` as its axis grew from shape `old` to shape `new`."""
+    axes = zip(sizes, old, new, strict=True)
+    return tuple(round(size * new_size / max(old_size, 1)) for size, old_size, new_size in axes)
