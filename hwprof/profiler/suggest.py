@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -26,15 +26,24 @@ from hwprof.predictors.fit.networks.model import FROM_EARLIER, SumModel
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profiler.collect.sampling.networks import random_cnn
 
-MOST_CANDIDATES = 2000
-_DRAWS, _KEPT = 600, 150
-_MOST_PARAMETERS, _MOST_MACS = 25_000_000, 5e9
-_NOISE = 0.02
+_MOST_MODELS = 2000
+# Given no models, it draws this many random CNNs, and chooses among so many of those within the limits below.
+_RANDOM_DRAWS = 600
+_RANDOM_KEPT = 150
+_MOST_PARAMETERS = 25_000_000
+_MOST_MACS = 5e9
+# The standard deviation of the logarithm of a measured latency.
+_MEASUREMENT_NOISE = 0.02
 
 
 @dataclass(frozen=True)
 class Suggested:
-    """`table` lists the `models`, the most telling first, with an empty column for their latencies."""
+    """The networks that `suggest` chose.
+
+    Attributes:
+        models: The paths of their ONNX files, the most informative first.
+        table: The path of a CSV file that lists them, with an empty column for their latencies.
+    """
 
     models: list[str]
     table: str
@@ -50,65 +59,117 @@ def suggest(
     overwrite: bool = False,
     workdir: PathLike | None = None,
 ) -> Suggested:
-    """Chooses among `models`, or else among random CNNs, which it writes into the folder `out`."""
-    latency_model = LatencyModel(read_predictor(predictor := Workdir(workdir).choose_predictor(device)))
+    """Chooses the networks most worth measuring on a new device, in order to adapt a predictor to it.
+
+    It picks, one by one, the network whose measurement would most narrow the predictions for all of them.
+
+    Args:
+        device: The predictor to adapt: its file, a starter's name, or a profile's name or kind of device. None means
+            the work folder's only profile.
+        out: The folder into which it writes `latency.csv`, and any random networks.
+        models: Up to 2,000 ONNX files to choose among, best like those that will be predicted. Without any, it
+            chooses among random CNNs, and writes the chosen ones as `network-01.onnx` and so on.
+        count: How many networks to choose. If there are fewer, it takes all.
+        shapes: The shapes of inputs with dynamic sizes, by name. Each applies to the models that have such an input.
+        overwrite: Whether to replace files in `out` other than unedited earlier suggestions.
+        workdir: The work folder. By default it is $HWPROF_WORKDIR, or else ./hwprof-work.
+
+    Returns:
+        The chosen files, and the table to fill in and give to `import_files`.
+
+    Raises:
+        InputError: The predictor or a model cannot be read, there are too many models, `count` is not positive,
+            `shapes` names an input that no model has, or a file in `out` may not be replaced.
+    """
+    folder = Workdir(workdir)
+    predictor = folder.choose_predictor(device)
+    latency_model = LatencyModel(read_predictor(predictor))
     paths = list(dict.fromkeys(map(Path, as_paths(models))))
-    outputs = Outputs("suggestion", [predictor, *paths], Workdir(workdir), overwrite)
+    shapes = shapes or {}
+    outputs = Outputs("suggestion", [predictor, *paths], folder, overwrite=overwrite)
     table = outputs.check(Path(out, "latency.csv"))
-    if len(paths) > MOST_CANDIDATES:
-        raise InputError(f"There are {len(paths):,} models; the limit is {MOST_CANDIDATES:,}. Give a sample of them.")
+    if len(paths) > _MOST_MODELS:
+        raise InputError(f"There are {len(paths):,} models; the limit is {_MOST_MODELS:,}. Give a sample of them.")
     if count < 1:
         raise InputError("--count must be positive.")
-    graphs = [_read(path, shapes) for path in paths] or _random_candidates(latency_model)
-    if unused := (shapes or {}).keys() - {tensor.name for graph in graphs for tensor in graph.inputs}:
+
+    graphs = [_read_graph(path, shapes) for path in paths] if paths else _random_graphs(latency_model)
+    if unused := shapes.keys() - {tensor.name for graph in graphs for tensor in graph.inputs}:
         raise InputError(f"--shape names {min(unused)!r}, which is no input of any model. Check the name.")
-    data = build_sums(((graph, True) for graph in graphs), LatencyModel(latency_model.parameters, for_fitting=True))
-    chosen = _most_telling(SumModel(data, FROM_EARLIER).network_covariance(), min(count, len(graphs)))
-    if paths:
-        files = [paths[index] for index in chosen]
-    else:
-        files = [outputs.check(Path(out, f"network-{rank:02}.onnx")) for rank in range(1, len(chosen) + 1)]
-        for index, path in zip(chosen, files, strict=True):
-            with outputs.writing(path) as draft:
-                draft.write_bytes(to_onnx(graphs[index], random_weights(graphs[index])).SerializeToString())
+    indices = _most_informative(_latency_covariance(graphs, latency_model), min(count, len(graphs)))
+    chosen = [graphs[index] for index in indices]
+
+    files = [paths[index] for index in indices] if paths else _write_networks(chosen, out, outputs)
     with outputs.writing(table) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["model", "latency_ms", *["shape"] * bool(shapes)])
-        for index, path in zip(chosen, files, strict=True):
-            given = [tensor for tensor in graphs[index].inputs if tensor.name in (shapes or {})]
-            spelled = " ".join(f"{tensor.name}={format_sizes(tensor.shape)}" for tensor in given)
-            # With the leading dot, a spreadsheet never takes a file's name for a formula.
-            name = f"./{os.path.relpath(path.resolve(), table.parent.resolve())}"
-            writer.writerow([name, "", *[as_text(spelled)] * bool(shapes)])
-    return Suggested(list(map(str, files)), str(table))
+        csv.writer(file).writerows(_table_rows(files, chosen, shapes, table.parent))
+    return Suggested(models=[str(path) for path in files], table=str(table))
 
 
-def _read(path: Path, shapes: Mapping[str, Shape] | None) -> Graph:
-    """Each of `shapes` applies to the models that have an input of that name."""
+def _read_graph(path: Path, shapes: Mapping[str, Shape]) -> Graph:
+    """Reads a model with those of `shapes` that name its inputs."""
     model = open_model(path)
     inputs = {value.name for value in model.graph.input}
     try:
-        return from_onnx(model, {name: shape for name, shape in (shapes or {}).items() if name in inputs}).graph
+        return from_onnx(model, {name: shape for name, shape in shapes.items() if name in inputs}).graph
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _random_candidates(latency_model: LatencyModel) -> list[Graph]:
-    """Those with the fewest operators that the predictor lacks, since a like device may not run them either."""
-    graphs = [random_cnn(Random(seed)) for seed in range(_DRAWS)]
+def _random_graphs(latency_model: LatencyModel) -> list[Graph]:
+    """Returns random CNNs of modest size, always the same ones for one predictor.
+
+    It keeps those with the fewest operators that the predictor lacks, since a similar device may not run them either.
+    """
+    graphs = [random_cnn(Random(seed)) for seed in range(_RANDOM_DRAWS)]
     modest = [
-        g for g in graphs if g.inputs[0].shape[0] == 1 and g.parameters < _MOST_PARAMETERS and g.macs < _MOST_MACS
+        graph
+        for graph in graphs
+        if graph.inputs[0].shape[0] == 1 and graph.parameters < _MOST_PARAMETERS and graph.macs < _MOST_MACS
     ]
-    return sorted(modest, key=lambda graph: len(latency_model.predict(graph).unknown_operators))[:_KEPT]
+    return sorted(modest, key=lambda graph: len(latency_model.predict(graph).unknown_operators))[:_RANDOM_KEPT]
 
 
-def _most_telling(covariance: np.ndarray, count: int) -> list[int]:
-    """Takes, in turn, the network whose measurement would most lower the variance of all the candidates."""
-    covariance, chosen = covariance + 1, list[int]()  # One unknown factor for all.
+def _latency_covariance(graphs: Sequence[Graph], latency_model: LatencyModel) -> np.ndarray:
+    """Returns how the logarithms of the graphs' latencies on the new device may vary together."""
+    whole_calls = [(graph, True) for graph in graphs]  # True: a call's overhead will be part of the measured time.
+    sums = build_sums(whole_calls, LatencyModel(latency_model.parameters, for_fitting=True))
+    # Adding 1 throughout allows for one unknown factor that is common to all.
+    return SumModel(sums, FROM_EARLIER).network_covariance() + 1
+
+
+def _most_informative(covariance: np.ndarray, count: int) -> list[int]:
+    """Returns, in turn, the index of the network whose measurement would most lower the variance of them all."""
+    chosen: list[int] = []
     for _ in range(count):
-        variance = np.diag(covariance) + _NOISE**2
+        variance = np.diag(covariance) + _MEASUREMENT_NOISE**2
         gain = (covariance**2).sum(axis=0) / variance
         gain[chosen] = -1
-        chosen.append(best := int(gain.argmax()))
+        best = int(gain.argmax())
+        chosen.append(best)
+        # What remains unknown once that network is measured.
         covariance = covariance - np.outer(covariance[best], covariance[best]) / variance[best]
     return chosen
+
+
+def _write_networks(graphs: Sequence[Graph], out: PathLike, outputs: Outputs) -> list[Path]:
+    """Writes graphs as ONNX files with random weights. It checks every name before it writes any file."""
+    files = [outputs.check(Path(out, f"network-{rank:02}.onnx")) for rank in range(1, len(graphs) + 1)]
+    for graph, path in zip(graphs, files, strict=True):
+        with outputs.writing(path) as draft:
+            draft.write_bytes(to_onnx(graph, random_weights(graph)).SerializeToString())
+    return files
+
+
+def _table_rows(
+    files: Sequence[Path], graphs: Sequence[Graph], shapes: Mapping[str, Shape], folder: Path
+) -> list[list[str]]:
+    """Returns the header and rows of a table in `folder`. It has a column of shapes only if any were given."""
+    rows = [["model", "latency_ms", "shape"] if shapes else ["model", "latency_ms"]]
+    for path, graph in zip(files, graphs, strict=True):
+        # With the leading dot, a spreadsheet never takes a file's name for a formula.
+        row = [f"./{os.path.relpath(path.resolve(), folder.resolve())}", ""]
+        if shapes:
+            given = [f"{tensor.name}={format_sizes(tensor.shape)}" for tensor in graph.inputs if tensor.name in shapes]
+            row.append(as_text(" ".join(given)))
+        rows.append(row)
+    return rows

@@ -18,17 +18,27 @@ from hwprof.zoo.stereo.resizing import at_shapes
 
 
 def named_architecture(path: Path) -> Architecture | None:
-    """A file of the same name comes first. `Path.is_file` would raise on a name that no file can have."""
-    return None if path.suffix.lower() == ".onnx" or os.path.isfile(path) else find_architecture(str(path))  # noqa: PTH113
+    """Returns the network that `path` names, or None if it names none. A file of the same name comes first."""
+    # `Path.is_file` would raise on a name that no file can have.
+    if _is_onnx_name(path) or os.path.isfile(path):  # noqa: PTH113
+        return None
+    return find_architecture(str(path))
 
 
 def open_named(path: Path, shapes: Mapping[str, Shape] | None = None) -> onnx.ModelProto:
-    """A named network gets random weights. One of hwprof's own stereo files is rebuilt for `shapes`."""
-    if (architecture := named_architecture(path)) is None:
-        if not os.path.lexists(path) and get_close_matches(str(path).lower(), NAMED) and path.suffix.lower() != ".onnx":
-            raise InputError(
-                f"{path} is neither a file nor a named network. Give a file, or one of {', '.join(NAMED)}."
-            )
-        return at_shapes(open_model(path), path, shapes or {})
-    model = to_onnx(graph := rcnet_graph(architecture), random_weights(graph))
-    return with_free_sizes(model, shapes or {})
+    """Returns the model that a file holds or that a name stands for.
+
+    A named network gets random weights, and takes any `shapes`. A stereo file that hwprof wrote is rebuilt for them.
+    """
+    shapes = shapes or {}
+    architecture = named_architecture(path)
+    if architecture is not None:
+        graph = rcnet_graph(architecture)
+        return with_free_sizes(to_onnx(graph, random_weights(graph)), shapes)
+    if not os.path.lexists(path) and not _is_onnx_name(path) and get_close_matches(str(path).lower(), NAMED):
+        raise InputError(f"{path} is neither a file nor a named network. Give a file, or one of {', '.join(NAMED)}.")
+    return at_shapes(open_model(path), path, shapes)
+
+
+def _is_onnx_name(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"

@@ -1,4 +1,4 @@
-"""What a strategy may know of a space."""
+"""The interface of a search space, which is all that a strategy may know of one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
@@ -11,7 +11,7 @@ Candidate = TypeVar("Candidate", bound=Hashable)
 
 
 class Element(NamedTuple):
-    """One way to fill one position."""
+    """One way to fill one position of a candidate, such as a type of block. Greedy strategies add these one by one."""
 
     position: int | str
     choice: int | str
@@ -21,39 +21,42 @@ class Element(NamedTuple):
 
 
 class Space(ABC, Generic[Candidate]):
+    """A set of candidates, each of which stands for a network."""
+
     @abstractmethod
-    def sample(self, rng: Random) -> Candidate: ...
+    def sample(self, rng: Random) -> Candidate:
+        """Returns a random candidate."""
 
     @abstractmethod
     def mutate(self, candidate: Candidate, rng: Random) -> Candidate:
-        """A neighbour that differs from `candidate`."""
+        """Returns a random neighbour that differs from `candidate`."""
 
     @abstractmethod
     def to_graph(self, candidate: Candidate) -> Graph:
-        """The network as it would be deployed. It raises `NoNetworkError` for a candidate that is none."""
+        """Returns the network as it would be deployed, or raises `NoNetworkError` if the candidate has none."""
 
     @abstractmethod
     def parse(self, text: str) -> Candidate:
-        """The inverse of `str`, by which the journal holds candidates."""
+        """Returns the candidate whose `str` is `text`. The journal holds candidates in that form."""
 
     @abstractmethod
     def starts(self) -> Sequence[Candidate]:
-        """Sound candidates of many sizes, one of which a search starts from. The first has no `elements`."""
+        """Returns sound candidates of many sizes, one of which a search starts from. The first has no `elements`."""
 
     def identity(self, candidate: Candidate, graph: Graph) -> Hashable:
-        """Equal for candidates of which only one need be trained."""
+        """Returns a key that is equal for candidates of which only one need be trained."""
         return structure(graph)
 
     def traits(self, candidate: Candidate) -> Iterable[Hashable]:
-        """Candidates that share many of these are expected to score alike."""
+        """Returns a candidate's features. Candidates that share many are expected to score alike."""
         return enumerate(str(candidate).split())
 
     def elements(self) -> Sequence[Element]:
-        """What greedy strategies may add. There are none in a space that cannot grow."""
+        """Returns what greedy strategies may add. There are none in a space that cannot grow."""
         return ()
 
     def grown(self, candidate: Candidate, element: Element) -> Candidate:
-        """With an element at a position that was empty."""
+        """Returns the candidate with an element at a position that was empty."""
         raise NotImplementedError
 
 
@@ -62,6 +65,7 @@ class NoNetworkError(Exception):
 
 
 def structure(graph: Graph) -> Hashable:
-    """Equal for graphs that differ only in their names."""
-    place = {tensor.name: index for index, tensor in enumerate((*graph.inputs, *(n.output for n in graph.nodes)))}
-    return tuple((node.op, tuple(place[tensor.name] for tensor in node.inputs)) for node in graph.nodes)
+    """Returns a key that is equal for graphs that differ only in their names."""
+    tensors = [*graph.inputs, *(node.output for node in graph.nodes)]
+    indices = {tensor.name: index for index, tensor in enumerate(tensors)}
+    return tuple((node.op, tuple(indices[tensor.name] for tensor in node.inputs)) for node in graph.nodes)

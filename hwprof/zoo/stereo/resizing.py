@@ -1,4 +1,4 @@
-"""Rebuilds one of hwprof's own stereo files for frames of another size."""
+"""Rebuilds a stereo network that hwprof wrote, for frames of another size."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,22 +12,28 @@ from hwprof.graph.ops import Shape
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 
+# Where a stereo file's metadata says how to build its network, and the version of that format.
 METADATA_KEY = "hwprof.stereo"
 FORMAT_VERSION = 1
 
 
 def at_shapes(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Shape]) -> onnx.ModelProto:
-    """The shape of either view sets the frame of both. Any other model is given back as it is."""
+    """Returns a stereo model rebuilt for the frame in `shapes`, and any other model as it is.
+
+    The shape of either view sets the frame of both.
+    """
     frames = {(shape[2], shape[3]) for name, shape in shapes.items() if name in ("left", "right") and len(shape) == 4}
     if not frames:
         return model
     try:
-        about, own_frame = read_metadata(model, path, METADATA_KEY, FORMAT_VERSION), frame_of(model)
-        genotype, disparities = Genotype.parse(about["genotype"]), about["disparities"]
-        weights = read_weights(model, path, deployed_graph(genotype, own_frame, disparities))
+        metadata = read_metadata(model, path, METADATA_KEY, FORMAT_VERSION)
+        stored_frame = frame_of(model)
+        genotype = Genotype.parse(metadata["genotype"])
+        disparities = metadata["disparities"]
+        weights = read_weights(model, path, deployed_graph(genotype, stored_frame, disparities))
     except ALTERED:
         return model
     if len(frames) > 1:
         raise InputError("--shape gives the two views different sizes. Give only one of them; it holds for both.")
-    graph = deployed_graph(genotype, frames.pop(), disparities, len(model.graph.output) > 1)
-    return to_onnx(graph, weights, {entry.key: entry.value for entry in model.metadata_props})
+    graph = deployed_graph(genotype, frames.pop(), disparities, with_scores=len(model.graph.output) > 1)
+    return to_onnx(graph, weights, metadata={entry.key: entry.value for entry in model.metadata_props})

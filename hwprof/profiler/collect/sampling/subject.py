@@ -1,4 +1,4 @@
-"""Something to time."""
+"""What the sampler draws: a graph to time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,14 @@ from hwprof.graph.graph import Tensor
 
 @dataclass(frozen=True)
 class Subject:
-    """A record without timings. With `file`, the runtime gets the user's own file, fed `inputs`."""
+    """A graph to time.
+
+    Attributes:
+        record: The graph and its family, without timings yet.
+        file: The user's own file, if the runtime is to get that and not one written from the graph.
+        inputs: What that file is fed.
+        makers: The name of the node that produces each of that file's tensors.
+    """
 
     record: Record
     file: Path | None = None

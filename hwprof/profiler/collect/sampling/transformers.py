@@ -1,55 +1,97 @@
 """Random text and vision transformers, spelled as exporters spell them."""
 
+from collections.abc import Callable
 from random import Random
 
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.graph import Graph, Tensor
-from hwprof.profiler.collect.sampling.draws import batch_size, log_uniform
+from hwprof.profiler.collect.sampling.draws import batch_size, log_uniform, nearest_multiple
 
 _ADD = ops.Binary("Add")
+_LAYER_NORM = ops.LayerNorm(axis=2)
+# Swaps the axis of the tokens with that of the heads.
+_SWAP_HEADS = ops.Transpose((0, 2, 1, 3))
+# Puts the heads first and the tokens last, as the keys need.
+_TOKENS_LAST = ops.Transpose((0, 2, 3, 1))
+_TEXT_SHARE = 0.6
+_MASKED_SHARE = 0.8
+_NORM_FIRST_SHARE = 0.5
+_CLASSIFIER_SHARE = 0.5
 
 
 def random_transformer(rng: Random) -> Graph:
-    """One to three layers: more would repeat the same kernels."""
-    net, batch = GraphBuilder(), batch_size(rng)
+    """Returns a random encoder of one to three layers. More would repeat the same kernels."""
+    net = GraphBuilder()
+    batch = batch_size(rng)
     head_size = rng.choice((16, 32, 32, 48, 64, 64, 64))
-    heads = max(round(log_uniform(rng, 96, 900) / head_size), 1)
-    width, mask = heads * head_size, None
-    if rng.random() < 0.6:
-        step = rng.choice((1, 8, 16))
-        length = max(round(log_uniform(rng, 8, 520) / step), 1) * step
-        words = net.add(ops.Constant((rng.choice((256, 2000, 8000)), width)))
-        x = net.add(ops.Gather(), words, net.input("tokens", (batch, length), "int64"))
-        mask = net.input("mask", (batch, 1, 1, length)) if rng.random() < 0.8 else None
+    width = nearest_multiple(log_uniform(rng, 96, 900), head_size)
+    if rng.random() < _TEXT_SHARE:
+        x = _embedded_tokens(net, rng, batch, width)
+        mask = net.input("mask", (batch, 1, 1, x.shape[1])) if rng.random() < _MASKED_SHARE else None
     else:
-        patch, side = rng.choice((8, 14, 16, 16, 32)), rng.randint(4, 20)
-        x = net.add(conv2d(width, patch, patch, valid=True), net.input("image", (batch, 3, patch * side, patch * side)))
-        x = net.add(ops.Transpose((0, 2, 1)), net.add(ops.Reshape((batch, width, side * side)), x))
-    x = net.add(_ADD, x, net.add(ops.Constant((1, *x.shape[1:]))))
-    hidden, norm_first = width * rng.choice((2, 3, 4, 4, 4)), rng.random() < 0.5
+        x = _embedded_patches(net, rng, batch, width)
+        mask = None
+    positions = net.add(ops.Constant((1, *x.shape[1:])))
+    x = net.add(_ADD, x, positions)
+
+    hidden = width * rng.choice((2, 3, 4, 4, 4))
+    norm_first = rng.random() < _NORM_FIRST_SHARE
     activation = ops.Activation(rng.choice(("Gelu", "Gelu", "Gelu", "Relu", "Swish")))
     for _ in range(rng.randint(1, 3)):
-        for attends in (True, False):
-            y = net.add(ops.LayerNorm(2), x) if norm_first else x
-            y = _attention(net, y, heads, mask) if attends else net.add(activation, net.add(ops.Dense(hidden), y))
-            x = net.add(_ADD, net.add(ops.Dense(width), y), x)
-            x = x if norm_first else net.add(ops.LayerNorm(2), x)
-    if rng.random() < 0.5:
-        first = net.add(ops.Gather(1), x, net.add(ops.Constant((), 0, "int64")))
-        x = net.add(ops.Dense(rng.choice((2, 1000))), first)
+        x = _sublayer(net, x, norm_first, lambda y: _attention(net, y, width // head_size, mask))
+        x = _sublayer(net, x, norm_first, lambda y: net.add(activation, net.add(ops.Dense(hidden), y)))
+
+    if rng.random() < _CLASSIFIER_SHARE:
+        zero = net.add(ops.Constant((), value=0, dtype="int64"))
+        first_token = net.add(ops.Gather(axis=1), x, zero)
+        x = net.add(ops.Dense(rng.choice((2, 1000))), first_token)
     return net.build(x)
 
 
+def _embedded_tokens(net: GraphBuilder, rng: Random, batch: int, width: int) -> Tensor:
+    step = rng.choice((1, 8, 16))
+    length = nearest_multiple(log_uniform(rng, 8, 520), step)
+    vocabulary = rng.choice((256, 2000, 8000))
+    table = net.add(ops.Constant((vocabulary, width)))
+    return net.add(ops.Gather(), table, net.input("tokens", (batch, length), "int64"))
+
+
+def _embedded_patches(net: GraphBuilder, rng: Random, batch: int, width: int) -> Tensor:
+    patch = rng.choice((8, 14, 16, 16, 32))
+    patches_per_side = rng.randint(4, 20)
+    side = patch * patches_per_side
+    x = net.input("image", (batch, 3, side, side))
+    x = net.add(conv2d(width, kernel=patch, stride=patch, valid=True), x)
+    x = net.add(ops.Reshape((batch, width, patches_per_side**2)), x)
+    return net.add(ops.Transpose((0, 2, 1)), x)
+
+
+def _sublayer(net: GraphBuilder, x: Tensor, norm_first: bool, body: Callable[[Tensor], Tensor]) -> Tensor:
+    """Adds `body`, a dense layer back to the width of `x`, and the residual sum, with a layer norm before or after."""
+    y = body(net.add(_LAYER_NORM, x) if norm_first else x)
+    y = net.add(ops.Dense(x.shape[2]), y)
+    y = net.add(_ADD, y, x)
+    return y if norm_first else net.add(_LAYER_NORM, y)
+
+
 def _attention(net: GraphBuilder, x: Tensor, heads: int, mask: Tensor | None) -> Tensor:
+    """Adds multi-head self-attention, without its last dense layer."""
     batch, length, width = x.shape
+    head_size = width // heads
 
-    def project(order: tuple[int, ...]) -> Tensor:
-        split = net.add(ops.Reshape((batch, length, heads, width // heads)), net.add(ops.Dense(width), x))
-        return net.add(ops.Transpose(order), split)
+    def project(transpose: ops.Transpose) -> Tensor:
+        y = net.add(ops.Dense(width), x)
+        y = net.add(ops.Reshape((batch, length, heads, head_size)), y)
+        return net.add(transpose, y)
 
-    scores = net.add(ops.MatMul(), project((0, 2, 1, 3)), project((0, 2, 3, 1)))
-    scores = net.add(ops.Binary("Div"), scores, net.add(ops.Constant((), (width // heads) ** 0.5)))
-    shares = net.add(ops.Softmax(3), net.add(_ADD, scores, mask) if mask else scores)
-    mixed = net.add(ops.MatMul(), shares, project((0, 2, 1, 3)))
-    return net.add(ops.Reshape(x.shape), net.add(ops.Transpose((0, 2, 1, 3)), mixed))
+    queries = project(_SWAP_HEADS)
+    keys = project(_TOKENS_LAST)
+    scores = net.add(ops.MatMul(), queries, keys)
+    scores = net.add(ops.Binary("Div"), scores, net.add(ops.Constant((), value=head_size**0.5)))
+    if mask is not None:
+        scores = net.add(_ADD, scores, mask)
+    attention = net.add(ops.Softmax(axis=3), scores)
+    values = project(_SWAP_HEADS)
+    mixed = net.add(ops.MatMul(), attention, values)
+    return net.add(ops.Reshape(x.shape), net.add(_SWAP_HEADS, mixed))

@@ -16,78 +16,104 @@ from hwprof.graph.onnx_io.inputs import settle_inputs
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.graph.rescale import rescale
-from hwprof.profiler.collect.sampling.draws import batch_size, log_uniform
+from hwprof.profiler.collect.sampling.draws import batch_size, log_uniform, nearest_multiple
 from hwprof.profiler.collect.sampling.subject import Subject
 
+# The family under which the table stores users' models and their variations.
 FAMILY = "like"
 _UNCHANGED_SHARE = 0.15
+# Dynamic axes make a sample up to this many times larger or smaller.
+_LARGEST_SIZE_RATIO = 6
 # Random weights for more would take longer to write than the variation is worth.
 _MOST_RESCALED_PARAMETERS = 70_000_000
 
 
 class LikeModel:
+    """A user's model, from which it draws variations to time.
+
+    Attributes:
+        original: The file as it is, with those of the given shapes that name its inputs.
+    """
+
     def __init__(self, path: Path, shapes: Mapping[str, Shape]) -> None:
-        self._path, self._model = path, open_model(path)
+        self._path = path
+        self._model = open_model(path)
         declared = {value.name: value.type.tensor_type.shape.dim for value in self._model.graph.input}
         try:
-            self.original = self._as_file({name: shape for name, shape in shapes.items() if name in declared})
+            self.original = self._file_at({name: shape for name, shape in shapes.items() if name in declared})
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        self._dynamic = {t.name: [dim.dim_value <= 0 for dim in declared[t.name]] for t in self.original.inputs}
+        # For each input, whether each of its axes is dynamic.
+        self._dynamic_axes = {
+            tensor.name: [dim.dim_value <= 0 for dim in declared[tensor.name]] for tensor in self.original.inputs
+        }
 
     def check_precision(self, precision: str) -> None:
-        """The rows must be of the profile's precision, whatever the file's is."""
-        graph = self.original.record.graph
+        """Raises `InputError` unless the model can give rows of the profile's precision, whatever the file's is."""
         if any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in self._model.graph.initializer):
             raise InputError(
-                f"{self._path} has float16 weights. Give --like its float32 export, which is priced the same."
+                f"{self._path} has float16 weights. Give --like its float32 export, which gets the same prediction."
             )
-        if (
-            precision == "int8"
-            and not graph.runs_in_int8
-            and any(isinstance(node.op, ops.Opaque) for node in graph.nodes)
-        ):
+        graph = self.original.record.graph
+        needs_quantising = precision == "int8" and not graph.runs_in_int8
+        # A graph with an opaque operator cannot be written as ONNX again.
+        if needs_quantising and any(isinstance(node.op, ops.Opaque) for node in graph.nodes):
             raise InputError(f"hwprof cannot quantise {self._path} for an int8 profile. Give --like a quantised file.")
 
     def draw(self, rng: Random) -> Subject:
+        """Returns the model unchanged, or else its file at other sizes if it can be, or else its graph rescaled."""
         if rng.random() < _UNCHANGED_SHARE:
             return self.original
-        graph, batch, step = self.original.record.graph, batch_size(rng), rng.choice((1, 8, 32))
-
-        def scaled(size: int, factor: float) -> int:
-            return max(round(size * factor / step), 1) * step
-
-        if any(any(axes[1:]) for axes in self._dynamic.values()):
+        batch = batch_size(rng)
+        step = rng.choice((1, 8, 32))
+        most_dynamic_axes = max((sum(axes[1:]) for axes in self._dynamic_axes.values()), default=0)
+        if most_dynamic_axes:
             # One factor for all, since axes that are free in the file are often tied in the model.
-            reach = 6 ** (1 / max(sum(axes[1:]) for axes in self._dynamic.values()))
-            factor = log_uniform(rng, 1 / reach, reach)
-            shapes = {
-                tensor.name: tuple(
-                    size if not free else scaled(size, factor) if axis else size * batch
-                    for axis, (size, free) in enumerate(zip(tensor.shape, self._dynamic[tensor.name], strict=False))
-                )
-                or tensor.shape
-                for tensor in self.original.inputs
-            }
+            largest_factor = _LARGEST_SIZE_RATIO ** (1 / most_dynamic_axes)
+            factor = log_uniform(rng, 1 / largest_factor, largest_factor)
             with suppress(InputError):  # The model may not fit this size.
-                return self._as_file(shapes)
-        factor, width = log_uniform(rng, 0.5, 1.4), rng.choice((1, 1, 0.5, 0.75, 1.25, 1.5))
-        variation = rescale(graph, batch, lambda size: scaled(size, factor), width)
+                return self._file_at(self._scaled_shapes(batch, factor, step))
+        return self._rescaled(rng, batch, step)
+
+    def _scaled_shapes(self, batch: int, factor: float, step: int) -> dict[str, Shape]:
+        """Multiplies a dynamic first axis by `batch`, and other dynamic axes by `factor`, to multiples of `step`."""
+        shapes = {}
+        for tensor in self.original.inputs:
+            sizes = list(tensor.shape)
+            for axis, is_dynamic in enumerate(self._dynamic_axes[tensor.name]):
+                if is_dynamic:
+                    sizes[axis] = sizes[axis] * batch if axis == 0 else nearest_multiple(sizes[axis] * factor, step)
+            shapes[tensor.name] = tuple(sizes)
+        return shapes
+
+    def _rescaled(self, rng: Random, batch: int, step: int) -> Subject:
+        """Returns the graph at another size and width, or the original if that leaves too little or too much."""
+        factor = log_uniform(rng, 0.5, 1.4)
+        width = rng.choice((1, 1, 0.5, 0.75, 1.25, 1.5))
+        variation = rescale(
+            self.original.record.graph,
+            batch=batch,
+            resized=lambda size: nearest_multiple(size * factor, step),
+            width=width,
+        )
         if variation.macs and variation.parameters <= _MOST_RESCALED_PARAMETERS:
             return Subject(Record(variation, FAMILY, lone=False))
         return self.original
 
-    def _as_file(self, shapes: Mapping[str, Shape]) -> Subject:
-        imported = from_onnx(self._model, shapes)
-        if not imported.graph.nodes:
+    def _file_at(self, shapes: Mapping[str, Shape]) -> Subject:
+        """Returns the user's own file, to be fed inputs of these shapes."""
+        converted = from_onnx(self._model, shapes)
+        if not converted.graph.nodes:
             raise InputError("It computes nothing. Name another model.")
-        inputs = settle_inputs(self._model, shapes)[0]
-        return Subject(Record(imported.graph, FAMILY, lone=False), self._path, inputs, imported.makers)
+        inputs, _ = settle_inputs(self._model, shapes)
+        record = Record(converted.graph, FAMILY, lone=False)
+        return Subject(record, file=self._path, inputs=inputs, makers=converted.makers)
 
 
 def read_like_models(paths: Iterable[PathLike], shapes: Mapping[str, Shape]) -> list[LikeModel]:
-    """Each of `shapes` applies to the models that have an input of that name."""
-    likes = [LikeModel(Path(path), shapes) for path in as_paths(paths)]
-    if unused := shapes.keys() - {tensor.name for like in likes for tensor in like.original.inputs}:
+    """Opens the models of --like. Each of `shapes` applies to the models that have an input of that name."""
+    models = [LikeModel(Path(path), shapes) for path in as_paths(paths)]
+    input_names = {tensor.name for model in models for tensor in model.original.inputs}
+    if unused := shapes.keys() - input_names:
         raise InputError(f"--shape names {min(unused)!r}, which is no input of a --like model. Check the name.")
-    return likes
+    return models
