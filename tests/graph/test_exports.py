@@ -47,7 +47,7 @@ def test_every_export_of_one_network_has_the_same_macs(names):
     assert len({graph_of(name).macs for name in names}) == 1
 
 
-def test_a_float16_file_is_priced_at_the_profiles_precision(toy):
+def test_a_float16_file_is_predicted_at_the_profiles_precision(toy):
     half, full = hwprof.load_predictor(toy).predict_many(EXPORTS / f"detector-{n}.onnx" for n in ("float16", "dynamo"))
     assert half.latency_ms == pytest.approx(full.latency_ms)
 
@@ -60,8 +60,10 @@ def test_spelled_out_layer_norm_and_gelu_are_recognised():
 
 def test_qdq_pairs_fold_into_int8_kernels():
     kernels = [k for k in FusionRules().kernels(graph_of("plain-int8-qdq")) if k.macs]
-    assert [(k.kind, k.label) for k in kernels] == [("conv/int8", "Conv+Quantize")] * 2 + [
-        ("dense/int8", "Dense+Quantize")
+    assert [(k.kind, k.label) for k in kernels] == [
+        ("conv/int8", "Conv+Quantize"),
+        ("conv/int8", "Conv+Quantize"),
+        ("dense/int8", "Dense+Quantize"),
     ]
 
 

@@ -25,20 +25,18 @@ def test_dead_nodes_are_a_rule_of_the_device():
 
 
 def test_rules_follow_the_majority_of_reports():
-    graph, merged, apart = residual(), [("a", "n", "r"), ("b", "s", "y")], [(name,) for name in "anrbsy"]
-    assert fused(learn_fusion([(graph, merged), (graph, merged), (graph, apart)]), graph) == [
-        "Conv+BatchNorm+Relu",
-        "Conv+Add+Relu",
-    ]
+    graph = residual()
+    merged = [("a", "n", "r"), ("b", "s", "y")]
+    apart = [(name,) for name in "anrbsy"]
+    rules = learn_fusion([(graph, merged), (graph, merged), (graph, apart)])
+    assert fused(rules, graph) == ["Conv+BatchNorm+Relu", "Conv+Add+Relu"]
     assert fused(learn_fusion([(graph, apart)]), graph) == ["Conv", "BatchNorm", "Relu", "Conv", "Add", "Relu"]
 
 
 def test_a_function_that_was_never_seen_is_a_kernel_of_its_own():
     rules = learn_fusion([(residual(), [("a", "n", "r"), ("b", "s", "y")])])
-    assert fused(rules, read("(float[1,8,9,9] x) => (y) { a = Conv(x, w) y = Sin(a) }", w=(8, 8, 1, 1))) == [
-        "Conv",
-        "Sin",
-    ]
+    graph = read("(float[1,8,9,9] x) => (y) { a = Conv(x, w) y = Sin(a) }", w=(8, 8, 1, 1))
+    assert fused(rules, graph) == ["Conv", "Sin"]
 
 
 def test_a_result_that_is_read_elsewhere_ends_its_kernel():

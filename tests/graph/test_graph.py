@@ -11,6 +11,7 @@ from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
+from hwprof.graph.ops.activations import ATTRIBUTES, FUNCTIONS
 from hwprof.graph.serialize import graph_from_json, graph_to_json
 from hwprof.graph.weights import random_weights
 from hwprof.profiler.collect.sampling.sampler import Sampler
@@ -24,7 +25,7 @@ def structure(graph):
     return [(node.op.label, node.output.shape, node.layer.macs) for node in graph.nodes if node.inputs]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))])
 def test_sampled_graphs_have_the_runtimes_shapes_and_survive_onnx_and_json(seed):
     graph = sampled(seed)
     assert own_shapes(graph) == runtime_shapes(graph)
@@ -63,7 +64,8 @@ def test_correlation_is_lowered_to_its_definition_and_recognised(width, disparit
     builder = GraphBuilder()
     images = [builder.input(name, (2, 4, 3, width)) for name in "lr"]
     graph = builder.build(builder.add(ops.Correlation(disparities), *images))
-    model, feed = to_onnx(graph, {}), random_feed(graph)
+    model = to_onnx(graph, {})
+    feed = random_feed(graph)
     shifted = [feed["r"][..., np.maximum(np.arange(width) - d, 0)] for d in range(disparities)]
     expected = np.stack([(feed["l"] * right).sum(axis=1) for right in shifted], axis=-1)
     np.testing.assert_allclose(run_onnx(model, feed)[0], expected, atol=1e-5)
@@ -71,6 +73,16 @@ def test_correlation_is_lowered_to_its_definition_and_recognised(width, disparit
     for node in model.graph.node:
         node.doc_string = ""
     assert "MatMul" in labels(from_onnx(model).graph)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_formula_of_an_activation_agrees_with_the_runtime(name):
+    op = ops.Activation(name, tuple(ATTRIBUTES[name].values()))
+    builder = GraphBuilder()
+    graph = builder.build(builder.add(op, builder.input("x", (81,))))
+    x = np.linspace(-10, 10, 81, dtype=np.float32)
+    (expected,) = run_onnx(to_onnx(graph, {}), {"x": x})
+    np.testing.assert_allclose(FUNCTIONS[name](x, *op.parameters), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -94,9 +94,9 @@ def test_real_models_have_onnxs_own_inferred_shapes(path):
 
 
 def test_a_dynamic_batch_becomes_one_with_a_note():
-    imported = from_onnx(conv_model("N,16,8,8"))
-    assert imported.graph.outputs[0].shape == (1, 32, 8, 8)
-    assert "batch" in imported.notes[0]
+    converted = from_onnx(conv_model("N,16,8,8"))
+    assert converted.graph.outputs[0].shape == (1, 32, 8, 8)
+    assert "batch" in converted.notes[0]
 
 
 def test_other_dynamic_sizes_need_a_shape():
@@ -117,13 +117,17 @@ def test_other_dynamic_sizes_need_a_shape():
         ("y = Relu(x)", {"x": (1, 4, 10**7, 10**7)}, "limit"),
     ],
 )
-def test_what_cannot_be_priced_is_refused_with_the_cause(body, shapes, message):
+def test_what_cannot_be_predicted_is_refused_with_the_cause(body, shapes, message):
+    signature = "(float[N,4,H,W] x) => (y)" if shapes else IMAGE
     with pytest.raises(InputError, match=message):
-        read(f"{'(float[N,4,H,W] x) => (y)' if shapes else IMAGE} {{ {body} }}", shapes=shapes)
+        read(f"{signature} {{ {body} }}", shapes=shapes)
 
 
 def test_damaged_files_give_a_graph_or_our_own_error():
-    original, rng, path, refused = (LIGHT_MODELS / "light_squeezenet.onnx").read_bytes(), Random(0), Path("m.onnx"), 0
+    original = (LIGHT_MODELS / "light_squeezenet.onnx").read_bytes()
+    rng = Random(0)
+    path = Path("m.onnx")
+    refused = 0
     for _ in range(400):
         damaged = bytearray(original)
         for _ in range(rng.randint(1, 3)):

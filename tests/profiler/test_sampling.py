@@ -9,25 +9,34 @@ from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.quantise import quantise
 from hwprof.graph.weights import random_weights
-from hwprof.profiler.collect.sampling.guide import Guide
 from hwprof.profiler.collect.sampling.networks import random_cnn
 from hwprof.profiler.collect.sampling.sampler import Sampler, Target
 from hwprof.profiler.collect.sampling.transformers import random_transformer
+from hwprof.profiler.collect.sampling.uncertainty import UncertaintyTracker
 from hwprof.profiler.collect.sampling.user_models import LikeModel
 
 
-def test_the_guide_doubts_what_it_has_not_seen():
-    guide, cnn, transformer = Guide(), random_cnn(Random(100)), random_transformer(Random(100))
+def test_a_graph_is_uncertain_until_similar_ones_are_timed():
+    tracker = UncertaintyTracker()
+    cnn = random_cnn(Random(100))
+    transformer = random_transformer(Random(100))
     for seed in range(40):
-        guide.observe(simulated(seed))
-    before = guide.doubt(transformer)
-    assert before > 2 * guide.doubt(cnn)
+        tracker.observe(simulated(seed))
+    before = tracker.uncertainty(transformer)
+    assert before > 2 * tracker.uncertainty(cnn)
     for seed in range(40):
-        guide.observe(simulated(seed, make=random_transformer))
-    assert guide.doubt(transformer) < before / 2
+        tracker.observe(simulated(seed, make=random_transformer))
+    assert tracker.uncertainty(transformer) < before / 2
 
 
-@pytest.mark.parametrize("seed", range(20))
+def test_a_space_names_a_family_by_any_of_its_names():
+    assert Sampler(None, 10).families == ["cnn", "stereo", "transformer"]
+    assert Sampler("rcnet", 10).families == Sampler("rcnet-small", 10).families == ["rcnet"]
+    with pytest.raises(hwprof.InputError, match="Unknown space 'vgg'"):
+        Sampler("vgg", 10)
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 20))])
 def test_quantised_samples_run_and_are_read_back_as_written(seed):
     graph = quantise(Sampler(None, 10).draw(Random(seed)).record.graph)
     assert own_shapes(graph) == runtime_shapes(graph)
@@ -43,19 +52,23 @@ def test_quantised_samples_run_and_are_read_back_as_written(seed):
     ids=lambda path: path.stem,
 )
 def test_variations_of_a_fixed_model_differ_and_run(path):
-    like, rng = LikeModel(path, {}), Random(0)
-    variations = [subject.record.graph for subject in (like.draw(rng) for _ in range(10)) if subject.file is None]
+    model = LikeModel(path, {})
+    rng = Random(0)
+    draws = [model.draw(rng) for _ in range(10)]
+    variations = [drawn.record.graph for drawn in draws if drawn.file is None]
     assert len({graph.macs for graph in variations}) > 4
     assert all(own_shapes(graph) == runtime_shapes(graph) for graph in variations)
 
 
 def test_variations_of_a_dynamic_model_are_the_file_itself_at_other_sizes():
-    like, rng = LikeModel(EXPORTS / "encoder-torchscript-14.onnx", {"tokens": (1, 12)}), Random(0)
-    shapes = [{tensor.shape for tensor in subject.inputs} for subject in (like.draw(rng) for _ in range(20))]
+    model = LikeModel(EXPORTS / "encoder-torchscript-14.onnx", {"tokens": (1, 12)})
+    rng = Random(0)
+    shapes = [{tensor.shape for tensor in model.draw(rng).inputs} for _ in range(20)]
     assert all(len(shape) == 1 for shape in shapes)
     assert len(set.union(*shapes)) > 5
 
 
+@pytest.mark.slow
 def test_collect_like_covers_an_unknown_operator(workdir, cli):
     model = save(parse("(float[1,N,256] x) => (y) { a = Constant<value = int64 {1}>() y = CumSum(x, a) }"))
     shapes = {"x": (1, 300, 256)}
@@ -68,7 +81,7 @@ def test_collect_like_covers_an_unknown_operator(workdir, cli):
     assert not hwprof.load_predictor().predict(model, shapes).unknown_operators
 
 
-def test_a_like_that_cannot_be_timed_as_asked_is_refused_at_the_start(cli):
+def test_a_user_model_that_cannot_be_timed_as_asked_is_refused_at_the_start(cli):
     command = "collect", "--device", "cpu", "--like"
     assert "Mystery" in cli(*command, save(parse("(float[1,8] x) => (y) { y = custom.Mystery(x) }")), status=2).stderr
     assert "float32 export" in cli(*command, EXPORTS / "detector-float16.onnx", status=2).stderr
@@ -76,13 +89,16 @@ def test_a_like_that_cannot_be_timed_as_asked_is_refused_at_the_start(cli):
     assert "quantised file" in cli(*command, *encoder, "--precision", "int8", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_table_of_one_graph_cannot_be_fitted(cli):
     cli("collect", "--device", "cpu", "--like", save(parse("(float[1,80] x) => (y) { y = Relu(x) }")), "--budget", 3)
     assert "without --like" in cli("fit", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_device_with_little_memory_gets_small_graphs_or_an_error():
-    sampler, rng = Sampler("cnn", 60), Random(0)
+    sampler = Sampler("cnn", budget_s=60)
+    rng = Random(0)
     sampler.prepare(Target(memory_bytes=3 << 20), [])
     assert all(4 * sampler.draw(rng).record.graph.parameters < 3 << 20 for _ in range(5))
     sampler.prepare(Target(memory_bytes=10), [])

@@ -33,15 +33,18 @@ def test_named_networks_have_their_published_costs(name, parameters, digits, mad
 
 @pytest.mark.parametrize("name", SPACES)
 def test_mutations_stay_in_the_space_and_read_back(name):
-    space, rng = RcnetSpace("cifar", (8, 12), 3, *SPACES[name]), Random(0)
+    space = RcnetSpace("cifar", frame=(8, 12), classes=3, positions=SPACES[name].positions, types=SPACES[name].types)
+    rng = Random(0)
     candidate = space.sample(rng)
     for _ in range(200):
-        parent, candidate = candidate, space.mutate(candidate, rng)
-        changed = {at for at in range(36) if parent.types[at] != candidate.types[at]}
+        parent = candidate
+        candidate = space.mutate(parent, rng)
+        changed = {position for position in range(36) if parent.types[position] != candidate.types[position]}
         assert changed <= set(space.positions)
         assert len(changed) in (1, 2)
         assert space.parse(str(candidate)) == candidate
-    assert runtime_shapes(graph := space.to_graph(candidate)) == own_shapes(graph)
+    graph = space.to_graph(candidate)
+    assert runtime_shapes(graph) == own_shapes(graph)
 
 
 def test_names_and_text_mean_the_same():
@@ -58,8 +61,10 @@ def test_a_wrong_architecture_is_explained(text, toy, cli):
 def test_keras_and_onnx_runtime_agree_on_the_same_weights(text):
     from hwprof.graph.keras_io import KerasNetwork, keras
 
-    graph = rcnet_graph(Architecture.parse(text), (18, 22), 5)
-    network, weights, feed = KerasNetwork(graph), random_weights(graph), random_feed(graph)
+    graph = rcnet_graph(Architecture.parse(text), frame=(18, 22), classes=5)
+    network = KerasNetwork(graph)
+    weights = random_weights(graph)
+    feed = random_feed(graph)
     network.set_weights(weights)
     logits = keras.ops.convert_to_numpy(network.model(feed["image"].transpose(0, 2, 3, 1)))
     assert logits == pytest.approx(run_onnx(to_onnx(graph, weights), feed)[0], abs=1e-3)
@@ -71,19 +76,18 @@ def test_inherited_weights_always_fit_and_a_small_spaces_child_takes_them_all():
         nodes = rcnet_graph(architecture, classes=2).nodes
         return {node.weight_name(role): shape for node in nodes for role, shape in node.layer.weights.items()}
 
-    space, rng, classes = RcnetSpace("cifar", (32, 32), 2), Random(0), ["a", "b"]
+    space = RcnetSpace("cifar", frame=(32, 32), classes=2)
+    rng = Random(0)
+    classes = ["a", "b"]
     for _ in range(50):
-        child = space.mutate(parent := space.sample(rng), rng)
-        assert (
-            Classifier(parent, classes, (32, 32), shapes(parent)).weights_for(child, classes).items()
-            <= shapes(child).items()
-        )
+        parent = space.sample(rng)
+        child = space.mutate(parent, rng)
+        inherited = Classifier(parent, classes, (32, 32), shapes(parent)).weights_for(child, classes)
+        assert inherited.items() <= shapes(child).items()
     start = Classifier(NAMED["rcnet-start"], classes, (32, 32), shapes(NAMED["rcnet-start"]))
     assert start.weights_for(start.architecture.with_type(7, 5), classes) == start.weights
-    assert start.weights.keys() - start.weights_for(start.architecture, ["c", "d"]).keys() == {
-        "logits.weight",
-        "logits.bias",
-    }
+    for_other_classes = start.weights_for(start.architecture, ["c", "d"])
+    assert start.weights.keys() - for_other_classes.keys() == {"logits.weight", "logits.bias"}
 
 
 def test_a_named_network_becomes_an_hls_project_that_says_its_weights_are_random(cli):

@@ -15,6 +15,10 @@ from hwprof.zoo.stereo.network import deployed_graph, tower_graph
 from hwprof.zoo.stereo.space import StereoSpace
 
 
+def slow(values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def walk(space, seed, steps):
     rng = Random(seed)
     genotypes = [space.sample(rng)]
@@ -23,7 +27,7 @@ def walk(space, seed, steps):
     return genotypes
 
 
-@pytest.mark.parametrize("first_seed", range(0, 200, 20))
+@pytest.mark.parametrize("first_seed", [0, *slow(range(20, 200, 20))])
 def test_200_genotypes_and_their_mutations_have_the_runtimes_shapes(first_seed):
     for seed in range(first_seed, first_seed + 20):
         space = StereoSpace((2, 7), 4, patch=37 if seed % 10 == 0 else None)
@@ -33,14 +37,15 @@ def test_200_genotypes_and_their_mutations_have_the_runtimes_shapes(first_seed):
             assert graph.outputs[0].shape == (1, 2, 7)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", [0, 1, *slow(range(2, 10))])
 def test_keras_and_onnx_runtime_agree_on_the_same_weights(seed):
     from hwprof.graph.keras_io import KerasNetwork
 
     space = StereoSpace((3, 70), 12)
     deployed = space.to_graph(walk(space, seed, 12)[-1])
     scores = Graph(deployed.inputs, deployed.nodes[:-1], (deployed.nodes[-2].output,))
-    weights, feed = random_weights(deployed, seed), random_feed(deployed)
+    weights = random_weights(deployed, seed)
+    feed = random_feed(deployed)
     outputs = []
     for graph in (scores, deployed):
         network = KerasNetwork(graph)
@@ -60,7 +65,9 @@ def test_any_two_lists_decode_to_a_tower_that_shrinks_its_patch_to_one_pixel():
     rng = Random(0)
     for _ in range(500):
         weights = [1] * 24 + [rng.choice((1, 30))] * 2
-        genotype = Genotype(*(tuple(rng.choices(OPERATIONS, weights, k=rng.randint(0, 30))) for _ in "ab"))
+        a = rng.choices(OPERATIONS, weights, k=rng.randint(0, 30))
+        b = rng.choices(OPERATIONS, weights, k=rng.randint(0, 30))
+        genotype = Genotype(tuple(a), tuple(b))
         tower = tower_graph(genotype)
         assert tower.outputs[0].shape in ((1, 32, 1, 1), (1, 64, 1, 1)), genotype
         assert tower.without_dead_nodes() is tower
@@ -76,7 +83,9 @@ def test_mutation_stays_in_the_space_and_reaches_all_26_operations(patch):
 
 
 def test_swap_replace_and_split_all_occur():
-    space, rng, parent = StereoSpace((8, 8)), Random(0), Genotype.parse("valid9x32 bn")
+    space = StereoSpace((8, 8))
+    rng = Random(0)
+    parent = Genotype.parse("valid9x32 bn")
     children = {str(space.mutate(parent, rng)) for _ in range(2000)}
     assert {
         "bn valid9x32 |",
@@ -87,12 +96,9 @@ def test_swap_replace_and_split_all_occur():
 
 
 def test_a_sum_joins_the_lists_and_makes_the_node_beside_it_passive():
-    towers = [
-        tower_graph(Genotype.parse(f"valid5x32 sum valid5x32 | valid3x64 {gene}")) for gene in ("bn", "valid13x64")
-    ]
-    assert (
-        labels(towers[0]) == labels(towers[1]) == ["Conv", "Conv", "Slice", "Conv", "BatchNorm", "Add", "Relu", "Conv"]
-    )
+    for passive in ("bn", "valid13x64"):
+        tower = tower_graph(Genotype.parse(f"valid5x32 sum valid5x32 | valid3x64 {passive}"))
+        assert labels(tower) == ["Conv", "Conv", "Slice", "Conv", "BatchNorm", "Add", "Relu", "Conv"]
 
 
 def test_content_cnn_has_its_published_size_and_its_towers_share_weights():
@@ -109,8 +115,9 @@ def test_shared_weights_count_once_in_a_file_too():
     assert read.learned_parameters == graph.learned_parameters == tower_graph(CONTENT_CNN).learned_parameters
 
 
-def test_a_candidate_and_its_onnx_file_have_the_same_price(workdir):
-    space, latency_model = StereoSpace((48, 96), 16), LatencyModel(read_predictor(workdir / "predictors/cpu.json"))
+def test_a_candidate_and_its_onnx_file_have_the_same_predicted_latency(workdir):
+    space = StereoSpace((48, 96), 16)
+    latency_model = LatencyModel(read_predictor(workdir / "predictors/cpu.json"))
     for graph in map(space.to_graph, walk(space, 0, 30)):
         reread = from_onnx(to_onnx(graph, random_weights(graph))).graph
         assert latency_model.latency_ms(reread) == pytest.approx(latency_model.latency_ms(graph))
