@@ -2,13 +2,17 @@
 
 
 class HwprofError(Exception):
-    """The work failed."""
+    """The base of hwprof's errors. Raised itself, it means that the work failed although its inputs were usable.
+
+    Attributes:
+        exit_status: The status with which the command line exits on this error.
+    """
 
     exit_status = 1
 
 
 class InputError(HwprofError):
-    """A file, name or option cannot be used as given."""
+    """A file, name or option cannot be used as given. The command line exits with status 2."""
 
     exit_status = 2
 
@@ -30,5 +34,6 @@ class DeviceGoneError(HwprofError):
 
 
 def require_known_version(found: int, newest: int, what: object) -> None:
+    """Refuses a file whose format version is above the `newest` that can be read. `what` names the file."""
     if found > newest:
         raise InputError(f"{what} has format {found}, from a newer hwprof. Upgrade hwprof.")

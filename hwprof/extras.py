@@ -6,6 +6,7 @@ from hwprof.errors import InputError
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Raises an `InputError` with the command that installs `extra`, if any of its `modules` is missing."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise InputError(
             f"This needs hwprof's '{extra}' extra ({', '.join(missing)} not found). "

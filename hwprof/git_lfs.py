@@ -1,16 +1,20 @@
-"""Git LFS leaves a few lines of text in the place of a file that was never fetched."""
+"""Recognises the few lines of text that Git LFS leaves in place of a file that was never fetched."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from hwprof.errors import InputError
 
-_OPENING = b"version https://git-lfs"
+_POINTER_START = b"version https://git-lfs"
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                if file.read(len(_OPENING)) == _OPENING:
-                    raise InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull` to fetch the file itself.")
+    """Raises an `InputError` if the file is a Git LFS pointer. A file that cannot be read is left to its reader."""
+    try:
+        if not path.is_file():
+            return
+        with path.open("rb") as file:
+            start = file.read(len(_POINTER_START))
+    except OSError:
+        return
+    if start == _POINTER_START:
+        raise InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull` to fetch the file itself.")

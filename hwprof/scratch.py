@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# Its input closes when the command ends in any way. It tries again, since a worker may still be writing.
-_REMOVER = """
+# This waits for its standard input to close, which happens however the command ends. It then tries for five seconds to
+# remove the folder, since a worker may still be writing there.
+_REMOVER_SCRIPT = """
 import os, shutil, sys, time
 sys.stdin.read()
 for _ in range(50):
@@ -21,11 +22,18 @@ for _ in range(50):
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A small process in a session of its own outlives SIGKILL, and removes the folder."""
+    """Yields a new temporary folder, and removes it afterwards.
+
+    If the command gets SIGKILL, a small process in a separate session outlives it and removes the folder.
+    """
     with tempfile.TemporaryDirectory(prefix="hwprof-") as folder:
-        command = [sys.executable, "-I", "-S", "-c", _REMOVER, folder]
-        quiet = subprocess.DEVNULL
-        remover = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+        remover = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _REMOVER_SCRIPT, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         try:
             yield Path(folder)
         finally:

@@ -1,4 +1,4 @@
-"""Writing that a kill, a full disk or a second command cannot leave half done."""
+"""Atomic writes and file locks, so that a kill, a full disk or a second command leaves no file half written."""
 
 import os
 from collections.abc import Iterator
@@ -29,8 +29,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def locked(path: Path, taken: str) -> Iterator[None]:
-    """`taken` is the error if another process holds the lock. The system frees it when its process dies."""
+def locked(path: Path, busy_message: str) -> Iterator[None]:
+    """Holds a lock file, which the system frees if this process dies.
+
+    If another process holds it, this raises an `InputError` with `busy_message` and does not wait.
+    """
     from filelock import FileLock, Timeout
 
     lock = FileLock(path, timeout=0)
@@ -38,7 +41,7 @@ def locked(path: Path, taken: str) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout as error:
-        raise InputError(taken) from error
+        raise InputError(busy_message) from error
     except OSError as error:
         raise unwritable(path.parent, error) from error
     try:
@@ -48,4 +51,5 @@ def locked(path: Path, taken: str) -> Iterator[None]:
 
 
 def unwritable(folder: Path, error: OSError) -> InputError:
+    """Returns the error to raise when a part of the work folder cannot be written."""
     return InputError(f"Cannot write in {folder}: {error.strerror}. Make room, or choose another --workdir.")

@@ -1,6 +1,7 @@
 """The command line: one thin module for each command."""
 
 import logging
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -36,18 +37,36 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option in given:
-            if isinstance(option, TyperOption) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+            takes_one_value = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
+            if takes_one_value and given.count(option) > 1:
                 raise typer.BadParameter("it is given more than once, and takes one value.", ctx, option)
         return super().parse_args(ctx, args)
 
 
+# In the order of `hwprof --help`.
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "devices": devices.devices,
+    "collect": collect.collect,
+    "import": import_.import_,
+    "fit": fit.fit,
+    "suggest": suggest.suggest,
+    "predict": predict.predict,
+    "measure": measure.measure,
+    "check": check.check,
+    "search": search.search,
+    "train": train.train,
+    "disparity": disparity.disparity,
+    "evaluate": evaluate.evaluate,
+    "hls": hls.hls,
+    "runs": runs.runs,
+    "export": export.export,
+    "report": report.report,
+}
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (
-    demo.demo, devices.devices, collect.collect, import_.import_, fit.fit, suggest.suggest, predict.predict,
-    measure.measure, check.check, search.search, train.train, disparity.disparity, evaluate.evaluate, hls.hls,
-    runs.runs, export.export, report.report,
-):  # fmt: skip
-    app.command(_command.__name__.rstrip("_"), cls=_Command)(reporting_errors(_command))
+for _name, _command in _COMMANDS.items():
+    app.command(_name, cls=_Command)(reporting_errors(_command))
 
 
 def _show_version(wanted: bool) -> None:
@@ -67,8 +86,11 @@ def _program(
 
 
 def main() -> None:
-    (handler := logging.StreamHandler()).setFormatter(PrintableFormatter())
-    logging.getLogger("hwprof").addHandler(handler)
-    logging.getLogger("hwprof").propagate = False
+    """Runs the command in `sys.argv`, with hwprof's log on standard error."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(PrintableFormatter())
+    logger = logging.getLogger("hwprof")
+    logger.addHandler(handler)
+    logger.propagate = False
     with stopping_on_signals():
         app(prog_name="hwprof")

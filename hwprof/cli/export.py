@@ -1,3 +1,5 @@
+"""`hwprof export`: writes a profile's rows, or a search's journal, as CSV."""
+
 from typing import Annotated
 
 from typer import Option
@@ -29,7 +31,9 @@ def export(
     if not out.lower().endswith(".csv"):
         raise InputError(f"{out} is not the name of a CSV file. Give --out a name ending in .csv.")
     folder = Workdir(workdir)
-    with Outputs("export" if run is None else "export of a search", (), folder, overwrite).writing(out) as draft:
+    output_type = "export" if run is None else "export of a search"
+    outputs = Outputs(output_type, inputs=(), workdir=folder, overwrite=overwrite)
+    with outputs.writing(out) as draft:
         rows = export_csv(folder, device, draft) if run is None else export_run(folder, run, draft)
     if as_json:
         print_json({"rows": rows, "out": str(out)})

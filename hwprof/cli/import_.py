@@ -1,3 +1,5 @@
+"""`hwprof import`: adds measurements from other tools to a profile."""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -65,7 +67,8 @@ def import_(
     for description in result.read:
         say(f"Read {description}.")
     as_run = f", as run {result.run}" if result.run else ""
-    say(f"Added {result.rows} row{'s' * (result.rows != 1)} to profile {result.profile!r}{as_run}.")
+    rows = "1 row" if result.rows == 1 else f"{result.rows} rows"
+    say(f"Added {rows} to profile {result.profile!r}{as_run}.")
     if result.duplicates:
         say(f"{result.duplicates} were there already.")
     if result.skipped:

@@ -95,8 +95,10 @@ ModelsArgument = Annotated[list[str], Argument(metavar="MODEL...", help="ONNX fi
 
 
 def parse_frame(text: str | None) -> tuple[int, int] | None:
+    """Returns the height and width that `--frame` gives, or None if it was left out."""
     return None if text is None else cast(tuple[int, int], parse_sizes(text, "--frame 375x1242"))
 
 
 def split_names(entries: list[str] | None) -> list[str]:
+    """Returns the names in an option that may be repeated, and may list several between commas."""
     return [name for entry in entries or () for name in entry.split(",") if name.strip()]

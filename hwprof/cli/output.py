@@ -21,12 +21,18 @@ if TYPE_CHECKING:
     from hwprof.predictors.prediction import Prediction
     from hwprof.profiler.timing.summary import Measurement
 
+# The exit status of a command that worked and whose answer is no, as for a model that is over its latency limit.
 NO = 3
+# The exit status that shells give a program which Ctrl-C ended.
 _INTERRUPTED = 130
+# The least time between two updates of the progress display: in a log, and in a terminal.
 _LOG_INTERVAL_S = 15
+_TERMINAL_INTERVAL_S = 0.25
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a command, so that an expected error or an interrupt ends it with a message and an exit status."""
+
     @functools.wraps(command)
     def run(**options: Any) -> None:
         try:
@@ -35,20 +41,21 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenPipeError:
             raise
         except (HwprofError, OSError) as cause:
-            error = cause if isinstance(cause, HwprofError) else _of_the_system(cause)
+            error = cause if isinstance(cause, HwprofError) else _from_os_error(cause)
             print_error(str(error))
             if options["as_json"]:
                 print_json({"error": str(error)})
             raise typer.Exit(error.exit_status) from None
         except KeyboardInterrupt as stop:
-            print(printable(" ".join(["Stopped.", *getattr(stop, "__notes__", ())])), file=sys.stderr)
+            notes = getattr(stop, "__notes__", ())
+            print(printable(" ".join(["Stopped.", *notes])), file=sys.stderr)
             raise typer.Exit(_INTERRUPTED) from None
 
     return run
 
 
-def _of_the_system(error: OSError) -> HwprofError:
-    """Scratch files can meet a full disk anywhere."""
+def _from_os_error(error: OSError) -> HwprofError:
+    """Explains an error that no command caught. Any write to a temporary file can meet a full disk."""
     what = f"use {error.filename}" if error.filename else "read or write a file"
     return HwprofError(
         f"Cannot {what}: {error.strerror or error}. Check permissions and free space, also in the temporary folder."
@@ -56,21 +63,24 @@ def _of_the_system(error: OSError) -> HwprofError:
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
+    """Returns the text with control characters escaped, so that names from users' files cannot steer the terminal."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 class PrintableFormatter(logging.Formatter):
+    """A log formatter that escapes control characters."""
+
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
 
 
 def say(text: str = "") -> None:
+    """Prints one line of a result."""
     print(printable(text))
 
 
 def say_slow_state(result: "Prediction | Measurement") -> None:
-    """Says what the device's slow state costs, if it has one."""
+    """Prints the latency in the device's slow state, if it has one."""
     if result.sustained_ms is not None:
         say(f"  The load itself slows the device, as throttling does: {milliseconds(result.sustained_ms)} ms sustained")
     elif result.disturbed_ms is not None:
@@ -79,53 +89,68 @@ def say_slow_state(result: "Prediction | Measurement") -> None:
 
 
 def print_error(message: str) -> None:
+    """Prints an error to standard error."""
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 
 def error_entry(model: str, error: HwprofError) -> dict[str, Any]:
-    """Reports one bad model among several, and gives its entry for the JSON list."""
+    """Reports one bad model among several, and returns its entry for the JSON list."""
     print_error(str(error) if model in str(error) else f"{model}: {error}")
     return {"model": model, "error": str(error)}
 
 
 def print_warnings(messages: Iterable[str]) -> None:
+    """Prints warnings to standard error, after all the results so far."""
     sys.stdout.flush()
     for message in messages:
         print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
+    """Prints a value, which may hold dataclasses, as JSON."""
     print(json.dumps(value, indent=2, default=asdict))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
-    """`align` has < or > for each column. Nothing is wrapped or cut, so paths and names can be copied."""
+    """Prints rows in aligned columns. `align` has < or > for each column.
+
+    Nothing is wrapped or cut, so paths and names can be copied.
+    """
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print(
-            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)).rstrip()
-        )
+        cells = [f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)]
+        print("  ".join(cells).rstrip())
 
 
 @contextmanager
 def progress_display(title: str) -> Iterator[Progress]:
-    """A bar in a terminal, and a line now and then in a log. It redraws only when called, to leave timings alone."""
-    from rich import progress as bars
+    """Yields a progress callback that draws a bar in a terminal, and prints a line now and then in a log.
+
+    It redraws only when called, so that no background thread disturbs timings.
+    """
+    import rich.progress
     from rich.console import Console
 
-    console, last = Console(stderr=True), time.monotonic()
-    columns = title, bars.BarColumn(20), bars.TextColumn("{task.description}", markup=False)
-    with bars.Progress(
-        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
+    console = Console(stderr=True)
+    last_update = time.monotonic()
+    with rich.progress.Progress(
+        title,
+        rich.progress.BarColumn(bar_width=20),
+        rich.progress.TextColumn("{task.description}", markup=False),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task("", total=1)
 
         def update(fraction: float, status: str) -> None:
-            nonlocal last
-            if time.monotonic() - last < (0.25 if console.is_terminal else _LOG_INTERVAL_S):
+            nonlocal last_update
+            interval_s = _TERMINAL_INTERVAL_S if console.is_terminal else _LOG_INTERVAL_S
+            if time.monotonic() - last_update < interval_s:
                 return
-            last = time.monotonic()
+            last_update = time.monotonic()
             # Work of unknown length stays at zero, and "0%" would look stuck.
             line = f"{fraction:.0%}, {printable(status)}" if fraction else printable(status)
             if console.is_terminal:

@@ -1,3 +1,5 @@
+"""`hwprof runs`: lists the collections and imports of a work folder, and drops or restores them."""
+
 import shlex
 from typing import Annotated
 
@@ -37,10 +39,11 @@ def runs(
         )
         for run in listed
     ]
-    print_table(("run", "device", "started", "rows", "state", "from"), rows, "><<><<")
+    print_table(("run", "device", "started", "rows", "state", "from"), rows, align="><<><<")
     for run in listed:
         if run.kept_by:
             later = " and ".join(f"run {number}" for number in run.kept_by)
             say(f"The rows of run {run.run} that {later} imported too are still in use.")
-    for profile in sorted({run.device for run in listed if run.run in (*(drop or ()), *(restore or ()))}):
+    changed = {*(drop or ()), *(restore or ())}
+    for profile in sorted({run.device for run in listed if run.run in changed}):
         say(f"Next: hwprof fit --device {shlex.quote(profile)}")

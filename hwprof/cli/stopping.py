@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end a command, whatever code they fall into.
+"""Makes Ctrl-C and SIGTERM end a command, whatever code they interrupt.
 
 Python drops what is raised in a finaliser, and Keras runs thousands of those. Libraries also swallow an interrupt, or
 turn it into an ImportError, while they load.
@@ -11,14 +11,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_RETRY_DELAY_S = 0.01
+# Set from the arrival of a signal until it has ended the command.
 _pending = threading.Event()
 
 
 class _Stop(KeyboardInterrupt):
+    """An interrupt that is raised again if it is discarded before it has ended the command."""
+
     def __del__(self) -> None:
-        """One that is thrown away before it has ended the command comes again."""
         if _pending.is_set():
-            threading.Timer(0.01, _thread.interrupt_main, [signal.SIGTERM]).start()
+            threading.Timer(_RETRY_DELAY_S, _thread.interrupt_main, [signal.SIGTERM]).start()
 
 
 def _stop(*_: object) -> None:
@@ -27,15 +30,17 @@ def _stop(*_: object) -> None:
 
 
 def _report_unless_a_stop(lost: "sys.UnraisableHookArgs") -> None:
+    """Reports an exception from a finaliser as Python would, unless it is a stop, which will be raised again."""
     if lost.exc_type is not _Stop:
         sys.__unraisablehook__(lost)
 
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
+    """Installs handlers that turn Ctrl-C and SIGTERM into a `KeyboardInterrupt` which cannot be lost."""
     sys.unraisablehook = _report_unless_a_stop
     signal.signal(signal.SIGTERM, _stop)  # A scheduler's stop saves work as Ctrl-C does.
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # As it is in a shell's background jobs.
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # A shell's background jobs ignore it.
         signal.signal(signal.SIGINT, _stop)
     try:
         yield
@@ -45,7 +50,7 @@ def stopping_on_signals() -> Iterator[None]:
 
 @contextmanager
 def stops_as_interrupts() -> Iterator[None]:
-    """An error that follows a stop is that stop in disguise."""
+    """Turns any error that follows a stop signal into a `KeyboardInterrupt`, since the signal caused it."""
     try:
         yield
     except Exception as error:

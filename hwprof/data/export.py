@@ -4,7 +4,6 @@ import csv
 import json
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,38 +20,54 @@ _COLUMNS = (
     "producer", "consumer", "macs", "parameters", "latency_ms", "samples_ms", "device_ms", "transfer_ms", "launch_ms",
     "conditions", "error", "kernel", "packed",
 )  # fmt: skip
-_SLACK_S = 30
+# A graph also carries the probe readings that were taken up to this long after its last visit.
+_READINGS_AFTER_VISIT_S = 30
+# A spreadsheet takes a cell that begins with one of these for a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def export_csv(workdir: Workdir, device: str | None, out: Path) -> int:
-    """Returns the number of rows written."""
+    """Writes the rows of the profile that `device` means to `out`, and returns their number."""
     profile = workdir.choose_collected(device)
     count = 0
     with open_table(workdir.table) as table, out.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
-        readings = cache(lambda run: deque(table.probe_readings(profile.name, run)))
+        unwritten_readings: dict[int, deque[ProbeReading]] = {}
         for number, (run, record) in enumerate(table.records(profile.name), 1):
-            shared = {"profile": profile.name, "run": run, "graph": number}
-            shared |= {"family": record.family, "source": record.source}
-            carried = _take_readings(readings(run), record)
-            for row in _rows(record, pack(Packed(profile, record, carried))):
+            if run not in unwritten_readings:
+                unwritten_readings[run] = deque(table.probe_readings(profile.name, run))
+            readings = _take_readings(unwritten_readings[run], record)
+            packed = pack(Packed(profile, record, readings))
+            shared = {
+                "profile": profile.name,
+                "run": run,
+                "graph": number,
+                "family": record.family,
+                "source": record.source,
+            }
+            for row in (_call_row(record, packed), *_kernel_rows(record)):
                 writer.writerow({column: as_text(value) for column, value in (shared | row).items()})
                 count += 1
     return count
 
 
 def _take_readings(waiting: deque[ProbeReading], record: Record) -> list[ProbeReading]:
-    """A graph carries those up to its last visit, since all of a run's would not fit one cell of a spreadsheet."""
+    """Removes and returns the readings up to a record's last visit.
+
+    They are spread over the graphs, since all of a run's would not fit one cell of a spreadsheet.
+    """
+    if not (record.call and record.visited_at):
+        return []
     taken = []
-    while record.call and record.visited_at and waiting and waiting[0].taken_at <= record.visited_at[-1] + _SLACK_S:
+    while waiting and waiting[0].taken_at <= record.visited_at[-1] + _READINGS_AFTER_VISIT_S:
         taken.append(waiting.popleft())
     return taken
 
 
-def _rows(record: Record, packed: str) -> Iterator[dict[str, Any]]:
+def _call_row(record: Record, packed: str) -> dict[str, Any]:
     graph = record.graph
-    yield {
+    return {
         "scope": "whole",
         "inputs": _shapes(graph.inputs),
         "output": _shapes(graph.outputs),
@@ -63,6 +78,11 @@ def _rows(record: Record, packed: str) -> Iterator[dict[str, Any]]:
         "packed": packed,
         **_times(record.call),
     }
+
+
+def _kernel_rows(record: Record) -> Iterator[dict[str, Any]]:
+    """Yields a row for each kernel that has a time."""
+    graph = record.graph
     nodes = {node.name: node for node in graph.nodes}
     groups = [[nodes[name] for name in kernel.nodes] for kernel in record.kernels if kernel.nodes[0] in nodes]
     described = {kernel.name: kernel for kernel in kernels_of(graph, groups)}
@@ -93,10 +113,15 @@ def _shapes(tensors: Iterable[Tensor]) -> str:
 def _times(timing: Timing | None) -> dict[str, Any]:
     if timing is None:
         return {}
-    times = {column: getattr(timing, column) for column in ("latency_ms", "device_ms", "transfer_ms", "launch_ms")}
-    return times | {"samples_ms": " ".join(map(str, timing.samples_ms))}
+    return {
+        "latency_ms": timing.latency_ms,
+        "samples_ms": " ".join(map(str, timing.samples_ms)),
+        "device_ms": timing.device_ms,
+        "transfer_ms": timing.transfer_ms,
+        "launch_ms": timing.launch_ms,
+    }
 
 
 def as_text(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    """Returns a cell's value, with a leading apostrophe if a spreadsheet would otherwise run it as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

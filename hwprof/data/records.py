@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 from hwprof.graph.graph import Graph
 from hwprof.graph.quantise import ROUNDED, quantise
 
-# From the most direct to the least.
+# Where a record's times can come from, from the most direct source to the least.
 SOURCES = ("measured", "imported", "cosim", "synthesis", "estimate")
-# Those whose times were taken on hardware.
-TIMED = SOURCES[:2]
+# The sources whose times were taken on hardware.
+TIMED = ("measured", "imported")
 # The name under which tables and exports hold the probe's readings. Times of other fixed networks are not read.
 PROBE_NAME = "mobile"
 
 
 def least_direct(sources: Iterable[str]) -> str:
-    """The source of a result that rests on all of these."""
+    """Returns the least direct of these sources, which is the source of a result that rests on them all."""
     return max(sources, key=SOURCES.index)
 
 
@@ -40,7 +40,7 @@ class StoredRun(NamedTuple):
 
 
 class RunSummary(NamedTuple):
-    """The counts of one run. `kernels` counts those in networks and those alone."""
+    """The counts of one run's rows from one source. `kernels` counts both those in networks and lone ones."""
 
     started: str
     settings: dict[str, Any]
@@ -52,10 +52,13 @@ class RunSummary(NamedTuple):
 
 @dataclass(frozen=True)
 class Timing:
-    """`samples_ms` has one value for each visit, disturbed ones too. `fit` picks from them anew.
+    """The time of a whole call, or of one kernel.
 
-    `device_ms` is the part of a call spent on the device; if it equals `latency_ms`, the rest was not timed.
-    `launch_ms` is the host's time for queueing a kernel, where that overlaps with the kernels before it.
+    Attributes:
+        latency_ms: The time that stands for all the samples.
+        samples_ms: One value for each visit, disturbed ones too. `fit` chooses among them again.
+        device_ms: The part of a call spent on the device. If it equals `latency_ms`, the rest was not timed.
+        launch_ms: The host's time for queueing a kernel, where that overlaps with the kernels before it.
     """
 
     latency_ms: float
@@ -65,16 +68,23 @@ class Timing:
 
     @property
     def device_only(self) -> bool:
+        """Whether only the device's part of the call was timed."""
         return self.device_ms == self.latency_ms
 
     @property
     def transfer_ms(self) -> float | None:
+        """The part of a call that was not spent on the device, if that is known."""
         return None if self.device_ms is None or self.device_only else self.latency_ms - self.device_ms
 
 
 @dataclass(frozen=True)
 class KernelRecord:
-    """`nodes` holds node names, or one `boundary_name`. A kernel that the runtime never launched has no timing."""
+    """One kernel of a timed graph.
+
+    Attributes:
+        nodes: The names of its nodes, or one `boundary_name`.
+        timing: None if the runtime never launched it.
+    """
 
     nodes: tuple[str, ...]
     timing: Timing | None
@@ -82,9 +92,18 @@ class KernelRecord:
 
 @dataclass(frozen=True)
 class Record:
-    """A network, or with `lone` a single kernel run as a model of its own. A failure has `error` and no timing.
+    """One graph with its timings, or with the error that it failed with.
 
-    `visited_at` has the Unix time of each visit, and `conditions` the device's state in each, if it tells any.
+    Attributes:
+        graph: What was run.
+        family: The family that the graph was sampled from, or the type of file that it was imported from.
+        lone: Whether it is a single kernel that was run as a separate model. Otherwise it is a network.
+        call: The time of a whole call. None for a failure.
+        kernels: Its kernels, if the runtime reports them.
+        error: The message of a failure.
+        source: One of `SOURCES`.
+        visited_at: The Unix time of each visit.
+        conditions: The device's state in each visit, if the device reports any.
     """
 
     graph: Graph
@@ -99,21 +118,25 @@ class Record:
 
     @property
     def rows(self) -> int:
+        """The number of its rows in the table: one for the call, and one for each timed kernel."""
         return 1 + sum(kernel.timing is not None for kernel in self.kernels)
 
     @property
     def distinct_rows(self) -> int:
-        """An operator from a table is stored as a call and as a kernel, but was timed once."""
+        """The number of its measurements. An imported operator is stored as a call and a kernel, but was timed once."""
         return 1 if self.lone and self.call and self.call.device_only else self.rows
 
     def in_int8(self) -> "Record":
-        """As an int8 profile prices it: a float graph is quantised, and each rounding joins its node's kernel."""
+        """Returns the record as an int8 profile predicts it.
+
+        A float graph is quantised, and each rounding node that this adds joins the kernel of the node before it.
+        """
         if self.graph.runs_in_int8:
             return self
         graph = quantise(self.graph)
         names = {node.name for node in graph.nodes}
-        kernels = [
-            replace(kernel, nodes=(*kernel.nodes, *(n + ROUNDED for n in kernel.nodes if n + ROUNDED in names)))
-            for kernel in self.kernels
-        ]
+        kernels = []
+        for kernel in self.kernels:
+            roundings = [name + ROUNDED for name in kernel.nodes if name + ROUNDED in names]
+            kernels.append(replace(kernel, nodes=(*kernel.nodes, *roundings)))
         return replace(self, graph=graph, kernels=kernels)

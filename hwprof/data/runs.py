@@ -10,10 +10,17 @@ from hwprof.errors import InputError
 
 @dataclass(frozen=True)
 class Run:
-    """`run` is its number, and `rows` counts the timings that it added. `files` are those of an import.
+    """One `collect` or `import`.
 
-    The rows of a `dropped` run stay in the table, but nothing reads them, except for those that the later runs in
-    `kept_by` imported too.
+    Attributes:
+        run: Its number, which `drop` and `restore` take.
+        device: The name of its profile.
+        started: When it began, in ISO 8601 and UTC.
+        rows: The number of timings that it added.
+        dropped: Whether it is out of use. Its rows then stay in the table, but nothing reads them, except for those
+            that the runs in `kept_by` imported too.
+        files: The names of the files that an import read. Empty for a collection.
+        kept_by: For a dropped run, the later runs in use that imported some of the same measurements.
     """
 
     run: int
@@ -32,12 +39,27 @@ def runs(
     restore: int | Iterable[int] = (),
     workdir: PathLike | None = None,
 ) -> list[Run]:
-    """The runs of one profile, or of all, oldest first. The runs with the numbers in `drop` and `restore` change first.
+    """Lists the runs of a work folder, after dropping or restoring the given ones.
 
-    A predictor stays as it is until the next `fit`.
+    Dropping deletes nothing. A predictor stays as it is until the next `fit`.
+
+    Args:
+        device: A profile, by its name or its kind. By default, all profiles.
+        drop: The numbers of the runs to take out of use.
+        restore: The numbers of the dropped runs to use again.
+        workdir: The work folder. By default `$HWPROF_WORKDIR`, or `./hwprof-work`.
+
+    Returns:
+        The runs, oldest first, dropped ones too.
+
+    Raises:
+        InputError: If `device` does not name one profile, or a number is not among the listed runs or is in both
+            `drop` and `restore`. Nothing has changed then.
+        HwprofError: If the table cannot be used.
     """
     folder = Workdir(workdir)
-    dropping, restoring = ({numbers} if isinstance(numbers, int) else set(numbers) for numbers in (drop, restore))
+    dropping = _as_set(drop)
+    restoring = _as_set(restore)
     if both := dropping & restoring:
         raise InputError(f"Run {min(both)} is given to both --drop and --restore. Choose one.")
     names = [folder.choose_collected(device).name] if device else [profile.name for profile in folder.profiles()]
@@ -50,6 +72,10 @@ def runs(
             for run in dropping | restoring:
                 table.set_setting(run, "dropped", run in dropping)
     return _listed(folder, names)
+
+
+def _as_set(numbers: int | Iterable[int]) -> set[int]:
+    return {numbers} if isinstance(numbers, int) else set(numbers)
 
 
 def _listed(folder: Workdir, profiles: list[str]) -> list[Run]:

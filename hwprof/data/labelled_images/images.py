@@ -1,4 +1,4 @@
-"""Labelled images in memory, and their split."""
+"""Labelled images in memory, and their split into training and held-out ones."""
 
 import zlib
 from collections.abc import Sequence
@@ -10,15 +10,19 @@ from PIL import Image, ImageOps
 
 from hwprof.errors import InputError
 
+# A height and a width.
 Frame = tuple[int, int]
+# The most that one set of images may take in memory.
 MOST_BYTES = 4 << 30
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
-_REMEMBERED = 200
+_HELD_OUT_SHARE = 0.2
+_MOST_HELD_OUT = 5000
+# A trained network stores the checksums of this many single images of each set that it trained on.
+_STORED_CHECKSUMS = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """`pixels` are N×H×W×3 RGB bytes, and `labels` index the names of the classes."""
+    """A set of images of one size. `pixels` are N×H×W×3 RGB bytes, and `labels` index the names of the classes."""
 
     pixels: np.ndarray
     labels: np.ndarray
@@ -35,37 +39,50 @@ class Images:
 
     @property
     def checksum(self) -> str:
-        return f"{zlib.crc32(np.ascontiguousarray(self.pixels).data, zlib.crc32(self.labels.astype('<i8').data)):08x}"
+        """The checksum of the whole set, with its labels."""
+        of_labels = zlib.crc32(self.labels.astype("<i8").data)
+        return f"{zlib.crc32(np.ascontiguousarray(self.pixels).data, of_labels):08x}"
 
     def own_checksums(self) -> list[str]:
+        """Returns the checksum of each image."""
         return [f"{zlib.crc32(image.tobytes()):08x}" for image in self.pixels]
 
     @cached_property
     def marks(self) -> frozenset[str]:
-        """What a network remembers of them. A sample of single images is still recognised after the set has changed."""
-        return frozenset([self.checksum, *sorted(self.own_checksums())[:_REMEMBERED]])
+        """The checksums that a network stores of the images it trained on: the set's, and those of a sample.
+
+        The sample is still recognised after the set has changed.
+        """
+        return frozenset([self.checksum, *sorted(self.own_checksums())[:_STORED_CHECKSUMS]])
 
     def at(self, frame: Frame) -> "Images":
+        """Returns the images scaled and cropped to this size."""
         if frame == self.frame:
             return self
         require_room(len(self), frame)
-        return Images(np.stack([fitted(Image.fromarray(image), frame) for image in self.pixels]), self.labels)
+        return Images(np.stack([fit_to_frame(Image.fromarray(image), frame) for image in self.pixels]), self.labels)
 
     def split(self) -> tuple["Images", "Images"]:
-        """To train on, and held out: the same share of each class, shuffled, and the same in every command."""
+        """Returns the images to train on and the held-out ones, both shuffled.
+
+        The same share of each class is held out, and the split is the same in every command.
+        """
         order = np.random.RandomState(0).permutation(len(self))
-        share, held = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(self)), np.zeros(len(self), bool)
+        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(self))
+        is_held_out = np.zeros(len(self), bool)
         for label in np.unique(self.labels):
-            places = np.flatnonzero(self.labels[order] == label)
-            held[places[: min(max(round(share * len(places)), 1), len(places) - 1)]] = True
-        if not held.any():
+            members = np.flatnonzero(self.labels[order] == label)
+            # At least one is held out, provided that one is left to train on.
+            count = min(max(round(share * len(members)), 1), len(members) - 1)
+            is_held_out[members[:count]] = True
+        if not is_held_out.any():
             raise InputError("Each class has one image, so none can be held out. Give more images.")
-        return self[order[~held]], self[order[held]]
+        return self[order[~is_held_out]], self[order[is_held_out]]
 
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """`test` is the data's own test set, which no search sees."""
+    """A data set for classification. `test` is the test set that came with it, which no search sees."""
 
     classes: Sequence[str]
     training: Images
@@ -73,12 +90,14 @@ class Labelled:
     warnings: Sequence[str] = ()
 
 
-def fitted(image: Image.Image, frame: Frame) -> np.ndarray:
-    """Scaled to cover the frame, and cropped to the centre."""
-    return np.asarray(ImageOps.fit(image, frame[::-1], Image.Resampling.BILINEAR))
+def fit_to_frame(image: Image.Image, frame: Frame) -> np.ndarray:
+    """Returns the image's pixels, scaled to cover the frame and cropped to the centre."""
+    height, width = frame
+    return np.asarray(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR))
 
 
 def require_room(count: int, frame: Frame) -> None:
+    """Refuses to hold this many RGB images of this size if they are over the memory limit."""
     if 3 * count * frame[0] * frame[1] > MOST_BYTES:
         raise InputError(
             f"{count:,} images of {frame[0]}x{frame[1]} are over the limit of {MOST_BYTES >> 30} GB in memory. "

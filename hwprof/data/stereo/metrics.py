@@ -6,14 +6,26 @@ import numpy as np
 
 from hwprof.data.stereo.pairs import StereoPair
 
-_THRESHOLDS = (2, 3, 4, 5)
-# Stands for each frame's widest ground truth.
+_THRESHOLDS_PX = (2, 3, 4, 5)
+# D1 counts an error that is over both this many pixels and this share of the true disparity.
+_D1_PIXELS = 3
+_D1_SHARE = 0.05
+# The name of the region that stands for each frame's widest ground truth.
 WIDEST = "widest"
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Percentages of the `pixels` that have ground truth."""
+    """The errors of disparity maps, as percentages of the pixels that have ground truth.
+
+    Attributes:
+        pixels: The number of pixels that have ground truth.
+        d1: Those that are off by more than both 3 pixels and 5% of the true disparity.
+        over_2px: Those that are off by more than 2 pixels.
+        over_3px: Those that are off by more than 3 pixels.
+        over_4px: Those that are off by more than 4 pixels.
+        over_5px: Those that are off by more than 5 pixels.
+    """
 
     pixels: int
     d1: float
@@ -24,36 +36,48 @@ class Errors:
 
 
 def wrong_pixels(disparity: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Where the error exceeds both 3 pixels and 5% of the truth. A pixel without an estimate is wrong."""
+    """Returns the mask of the pixels that D1 counts as wrong. A pixel without an estimate is wrong."""
     error = np.abs(disparity - truth)
-    return np.isfinite(truth) & ~((error <= 3) | (error <= 0.05 * truth))
+    return np.isfinite(truth) & ~((error <= _D1_PIXELS) | (error <= _D1_SHARE * truth))
 
 
 class Tally:
-    """Pools pixels over frames, for each region that has ground truth."""
+    """Counts of wrong pixels that are summed over frames, for each region that has ground truth."""
 
     def __init__(self) -> None:
         self._counts: dict[str, np.ndarray] = {}
 
     def add(self, disparity: np.ndarray, pair: StereoPair) -> float:
-        """Returns this frame's D1."""
+        """Counts the errors of one frame's disparity map, and returns that frame's D1."""
         counts = {}
         for region, truth in {**pair.truths, WIDEST: pair.truth}.items():
-            if (known := np.isfinite(truth)).any():
-                error = np.abs(disparity[known] - truth[known])
-                over = [(~(error <= pixels)).sum() for pixels in _THRESHOLDS]
-                counts[region] = np.array([len(error), wrong_pixels(disparity[known], truth[known]).sum(), *over])
+            known = np.isfinite(truth)
+            if known.any():
+                counts[region] = _count_errors(disparity[known], truth[known])
                 self._counts[region] = self._counts.get(region, 0) + counts[region]
         return _errors(counts[WIDEST]).d1
 
     @property
     def d1(self) -> float:
+        """D1 over all frames, each against its widest ground truth."""
         return _errors(self._counts[WIDEST]).d1
 
     @property
     def regions(self) -> dict[str, Errors]:
+        """The errors over all frames in each region, `NOC` or `OCC`."""
         return {region: _errors(counts) for region, counts in sorted(self._counts.items()) if region != WIDEST}
 
 
+def _count_errors(disparity: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Returns a count of pixels for each field of `Errors`, in their order."""
+    error = np.abs(disparity - truth)
+    # Written so that NaN, a pixel without an estimate, is over every threshold.
+    over = [(~(error <= threshold)).sum() for threshold in _THRESHOLDS_PX]
+    return np.array([len(error), wrong_pixels(disparity, truth).sum(), *over])
+
+
 def _errors(counts: np.ndarray) -> Errors:
-    return Errors(int(counts[0]), *(100 * counts[1:] / counts[0]).tolist())
+    d1, over_2px, over_3px, over_4px, over_5px = (100 * counts[1:] / counts[0]).tolist()
+    return Errors(
+        pixels=int(counts[0]), d1=d1, over_2px=over_2px, over_3px=over_3px, over_4px=over_4px, over_5px=over_5px
+    )
