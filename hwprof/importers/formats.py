@@ -6,17 +6,17 @@ from pathlib import Path
 
 from hwprof.errors import InputError
 from hwprof.git_lfs import refuse_lfs_pointer
-from hwprof.importers.reports import benchmark_app
-from hwprof.importers.reports import hls as hls_reports
+from hwprof.importers.base import ImportContext, Measurements
+from hwprof.importers.reports import benchmark_app, hls
 from hwprof.importers.reports.attribution import join_reports
 from hwprof.importers.reports.base import Report
 from hwprof.importers.reports.json_profiles import read_json_profile
-from hwprof.importers.source import Reading, Source
 from hwprof.importers.tables import exports, latency_tables
 from hwprof.importers.tables.sheet import find_sheet
 
 
-def read_file(path: Path, reading: Reading) -> Source | Report:
+def read_file(path: Path, context: ImportContext) -> Measurements | Report:
+    """Returns a table's measurements, or a report that must still be joined with its model."""
     if path.suffix.lower() == ".json":
         return read_json_profile(path)
     if path.suffix.lower() == ".onnx":
@@ -26,7 +26,7 @@ def read_file(path: Path, reading: Reading) -> Source | Report:
     if sheet := find_sheet(path, benchmark_app.is_counters_header):
         return benchmark_app.read_counters(sheet)
     if sheet := find_sheet(path, latency_tables.is_header):
-        return latency_tables.read_table(sheet, reading)
+        return latency_tables.read_table(sheet, context)
     if separator := benchmark_app.summary_separator(path):
         return benchmark_app.read_summary(path, separator)
     raise InputError(
@@ -35,52 +35,63 @@ def read_file(path: Path, reading: Reading) -> Source | Report:
     )
 
 
-def read_files(paths: Sequence[Path], model: Path | None, reading: Reading) -> Iterator[Source]:
-    """A model's report of calls and its report of layers become one record."""
-    reports: dict[Path, list[Report]] = defaultdict(list)
-    of_hls: dict[Path, list[Path]] = defaultdict(list)
+def read_files(paths: Sequence[Path], model: Path | None, context: ImportContext) -> Iterator[Measurements]:
+    """Yields the measurements in the files. A run's report of calls and its report of layers become one record.
+
+    Reports are of `model`, or else each is of the ONNX file that is named like it.
+    """
+    reports_by_model: dict[Path, list[Report]] = defaultdict(list)
+    hls_files_by_model: dict[Path, list[Path]] = defaultdict(list)
     for path in dict.fromkeys(paths):
         refuse_lfs_pointer(path)
-        if path.suffix.lower() in hls_reports.SUFFIXES:
-            of_hls[model or _model_beside(path)].append(path)
+        if path.suffix.lower() in hls.SUFFIXES:
+            hls_files_by_model[model or _model_beside(path)].append(path)
             continue
-        content = read_file(path, reading)
-        if isinstance(content, Source):
+        content = read_file(path, context)
+        if isinstance(content, Measurements):
             yield content
         else:
-            reports[model or _model_beside(path)].append(content)
-    if model and not (reports or of_hls):
+            reports_by_model[model or _model_beside(path)].append(content)
+    if model and not (reports_by_model or hls_files_by_model):
         raise InputError("--model is for a vendor's report, and none of the files is one. Leave it out.")
-    for path, files in of_hls.items():
-        yield hls_reports.join_hls_reports(files, path, reading)
-    for path, found in reports.items():
-        if len(named := {report.model for report in found if report.model}) > 1:
+    for path, files in hls_files_by_model.items():
+        yield hls.join_hls_reports(files, path, context)
+    for path, reports in reports_by_model.items():
+        named = {report.model for report in reports if report.model}
+        if len(named) > 1:
             raise InputError(f"The reports are of {len(named)} models, not all of {path}. Import each with its own.")
-        for together in _by_run(found):
-            yield join_reports(together, path, reading)
+        for of_one_run in _group_by_run(reports):
+            yield join_reports(of_one_run, path, context)
 
 
-def _by_run(reports: list[Report]) -> list[list[Report]]:
-    """Reports are of one run if they do not repeat each other: all of them, those of a folder, or those named alike."""
+def _group_by_run(reports: list[Report]) -> list[list[Report]]:
+    """Returns the reports of each run, by the coarsest grouping in which no report repeats another."""
     groupings: list[Callable[[Path], object]] = [
-        lambda path: None,
-        lambda path: path.parent,
-        lambda path: (path.parent, path.name.rsplit(".", 2)[0]),
+        lambda path: None,  # All together.
+        lambda path: path.parent,  # By folder.
+        lambda path: (path.parent, path.name.rsplit(".", 2)[0]),  # By name, as in net.counters.csv and net.summary.csv.
     ]
     for key in groupings:
         groups = defaultdict(list)
         for report in reports:
             groups[report.runtime, key(report.path)].append(report)
-        if all(sum(bool(r.calls_ms) for r in g) <= 1 and sum(bool(r.layers) for r in g) <= 1 for g in groups.values()):
+        if all(map(_can_be_one_run, groups.values())):
             return list(groups.values())
     return [[report] for report in reports]
 
 
+def _can_be_one_run(reports: list[Report]) -> bool:
+    with_calls = [report for report in reports if report.calls_ms]
+    with_layers = [report for report in reports if report.layers]
+    return len(with_calls) <= 1 and len(with_layers) <= 1
+
+
 def _model_beside(report: Path) -> Path:
-    """The model of `net.v2.counters.csv` is `net.v2.counters.onnx`, `net.v2.onnx` or `net.onnx`."""
+    """Returns a report's model. For `net.v2.counters.csv` it is `net.v2.counters.onnx`, `net.v2.onnx` or `net.onnx`."""
     stem = Path(report.name)
     while stem.suffix:
         stem = stem.with_suffix("")
-        if (model := report.with_name(f"{stem}.onnx")).is_file():
+        model = report.with_name(f"{stem}.onnx")
+        if model.is_file():
             return model
     raise InputError(f"{report} needs the model that was run. Name it with --model, or put {stem}.onnx beside it.")

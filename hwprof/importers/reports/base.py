@@ -7,16 +7,25 @@ from typing import Any
 
 from hwprof.graph.ops import Shape
 
-OPENVINO, TENSORRT, ONNX_RUNTIME = RUNTIMES = "OpenVINO", "TensorRT", "ONNX Runtime"
+OPENVINO = "OpenVINO"
+TENSORRT = "TensorRT"
+ONNX_RUNTIME = "ONNX Runtime"
+RUNTIMES = (OPENVINO, TENSORRT, ONNX_RUNTIME)
+
+# The entries of a JSON report.
 Events = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class ReportedLayer:
-    """`branches` has the names of the model's nodes: one list, or several where parallel layers were merged.
+    """One kernel as a vendor's report lists it.
 
-    `role` is "compute", "conversion", or "opaque" if the runtime does not say which nodes it stands for.
-    `multiplies` is set where the report says that it is a convolution or a dense layer. `name` is the runtime's own.
+    Attributes:
+        branches: The names of the model's nodes: one list, or several where parallel layers were merged.
+        latency_ms: Its time.
+        role: "compute", "conversion", or "opaque" if the runtime does not say which nodes it stands for.
+        multiplies: Whether the report says that it is a convolution or a dense layer.
+        name: The runtime's name for it.
     """
 
     branches: list[list[str]]
@@ -28,12 +37,24 @@ class ReportedLayer:
 
 @dataclass(frozen=True)
 class Report:
-    """A report has the times of whole calls, those of layers, both, or neither. `requests` ran at once.
+    """One file of a vendor's tool. It has the times of whole calls, those of layers, both, or neither.
 
-    With `device_only`, its calls leave out transfers. `model` is the file that it names, and `target` the device.
-    `input_shapes` are by input name, or under "" for a model's only input.
-    `shapes` are those of all the tensors that it says were read.
-    `precision` is the one that its layers computed in, and `fused_nodes` has their nodes, by layer name.
+    Attributes:
+        path: The file.
+        runtime: One of `RUNTIMES`.
+        calls_ms: The times of whole calls.
+        layers: The layers, with their times.
+        device_ms: The part of a call that was spent on the device.
+        batch: The batch size that was run.
+        requests: The number of requests that ran at once.
+        model: The model file that it names.
+        shapes: The shapes of all the tensors that it says were read.
+        device_only: Whether its calls leave out transfers.
+        target: The device that it names.
+        input_shapes: The shapes of the model's inputs, by name, or under "" for a model's only input.
+        precision: The one that its layers computed in.
+        fused_nodes: The nodes of each layer, by the layer's name.
+        warnings: What reading it found to warn of.
     """
 
     path: Path
@@ -54,6 +75,8 @@ class Report:
 
 
 def finite_time(value: Any) -> float:
-    if not isfinite(time := float(value)):
+    """Returns a JSON value as a number, or raises `ValueError` if that is infinite or NaN."""
+    time = float(value)
+    if not isfinite(time):
         raise ValueError(f"a time of {value}")
     return time

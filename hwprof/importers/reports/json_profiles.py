@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from hwprof.documents import DAMAGE
 from hwprof.errors import InputError
 from hwprof.importers.reports import onnx_runtime, trtexec
 from hwprof.importers.reports.base import Report
@@ -10,6 +11,7 @@ from hwprof.importers.tables.sheet import open_text
 
 
 def read_json_profile(path: Path) -> Report:
+    """Reads a JSON report of trtexec or ONNX Runtime, which it tells apart by their keys."""
     try:
         with open_text(path) as file:
             content = json.load(file)
@@ -24,6 +26,6 @@ def read_json_profile(path: Path) -> Report:
             return trtexec.read_times(path, content)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: The JSON is damaged or cut short. Copy it again.") from error
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         raise InputError(f"{path} is a damaged profile ({error!r}). Write it again.") from error
     raise InputError(f"{path} is no profile of trtexec or ONNX Runtime. `hwprof import --help` lists what is read.")

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from itertools import product
+from typing import TypedDict
 
 from hwprof.errors import InputError, ShapeError
 from hwprof.graph import ops
@@ -12,6 +14,7 @@ from hwprof.graph.ops.activations import ATTRIBUTES
 from hwprof.importers.tables.numbers import whole_number
 from hwprof.importers.tables.sheet import Row, Sheet
 
+# The names that each column may have.
 OPERATOR = ("op", "operator", "op_type", "conv_type")
 BATCH = ("batch", "batch_size", "batchsize", "bs", "bsz")
 _WINDOW = {
@@ -19,6 +22,13 @@ _WINDOW = {
     "stride": ("stride", "strides", "s"),
     "dilation": ("dilation", "dilations", "dilation_rate", "d"),
     "padding": ("padding", "pad", "pads", "p"),
+}
+# A window's sizes may also come in a column for each axis: stride_h is also spelled strideh, s_y or strides_height.
+_AXIS_ENDINGS = {"h": ("h", "height", "y"), "w": ("w", "width", "x")}
+_AXIS_SPELLINGS = {
+    f"{name}_{axis}": tuple(map("".join, product(starts, ("_", ""), endings)))
+    for name, starts in _WINDOW.items()
+    for axis, endings in _AXIS_ENDINGS.items()
 }
 _SPELLINGS = {
     "op": OPERATOR,
@@ -33,14 +43,11 @@ _SPELLINGS = {
     "groups": ("groups", "group", "num_groups", "n_groups", "ngroups", "g"),
     "residual": ("residual", "elmtfused"),
     **_WINDOW,
-    **{
-        f"{name}_{axis[0]}": tuple(f"{start}{gap}{end}" for start in starts for gap in ("_", "") for end in axis)
-        for name, starts in _WINDOW.items()
-        for axis in (("h", "height", "y"), ("w", "width", "x"))
-    },
+    **_AXIS_SPELLINGS,
 }  # fmt: skip
 # A column with such a word changes the operator, so it cannot be left unread.
 _OF_THE_OPERATOR = re.compile(r"stride|dilat|group|(?<![a-z])pad|batch_?size|kernel_?size|multiplier")
+# The operator that each other spelling means.
 _ALIASES = {
     spelling: name
     for name, spellings in {
@@ -55,6 +62,7 @@ _ALIASES = {
     }.items()
     for spelling in spellings.split()
 }
+# The operators that can also be fused after another.
 _ELEMENTWISE: dict[str, ops.Op] = {
     **{name.lower(): ops.Activation(name, tuple(defaults.values())) for name, defaults in ATTRIBUTES.items()},
     "relu6": ops.Activation("Clip", (0.0, 6.0)),
@@ -62,13 +70,25 @@ _ELEMENTWISE: dict[str, ops.Op] = {
     "add": ops.Binary("Add"),
     "mul": ops.Binary("Mul"),
 }
-_YES, _NO = ("1", "true", "yes", "y", "1.0"), ("", "0", "false", "no", "n", "0.0")
+_YES = ("1", "true", "yes", "y", "1.0")
+_NO = ("", "0", "false", "no", "n", "0.0")
 _CHOICES = (
     "conv, depthwise, dense, maxpool, averagepool, globalaveragepool, softmax, batchnorm, add, mul, or an activation"
 )
 
 
+class _Window(TypedDict):
+    """The fields that convolutions and pools share."""
+
+    kernel: ops.Shape
+    stride: ops.Shape
+    pads: ops.Shape
+    dilation: ops.Shape
+
+
 class OperatorColumns:
+    """The columns that give each row's operator and its sizes. `names` lists them."""
+
     def __init__(self, sheet: Sheet) -> None:
         self._columns = {name: found for name, spelled in _SPELLINGS.items() if (found := sheet.column(*spelled))}
         self.names = set(self._columns.values())
@@ -80,9 +100,11 @@ class OperatorColumns:
                 )
 
     def label(self, row: Row) -> str:
+        """Returns what a message calls the row's graph."""
         return row[self._columns["op"]]
 
     def graph(self, row: Row) -> Graph:
+        """Returns the graph of the row's operator, with those that are fused after it."""
         cells = {name: row[column].casefold() for name, column in self._columns.items() if row[column]}
         for name in _WINDOW:
             if sides := [cells[key] for key in (f"{name}_h", f"{name}_w") if key in cells]:
@@ -96,39 +118,59 @@ class OperatorColumns:
 
 
 def _build(cells: Mapping[str, str]) -> Graph:
+    """Returns the graph for a row's non-empty cells, which are in lower case and keyed as in `_SPELLINGS`."""
     names = [re.sub(r"[\s_-]", "", name) for name in cells.get("op", "").split("+")]
-    first, *followers = (_ALIASES.get(name, name) for name in names)
-    if (residual := cells.get("residual", "")) not in _YES + _NO:
+    first, *fused = (_ALIASES.get(name, name) for name in names)
+    residual = cells.get("residual", "")
+    if residual in _YES:
+        fused.append("add")
+    elif residual not in _NO:
         raise InputError(f"residual is {residual!r}. Write 1 or 0.")
-    shape = _size(cells, "batch", 1), _size(cells, "in_channels")
     builder = GraphBuilder()
-    is_image = first != "dense" and ("height" in cells or "width" in cells or first not in (*_ELEMENTWISE, "softmax"))
-    x = builder.input("x", (*shape, _size(cells, "height"), _size(cells, "width")) if is_image else shape)
-    x = _follow(builder, x, first) if first in _ELEMENTWISE else builder.add(_head(first, cells, shape[1]), x)
-    for name in followers + ["add"] * (residual in _YES):
+    shape = _input_shape(first, cells)
+    x = builder.input("x", shape)
+    if first in _ELEMENTWISE:
+        x = _add_elementwise(builder, x, first)
+    else:
+        x = builder.add(_main_operator(first, cells, channels=shape[1]), x)
+    for name in fused:
         if name not in _ELEMENTWISE:
             raise InputError(f"{name!r} cannot be fused. After +, write batchnorm, add, mul or an activation.")
-        x = _follow(builder, x, name)
+        x = _add_elementwise(builder, x, name)
     if max(x.elements, builder.inputs[0].elements) > MOST_ELEMENTS:
         raise InputError(f"A tensor has more than {MOST_ELEMENTS:,} elements, which is the limit. Correct the sizes.")
     return builder.build(x)
 
 
-def _follow(builder: GraphBuilder, x: Tensor, name: str) -> Tensor:
+def _input_shape(operator: str, cells: Mapping[str, str]) -> ops.Shape:
+    """Returns the shape of the operator's input: batch and channels, with height and width for an image."""
+    shape = (_size(cells, "batch", default=1), _size(cells, "in_channels"))
+    if operator == "dense":
+        return shape
+    takes_any_rank = operator in _ELEMENTWISE or operator == "softmax"
+    if takes_any_rank and "height" not in cells and "width" not in cells:
+        return shape
+    return (*shape, _size(cells, "height"), _size(cells, "width"))
+
+
+def _add_elementwise(builder: GraphBuilder, x: Tensor, name: str) -> Tensor:
+    """Applies an operator to `x`. A binary one gets a new input of the graph as its second operand."""
     op = _ELEMENTWISE[name]
     others = [builder.input(f"x{len(builder.inputs)}", x.shape)] if isinstance(op, ops.Binary) else []
     return builder.add(op, x, *others)
 
 
-def _head(name: str, cells: Mapping[str, str], channels: int) -> ops.Op:
+def _main_operator(name: str, cells: Mapping[str, str], channels: int) -> ops.Op:
+    """Returns an operator that is not elementwise. `channels` are those of its input."""
     match name:
         case "conv":
-            return ops.Conv(*_window(cells), _size(cells, "out_channels"), _size(cells, "groups", 1))
+            window = _window(cells)
+            return ops.Conv(**window, channels=_size(cells, "out_channels"), groups=_size(cells, "groups", default=1))
         case "depthwise":
-            return ops.Conv(*_window(cells), _size(cells, "out_channels", channels), channels)
+            return ops.Conv(**_window(cells), channels=_size(cells, "out_channels", default=channels), groups=channels)
         case "maxpool" | "averagepool":
             _needed(cells, "stride")  # ONNX's default is 1, and PyTorch's the kernel.
-            return ops.Pool(*_window(cells), name.removesuffix("pool").title())
+            return ops.Pool(**_window(cells), function="Max" if name == "maxpool" else "Average")
         case "dense":
             return ops.Dense(_size(cells, "out_channels"))
         case "globalaveragepool":
@@ -138,28 +180,45 @@ def _head(name: str, cells: Mapping[str, str], channels: int) -> ops.Op:
     raise InputError(f"Unknown operator {cells.get('op', '')!r}. Choose from: {_CHOICES}.")
 
 
-def _window(cells: Mapping[str, str]) -> tuple[ops.Shape, ops.Shape, ops.Shape, ops.Shape]:
+def _window(cells: Mapping[str, str]) -> _Window:
     kernel = _pair("kernel", _needed(cells, "kernel"))
-    stride, dilation = (_pair(name, cells.get(name, "1")) for name in ("stride", "dilation"))
-    if (padding := cells.get("padding", "same")) != "same":
-        return kernel, stride, _pair("padding", padding.replace("valid", "0")) * 2, dilation
-    totals = []
+    stride = _pair("stride", cells.get("stride", "1"))
+    dilation = _pair("dilation", cells.get("dilation", "1"))
+    padding = cells.get("padding", "same")
+    if padding == "same":
+        pads = _same_pads(cells, kernel, stride, dilation)
+    else:
+        each_side = _pair("padding", padding.replace("valid", "0"))
+        pads = (*each_side, *each_side)
+    return _Window(kernel=kernel, stride=stride, pads=pads, dilation=dilation)
+
+
+def _same_pads(cells: Mapping[str, str], kernel: ops.Shape, stride: ops.Shape, dilation: ops.Shape) -> ops.Shape:
+    """Returns "same" padding in ONNX's order: top, left, bottom, right."""
+    leading = []
+    trailing = []
     for side, size, step, gap in zip(("height", "width"), kernel, stride, dilation, strict=True):
-        reach = gap * (size - 1)
-        # An even window cannot be centred, so it gets only the padding that the last one needs.
-        totals.append(max(reach - (_size(cells, side) - 1) % max(step, 1), 0) if reach % 2 else reach)
-    return kernel, stride, (*(total // 2 for total in totals), *(total - total // 2 for total in totals)), dilation
+        total = gap * (size - 1)
+        if total % 2:
+            # An even window cannot be centred, so it gets only the padding that its last position needs.
+            total = max(total - (_size(cells, side) - 1) % max(step, 1), 0)
+        leading.append(total // 2)
+        trailing.append(total - total // 2)
+    return (*leading, *trailing)
 
 
 def _pair(name: str, cell: str) -> ops.Shape:
+    """Returns the height and width in a cell such as 1x7, or 3 for both."""
     sizes = [whole_number(size.strip(), name) for size in re.split("[x×]", cell, maxsplit=1)]
     return sizes[0], sizes[-1]
 
 
 def _size(cells: Mapping[str, str], name: str, default: int | None = None) -> int:
+    """Returns the positive whole number in a cell. Without a `default`, the row must have one."""
     if default is not None and name not in cells:
         return default
-    if not (size := whole_number(_needed(cells, name), name)):
+    size = whole_number(_needed(cells, name), name)
+    if size == 0:
         raise InputError(f"{name} is 0, but must be positive. Correct it.")
     return size
 

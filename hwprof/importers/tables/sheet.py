@@ -13,26 +13,28 @@ from typing import TextIO
 from hwprof.errors import InputError
 from hwprof.importers.tables import workbook
 
-SEPARATORS = ",;\t|"
+_SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
+# In characters. An export has a whole graph in one cell.
 _LONGEST_CELL = 1 << 24
+_UNREADABLE_SUFFIXES = (".xls", ".ods", ".numbers")
 
+# The cells of a row, by the names of their columns.
 Row = Mapping[str, str]
 
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
+    """Opens a UTF-8 file, or a workbook as CSV. Errors in reading it become an `InputError` that names the file."""
     csv.field_size_limit(_LONGEST_CELL)
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+    if path.suffix.lower() in _UNREADABLE_SUFFIXES:
         raise InputError(f"{path} is a spreadsheet in a format that is not read. Save it as .xlsx or as CSV.")
     try:
-        is_workbook = path.suffix.lower() in workbook.SUFFIXES
-        with (
-            StringIO(workbook.workbook_text(path))
-            if is_workbook
-            else path.open(encoding="utf-8-sig", newline="") as file
-        ):
-            yield file
+        if path.suffix.lower() in workbook.SUFFIXES:
+            yield StringIO(workbook.workbook_text(path))
+        else:
+            with path.open(encoding="utf-8-sig", newline="") as file:
+                yield file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the name.") from error
     except UnicodeDecodeError as error:
@@ -42,13 +44,20 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def column_name(cell: str) -> str:
-    """Both "Latency (ms)" and "latency_ms" give latency_ms."""
+    """Returns a header cell in its normal form: both "Latency (ms)" and "latency_ms" give latency_ms."""
     return "_".join(re.findall(r"[^\W_]+", cell.casefold()))
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """`line` is that of the header."""
+    """A table in a file, whose rows can be read any number of times.
+
+    Attributes:
+        path: The file.
+        separator: The character between its cells.
+        line: The line of its header, counted from 1.
+        columns: The header's cells, as `column_name` gives them.
+    """
 
     path: Path
     separator: str
@@ -56,19 +65,17 @@ class Sheet:
     columns: list[str]
 
     def rows(self) -> Iterator[tuple[int, Row]]:
-        """Each row's line, and its cells by column."""
+        """Yields each row with the line that it begins on. It refuses a table that has no rows."""
         found = False
         with open_text(self.path) as file:
             reader = csv.reader(islice(file, self.line, None), delimiter=self.separator, skipinitialspace=True)
-            width, ended = len(self.columns), 0
+            width = len(self.columns)
+            lines_read = 0  # A quoted cell can span several lines.
             for cells in reader:
-                line, ended = self.line + ended + 1, reader.line_num
+                line = self.line + lines_read + 1
+                lines_read = reader.line_num
                 cells = [cell.strip() for cell in cells]
-                if (
-                    not any(cell.strip("-:") for cell in cells)
-                    or cells[0].startswith(("# ", "```"))
-                    or self._repeats_header(cells)
-                ):
+                if self._has_no_data(cells):
                     continue
                 if any(cells[width:]):
                     cure = "Quote any cell that has the separator in it, such as a decimal comma."
@@ -78,16 +85,20 @@ class Sheet:
         if not found:
             raise self.error(self.line, "No rows follow the header. Add some.")
 
-    def _repeats_header(self, cells: list[str]) -> bool:
-        return (
-            all(column_name(cell) == name for cell, name in zip(cells, self.columns, strict=False)) and len(cells) > 1
+    def _has_no_data(self, cells: list[str]) -> bool:
+        """Returns whether a row is empty, a Markdown rule, heading or fence, or a repeat of the header."""
+        if not any(cell.strip("-:") for cell in cells) or cells[0].startswith(("# ", "```")):
+            return True
+        return len(cells) > 1 and all(
+            column_name(cell) == name for cell, name in zip(cells, self.columns, strict=False)
         )
 
     def error(self, line: int, problem: object) -> InputError:
+        """Returns an error that names the file and the line."""
         return InputError(f"{self.path}, line {line}: {problem}")
 
     def column(self, *spellings: str) -> str | None:
-        """The one column that has any of these names."""
+        """Returns the column that has any of these names, or None. It refuses a table that has several."""
         found = [name for name in self.columns if name in spellings]
         if len(found) > 1:
             raise self.error(self.line, f"The columns {' and '.join(found)} say the same. Rename or delete one.")
@@ -95,11 +106,13 @@ class Sheet:
 
 
 def find_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """Returns the table under the first line whose cells pass `is_header`, or None if no early line does."""
     with open_text(path) as file:
         for line, text in enumerate(islice(file, _MOST_TITLE_LINES), 1):
-            for separator in SEPARATORS:
+            for separator in _SEPARATORS:
                 cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-                if len(cells) > 1 and is_header(columns := list(map(column_name, cells))):
+                columns = [column_name(cell) for cell in cells]
+                if len(columns) > 1 and is_header(columns):
                     while not columns[-1]:
                         columns.pop()
                     return Sheet(path, separator, line, columns)

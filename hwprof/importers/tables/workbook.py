@@ -15,14 +15,14 @@ _MOST_BYTES = 1 << 30
 
 
 def workbook_text(path: Path) -> str:
-    """Of the one visible sheet that has numbers. A formula gives the value that was saved with it."""
+    """Returns the one visible sheet that has numbers, as CSV. A formula gives the value that was saved with it."""
     status = path.stat()
     return _text(path.resolve(), status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=1)
 def _text(path: Path, changed_ns: int, size: int) -> str:
-    """The last two arguments keep a file that was saved anew from being taken for the one before."""
+    """Does the conversion. The last two arguments keep the cache from answering for a file that was saved anew."""
     try:
         sheets = _visible_sheets(path)
     except InputError:
@@ -32,12 +32,14 @@ def _text(path: Path, changed_ns: int, size: int) -> str:
     tables = [name for name, rows in sheets.items() if any(type(cell) in (int, float) for row in rows for cell in row)]
     if len(tables) > 1:
         raise InputError(f"{path} has numbers on several sheets ({', '.join(tables)}). Save each as a file of its own.")
+    rows = sheets[tables[0]] if tables else next(iter(sheets.values()), [])
     text = io.StringIO()
-    csv.writer(text).writerows(sheets.get(next(iter(tables or sheets), ""), []))
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
 def _visible_sheets(path: Path) -> dict[str, list[tuple[object, ...]]]:
+    """Returns the rows of each visible sheet, by its title."""
     from openpyxl import load_workbook
 
     with ZipFile(path) as archive:
