@@ -1,24 +1,35 @@
-"""Seeded damage to each kind of file that hwprof parses. Every input must give a result, or hwprof's own error."""
+"""Seeded damage to each type of file that hwprof parses. Every input must give a result, or hwprof's error.
+
+Each damage is a small plain value, so one that Hypothesis reports can be pinned with `@example` above its `attempt`.
+"""
 
 import json
 import math
 import re
 import shutil
+from contextlib import contextmanager
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from random import Random
 
 import onnx
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from report_files import COUNTERS, SUMMARY
 from support import EXPORTS, SAMPLES, conv_model, save
-from test_import_reports import COUNTERS, SUMMARY
 
 import hwprof
+from hwprof.data.workdir import Workdir
 from hwprof.predictors.fit.saved_scores import read_comparison
 from hwprof.report.searches import search_section
 
-ROUNDS = 150
+# Without a deadline or the check for slow draws, a busy machine cannot fail a test.
+SEEDED = settings(
+    max_examples=150, derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+# In place of a wrong value, this removes the entry.
+DELETE = "<delete>"
 NUMBERS = [0, -1, 1, 2, 3, 7, 2**31, 2**62, -(2**62)]
 WORDS = [
     "",
@@ -63,104 +74,221 @@ PROFILES = {
 }
 
 
-def survives(attempt):
-    """Some inputs must get through, or the damage was too coarse to reach the parser."""
-    refused = 0
-    for seed in range(ROUNDS):
+class Outcomes:
+    """Counts the damaged inputs that gave a result, and those that hwprof refused. Any other error fails the test."""
+
+    def __init__(self):
+        self.accepted = 0
+        self.refused = 0
+
+    @contextmanager
+    def counting(self):
         try:
-            attempt(Random(seed))
+            yield
         except hwprof.InputError:
-            refused += 1
-    assert 0 < refused < ROUNDS
+            self.refused += 1
+        else:
+            self.accepted += 1
+
+    def assert_both_occurred(self):
+        """Some inputs must get through, or the damage was too coarse to reach the parser."""
+        assert self.refused > 0
+        assert self.accepted > 0
 
 
-def with_a_wrong_value(document, rng):
-    document, path = json.loads(json.dumps(document)), []
-    while (
-        isinstance(part := reduce(getitem, path, document), dict | list) and part and (not path or rng.random() < 0.9)
-    ):
-        path.append(rng.choice(list(part) if isinstance(part, dict) else range(len(part))))
-    parent = reduce(getitem, path[:-1], document)
-    if rng.random() < 0.2:
+def indices(items):
+    return st.sampled_from(range(len(items)))
+
+
+def one_time_in(count):
+    return st.sampled_from(range(count)).map(lambda drawn: drawn == count - 1)
+
+
+def wrong_numbers(count):
+    return st.lists(st.sampled_from(NUMBERS), min_size=count, max_size=count)
+
+
+@st.composite
+def graph_damage(draw, graph):
+    """The path to one message of an ONNX graph, and wrong values for some of its fields."""
+    part = draw(st.sampled_from(["operator", "edges", "attribute", "dims", "input size", "input type", "weight type"]))
+    if part in ("operator", "edges"):
+        index = draw(indices(graph.node))
+        other = graph.node[draw(indices(graph.node))]
+        if part == "operator":
+            return ("node", index), {"op_type": other.op_type}
+        names = st.sampled_from([*graph.node[index].input, *other.output, ""])
+        return ("node", index), {"input": draw(st.lists(names, max_size=3))}
+    if part == "attribute":
+        paths = [
+            ("node", node_index, "attribute", index)
+            for node_index, node in enumerate(graph.node)
+            for index in range(len(node.attribute))
+        ]
+        path = draw(st.sampled_from(paths))
+        count = len(message_at(graph, path).ints)
+        return path, {"i": draw(st.sampled_from(NUMBERS)), "ints": draw(wrong_numbers(count))}
+    if part in ("dims", "weight type"):
+        index = draw(indices(graph.initializer))
+        if part == "dims":
+            return ("initializer", index), {"dims": draw(wrong_numbers(len(graph.initializer[index].dims) or 1))}
+        return ("initializer", index), {"data_type": draw(st.integers(0, 29))}
+    path = ("input", 0, "type", "tensor_type")
+    if part == "input type":
+        return path, {"elem_type": draw(st.integers(0, 39))}
+    axis = draw(indices(message_at(graph, path).shape.dim))
+    return (*path, "shape", "dim", axis), {"dim_value": draw(st.sampled_from(NUMBERS))}
+
+
+def message_at(message, path):
+    for step in path:
+        message = message[step] if isinstance(step, int) else getattr(message, step)
+    return message
+
+
+def damage_graph(graph, damage):
+    path, fields = damage
+    message = message_at(graph, path)
+    for name, value in fields.items():
+        if isinstance(value, list):
+            getattr(message, name)[:] = value
+        else:
+            setattr(message, name, value)
+
+
+@st.composite
+def text_damage(draw, pieces):
+    """By their indices, what replaces one or two cells or separators: a wrong word, or another piece of the text."""
+    damage = {}
+    for _ in range(draw(st.integers(1, 2))):
+        index = draw(indices(pieces))
+        copies = draw(one_time_in(len(WORDS) + 1))
+        damage[index] = draw(st.sampled_from(pieces if copies else WORDS))
+    return damage
+
+
+@st.composite
+def json_damage(draw, document):
+    """The path to one entry of a JSON document, more often a deep one, and a wrong value for it or `DELETE`."""
+    path = []
+    entry = document
+    while isinstance(entry, dict | list) and entry:
+        if path and draw(one_time_in(10)):
+            break
+        step = draw(st.sampled_from(list(entry)) if isinstance(entry, dict) else indices(entry))
+        path.append(step)
+        entry = entry[step]
+    return path, DELETE if draw(one_time_in(5)) else draw(st.sampled_from(VALUES))
+
+
+def damaged_json(document, damage):
+    path, value = damage
+    copy = json.loads(json.dumps(document))
+    parent = reduce(getitem, path[:-1], copy)
+    if value == DELETE:
         del parent[path[-1]]
     else:
-        parent[path[-1]] = rng.choice(VALUES)
-    return json.dumps(document)
+        parent[path[-1]] = value
+    return json.dumps(copy)
+
+
+def import_into_a_new_table(name):
+    """All the examples of a test share its folder, so each removes what the one before it stored."""
+    Workdir().table.unlink(missing_ok=True)
+    hwprof.import_files(name, "board")
 
 
 @pytest.mark.parametrize("name", ["detector-torchscript-11", "encoder-dynamo", "plain-int8-qdq", "keras"])
 def test_onnx_files(name, toy):
     predictor = hwprof.load_predictor("zcu102-dpu-public" if "int8" in name else toy)
     shapes = {"tokens": (1, 8)} if "encoder" in name else {}
+    outcomes = Outcomes()
 
-    def attempt(rng):
-        graph = (model := onnx.load(EXPORTS / f"{name}.onnx", load_external_data=False)).graph
-        node, other, roll = rng.choice(graph.node), rng.choice(graph.node), rng.randrange(7)
-        if roll == 0:
-            node.op_type = other.op_type
-        elif roll == 1:
-            node.input[:] = rng.choices([*node.input, *other.output, ""], k=rng.randrange(4))
-        elif roll == 2:
-            attribute = rng.choice([attribute for node in graph.node for attribute in node.attribute])
-            attribute.i, attribute.ints[:] = rng.choice(NUMBERS), rng.choices(NUMBERS, k=len(attribute.ints))
-        elif roll == 3:
-            tensor = rng.choice(graph.initializer)
-            tensor.dims[:] = rng.choices(NUMBERS, k=len(tensor.dims) or 1)
-        elif roll == 4:
-            rng.choice(graph.input[0].type.tensor_type.shape.dim).dim_value = rng.choice(NUMBERS)
-        elif roll == 5:
-            graph.input[0].type.tensor_type.elem_type = rng.randrange(40)
-        else:
-            rng.choice(graph.initializer).data_type = rng.randrange(30)
+    def load():
+        return onnx.load(EXPORTS / f"{name}.onnx", load_external_data=False)
+
+    @SEEDED
+    @given(graph_damage(load().graph))
+    def attempt(damage):
+        model = load()
+        damage_graph(model.graph, damage)
         Path("m.onnx").write_bytes(model.SerializeToString())
-        assert 0 < predictor.predict("m.onnx", shapes).latency_ms < math.inf
+        with outcomes.counting():
+            assert 0 < predictor.predict("m.onnx", shapes).latency_ms < math.inf
 
-    survives(attempt)
+    attempt()
+    outcomes.assert_both_occurred()
 
 
 @pytest.mark.parametrize("name", TEXTS)
 def test_tables(name):
-    def attempt(rng):
-        cells = re.split(r"([,;\n])", TEXTS[name])
-        for _ in range(rng.randint(1, 2)):
-            cells[rng.randrange(len(cells))] = rng.choice([*WORDS, rng.choice(cells)])
-        Path(name).write_text("".join(cells))
-        hwprof.import_files(name, f"board {rng.random()}")
-
     save(conv_model())
-    survives(attempt)
+    pieces = re.split(r"([,;\n])", TEXTS[name])
+    outcomes = Outcomes()
+
+    @SEEDED
+    @given(text_damage(pieces))
+    def attempt(damage):
+        Path(name).write_text("".join(damage.get(index, piece) for index, piece in enumerate(pieces)))
+        with outcomes.counting():
+            import_into_a_new_table(name)
+
+    attempt()
+    outcomes.assert_both_occurred()
 
 
 @pytest.mark.parametrize("name", PROFILES)
 def test_vendors_json(name):
-    def attempt(rng):
-        Path("model.json").write_text(with_a_wrong_value(PROFILES[name], rng))
-        hwprof.import_files("model.json", f"board {rng.random()}")
-
     save(conv_model())
-    survives(attempt)
+    outcomes = Outcomes()
+
+    @SEEDED
+    @given(json_damage(PROFILES[name]))
+    def attempt(damage):
+        Path("model.json").write_text(damaged_json(PROFILES[name], damage))
+        with outcomes.counting():
+            import_into_a_new_table("model.json")
+
+    attempt()
+    outcomes.assert_both_occurred()
 
 
 @pytest.mark.parametrize("name", ["kernels", "sums"])
 def test_predictor_files(name):
-    document, model = json.loads((SAMPLES / f"work/predictors/{name}.json").read_text()), save(conv_model())
+    document = json.loads((SAMPLES / f"work/predictors/{name}.json").read_text())
+    model = save(conv_model())
+    outcomes = Outcomes()
 
-    def attempt(rng):
-        Path("p.json").write_text(with_a_wrong_value(document, rng))
-        assert 0 < hwprof.load_predictor("p.json").predict(model).latency_ms < math.inf
+    @SEEDED
+    @given(json_damage(document))
+    def attempt(damage):
+        Path("p.json").write_text(damaged_json(document, damage))
+        with outcomes.counting():
+            assert 0 < hwprof.load_predictor("p.json").predict(model).latency_ms < math.inf
 
-    survives(attempt)
+    attempt()
+    outcomes.assert_both_occurred()
 
 
 @pytest.mark.parametrize("name", ["fits/sums.json", "searches/first/result.json", "searches/first/journal.jsonl"])
 def test_the_work_folders_other_files(name):
     path = shutil.copytree(SAMPLES / "work", Path("work")) / name
-    documents = list(map(json.loads, path.read_text().splitlines() if path.suffix == ".jsonl" else [path.read_text()]))
+    texts = path.read_text().splitlines() if path.suffix == ".jsonl" else [path.read_text()]
+    documents = [json.loads(text) for text in texts]
+    outcomes = Outcomes()
 
-    def attempt(rng):
-        lines = list(map(json.dumps, documents))
-        lines[at] = with_a_wrong_value(documents[at := rng.randrange(len(lines))], rng)
+    @SEEDED
+    @given(st.one_of([st.tuples(st.just(line), json_damage(document)) for line, document in enumerate(documents)]))
+    def attempt(line_and_damage):
+        line, damage = line_and_damage
+        lines = [json.dumps(document) for document in documents]
+        lines[line] = damaged_json(documents[line], damage)
         path.write_text("\n".join(lines) + "\n")
-        (read_comparison(path) if "fits" in name else search_section(path.parent))
+        with outcomes.counting():
+            if name.startswith("fits"):
+                read_comparison(path)
+            else:
+                search_section(path.parent)
 
-    survives(attempt)
+    attempt()
+    outcomes.assert_both_occurred()

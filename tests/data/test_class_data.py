@@ -41,7 +41,8 @@ def python_2_pickle(**entries):
 
 
 def cifar_files(layout):
-    hundred, files = "100" in layout, {}
+    hundred = "100" in layout
+    files = {}
     for part, name in zip(PARTS.values(), PARTS if hundred else ("data_batch_1", "test_batch"), strict=True):
         labels = LABELS[part].tolist()
         keys = {"fine_labels": labels, "coarse_labels": [9] * len(labels)} if hundred else {"labels": labels}
@@ -59,7 +60,8 @@ def cifar_files(layout):
 
 @pytest.mark.parametrize("layout", ["10 binary", "100 binary", "10 python", "100 python", "100 saved again"])
 def test_cifar_is_read_from_its_folder_the_one_above_and_its_archive(layout):
-    (folder := Path("data/cifar-files")).mkdir(parents=True)
+    folder = Path("data/cifar-files")
+    folder.mkdir(parents=True)
     for name, data in cifar_files(layout).items():
         (folder / name).write_bytes(data)
     with tarfile.open("cifar.tar.gz", "w:gz") as archive:
@@ -77,11 +79,15 @@ def test_nothing_in_a_pickle_is_run():
 
 @pytest.mark.parametrize("layout", ["10 binary", "100 python"])
 def test_damaged_cifar_files_give_a_result_or_our_own_error(layout):
-    rng, refused = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    refused = 0
     for _ in range(100):
         for name, data in cifar_files(layout).items():
             changed = bytearray(data[: rng.integers(1, len(data))] if rng.random() < 0.2 else data)
-            changed[rng.integers(min(len(changed), 100))] ^= rng.integers(256) * (rng.random() < 0.4)
+            position = rng.integers(min(len(changed), 100))
+            flipped_bits = rng.integers(256)
+            if rng.random() < 0.4:
+                changed[position] ^= flipped_bits
             Path(name).write_bytes(changed)
         try:
             data = read_images(".")
@@ -101,8 +107,10 @@ def test_damaged_cifar_files_give_a_result_or_our_own_error(layout):
     ],
 )
 def test_arrays_as_people_save_them(images, labels):
-    arrays = {f"{key}_{name}": form(values[part]) for name, part in PARTS.items()
-              for key, form, values in (("X", images, PIXELS), ("y", labels, LABELS))}  # fmt: skip
+    arrays = {}
+    for name, part in PARTS.items():
+        arrays[f"X_{name}"] = images(PIXELS[part])
+        arrays[f"y_{name}"] = labels(LABELS[part])
     np.savez("data.npz", class_names=NAMES, **arrays)
     assert_same(read_images("data.npz"))
 
@@ -127,9 +135,10 @@ def test_bad_arrays_are_explained(arrays, cause):
         read_images("data.npz")
 
 
-def test_class_folders_with_the_litter_of_real_ones():
+def test_class_folders_with_the_stray_files_of_real_ones():
     for index, (image, label) in enumerate(zip(PIXELS, LABELS, strict=True)):
-        (folder := Path("data", "Train" if index < 15 else "val", NAMES[label])).mkdir(parents=True, exist_ok=True)
+        folder = Path("data", "Train" if index < 15 else "val", NAMES[label])
+        folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).convert("RGBA").save(folder / f"{index:02}.PNG")
         (folder / f"._{index:02}.png").write_text("macOS")
     Path("data/Train/empty").mkdir()

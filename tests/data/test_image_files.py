@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from support import parse, save
 
 import hwprof
@@ -19,7 +19,7 @@ PICTURE[:, 8:] = 255
 
 def turned(path):
     exif = Image.Exif()
-    exif[274] = 6
+    exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(PICTURE).rotate(90, expand=True).save(path, exif=exif)
 
 

@@ -56,6 +56,8 @@ WRITERS = {
     ),
     "check": ("check model.onnx --device ncs2 --blob", "out.blob", ["out.blob"], ["model.onnx"]),
 }
+# For a test that lets the command do its work.
+MARKS = {"train": pytest.mark.slow, "check": [pytest.mark.slow, pytest.mark.network]}
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +89,7 @@ def test_no_command_writes_at_its_inputs_or_at_the_stores(name, cli):
     assert contents() == before
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in WRITERS])
 def test_only_an_unedited_earlier_output_is_replaced_unasked(name, cli, request):
     if name == "check":
         request.getfixturevalue("ncs2_env")
@@ -95,17 +97,17 @@ def test_only_an_unedited_earlier_output_is_replaced_unasked(name, cli, request)
     cli(*command.split(), place)
     cli(*command.split(), place)
     for output in map(Path, written):
-        own = output.read_bytes()
-        output.write_bytes(own + b"\n# edited")
+        unedited = output.read_bytes()
+        output.write_bytes(unedited + b"\n# edited")
         assert "--overwrite" in cli(*command.split(), place, status=2).stderr
-        assert output.read_bytes() == own + b"\n# edited"
-        output.write_bytes(own)
+        assert output.read_bytes() == unedited + b"\n# edited"
+        output.write_bytes(unedited)
     output.write_bytes(b"mine")
     cli(*command.split(), place, "--overwrite")
     assert output.read_bytes() != b"mine"
 
 
-def test_an_output_of_another_sort_is_kept(cli):
+def test_an_output_of_another_type_is_kept(cli):
     cli("export", "--device", "sums", "--out", "out.csv")
     cli("export", "--run", "first", "--out", "out.csv", status=2)
     cli("fit", "--device", "sums", "--out", "out.csv", status=2)
@@ -143,9 +145,11 @@ def test_a_project_that_failed_midway_is_written_again(monkeypatch):
     assert Path("project/project.json").is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", "ort"])
 def test_a_killed_collection_leaves_nothing_in_the_temporary_folder(device):
-    (temporary := Path("temporary").absolute()).mkdir()
+    temporary = Path("temporary").absolute()
+    temporary.mkdir()
     command = [sys.executable, "-m", "hwprof", "collect", "--device", device, "--workdir", "new"]
     with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}, stderr=subprocess.DEVNULL) as process:
         while not any(name.endswith(".onnx") for _, _, names in os.walk(temporary) for name in names):

@@ -56,6 +56,7 @@ def test_every_run_that_holds_a_wrong_time_is_named(cli):
     assert stored_ms() == list(TIMES_MS.values())
 
 
+@pytest.mark.slow
 def test_a_profile_is_fitted_again_after_its_import_was_dropped(workdir):
     run = hwprof.import_files(table("times.csv", TIMES_MS), "cpu", merge=True).run
     assert hwprof.fit().best == "rates_and_factors"

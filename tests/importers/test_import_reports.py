@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -6,58 +5,24 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from support import EXPORTS, LIGHT_MODELS, SHARED, conv_model, parse, save, stored
+from report_files import COUNTERS, SUMMARY, kernel_times, only_record, save_branched_model, write
+from support import EXPORTS, LIGHT_MODELS, SHARED, conv_model, save
 
 import hwprof
 from hwprof.graph.counter_map import CounterMap
+from hwprof.importers.base import ImportContext
 from hwprof.importers.formats import read_file
 from hwprof.importers.reports.base import ReportedLayer
 from hwprof.importers.reports.layer_names import with_node_names
-from hwprof.importers.source import Reading
 
 REAL_REPORTS = SHARED / "data/latency/eml-ncs2/reports"
-COUNTERS = """layerName;execStatus;layerType;execType;realTime (ms);cpuTime (ms);
-x;NOT_RUN;Input;NONE;0.0;0.0;
-relu;OPTIMIZED_OUT;ReLU;<none>;0.0;0.0;
-<Extra>;EXECUTED;<Extra>;Convert;0.125;0.0;
-conv,conv/WithoutBiases;Status.EXECUTED;Convolution;MyriadXHwOp;{};0.0;
-Total;;;;0;0.0;
-
-"""
-SUMMARY = "Configuration setup\nAPI;{}\nbatch size;{}\nnumber of parallel infer requests;2\n\nExecution results\n{}\n"
-
-
-def write(name, text):
-    Path(name).write_text(text if isinstance(text, str) else json.dumps(text))
-    return name
-
-
-def kernel_times(record):
-    return {kernel.nodes: kernel.timing.latency_ms for kernel in record.kernels if kernel.timing}
-
-
-def only_record():
-    ((_, record),) = stored()
-    return record
-
-
-def branches():
-    text = """(float[1,4,8,8] x) => (y) {
-        ["/a/Conv"] a = Conv(x, wide) ["/a/Relu"] r = Relu(a) ["/b/Conv"] b = Conv(x, narrow)
-        ["/Concat"] c = Concat<axis=1>(r, b) ["/act/Sigmoid"] s = Sigmoid(c) ["/act/Tanh"] y = Tanh(s)
-    }"""
-    return save(parse(text, wide=(12, 4, 1, 1), narrow=(4, 4, 1, 1)))
 
 
 def test_counters_and_their_summary_become_one_record():
     save(conv_model(), "net.onnx")
     counters = write("net.counters.csv", "".join(map(COUNTERS.format, (1.0, 9.0, 2.0))))
-    assert (
-        hwprof.import_files(
-            [counters, write("net.summary.csv", SUMMARY.format("sync", 1, "latency (ms);3.5"))], "x"
-        ).rows
-        == 3
-    )
+    summary = write("net.summary.csv", SUMMARY.format("sync", 1, "latency (ms);3.5"))
+    assert hwprof.import_files([counters, summary], "x").rows == 3
     record = only_record()
     assert (record.call.latency_ms, record.call.device_ms, record.call.transfer_ms) == (3.5, 2.125, 1.375)
     assert kernel_times(record) == {("conv", "relu"): 2.0, ("<input x>",): 0.125}
@@ -105,16 +70,16 @@ def test_a_run_of_parallel_requests_stays_apart_from_single_calls():
 def test_every_real_ncs2_report_adds_up_to_its_total_or_is_refused():
     if not REAL_REPORTS.is_dir():
         pytest.skip("the public NCS2 reports are not beside the checkout")
-    reading = Reading({}, False)
+    context = ImportContext({}, device_times=False)
     counters = sorted(REAL_REPORTS.glob("*.counters.csv"))
     assert len(counters) == 8
     for path in counters:
         total_ms = float(path.read_text().split()[-1].split(";")[4])
-        assert sum(layer.latency_ms for layer in read_file(path, reading).layers) == pytest.approx(total_ms, rel=0.01)
+        assert sum(layer.latency_ms for layer in read_file(path, context).layers) == pytest.approx(total_ms, rel=0.01)
     for name, latency_ms in {"cf_inceptionv1": 18.7, "annette_bench1": 1.62, "resnet50_async2": 228.31}.items():
-        assert read_file(REAL_REPORTS / f"{name}.summary.csv", reading).calls_ms == [latency_ms]
+        assert read_file(REAL_REPORTS / f"{name}.summary.csv", context).calls_ms == [latency_ms]
     with pytest.raises(hwprof.InputError, match="AssertionFailed: checkStrides"):
-        read_file(REAL_REPORTS / "yolov3tiny_failed.summary.csv", reading)
+        read_file(REAL_REPORTS / "yolov3tiny_failed.summary.csv", context)
 
 
 def assert_every_layer_has_a_time(record):
@@ -145,7 +110,7 @@ def test_convolutions_that_openvino_renamed_are_found_by_their_numbers(name):
     executed = openvino.Core().compile_model(path, "CPU").get_runtime_model().get_ordered_ops()
     convolutions = [op for op in executed if op.get_rt_info()["layerType"].astype(str) == "Convolution"]
     layers = [ReportedLayer([[op.get_friendly_name()]], 1, multiplies=True) for op in convolutions]
-    graph = Reading({}, False).model(path).graph
+    graph = ImportContext({}, device_times=False).model(path).graph
     others = [ReportedLayer([[node.name]], 1) for node in graph.nodes if node.layer.kind == "dense"]
     found = with_node_names(layers + others, graph, CounterMap(graph, []).owner)
     shapes = {node.name: (node.inputs[0].shape, node.output.shape) for node in graph.nodes if node.inputs}
@@ -175,7 +140,9 @@ def test_trtexec_profiles_and_times():
     )
     layers = [{"name": name, "averageMs": 9, "medianMs": ms} for name, ms in zip(names, (0.1, 0.8, 0.2), strict=True)]
     calls = [{"latencyMs": ms, "computeMs": ms - 0.5} for ms in (1.5, 1.75, 5)]
-    hwprof.import_files([write("p.json", [{"count": 9}, *layers]), write("t.json", calls)], "x", model=branches())
+    hwprof.import_files(
+        [write("p.json", [{"count": 9}, *layers]), write("t.json", calls)], "x", model=save_branched_model()
+    )
     record = only_record()
     assert (record.call.latency_ms, record.call.device_ms) == (1.75, 1.25)
     expected = {("<input x>",): 0.1, ("/a/Conv", "/a/Relu"): 0.6, ("/b/Conv",): 0.2, ("/act/Sigmoid", "/act/Tanh"): 0.2}
@@ -184,7 +151,7 @@ def test_trtexec_profiles_and_times():
 
 def test_a_layer_that_hides_its_nodes_leaves_only_the_total():
     profile = write("p.json", [{"count": 9}, {"name": "{ForeignNode[/a/Conv.../act/Tanh]}", "averageMs": 2}])
-    assert "only its total" in hwprof.import_files(profile, "x", model=branches()).warnings[0]
+    assert "only its total" in hwprof.import_files(profile, "x", model=save_branched_model()).warnings[0]
     assert (only_record().kernels, only_record().call.device_only) == ([], True)
 
 

@@ -55,8 +55,11 @@ def test_everyday_variants_give_the_same_rows(text):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_any_spelling_of_random_times_is_read_exactly(seed):
-    rng, text = Random(seed), io.StringIO()
-    separator, mark, (unit, factor) = rng.choice(",;\t"), rng.choice(".,"), rng.choice([("s", 1e3), ("us", 1e-3)])
+    rng = Random(seed)
+    separator = rng.choice(",;\t")
+    mark = rng.choice(".,")
+    unit, factor = rng.choice([("s", 1e3), ("us", 1e-3)])
+    text = io.StringIO()
     values = [f"{10 ** rng.uniform(-2, 5):.{rng.choice((2, 4, 6))}f}" for _ in range(10)]
     writer = csv.writer(text, delimiter=separator, quoting=rng.choice((csv.QUOTE_ALL, csv.QUOTE_MINIMAL)))
     writer.writerows([("model", f"latency_{unit}"), *(("a.onnx", value.replace(".", mark)) for value in values)])

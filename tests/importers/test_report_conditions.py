@@ -5,8 +5,8 @@ import runpy
 import numpy as np
 import onnxruntime
 import pytest
+from report_files import COUNTERS, kernel_times, only_record, save_branched_model, write
 from support import SHARED, conv_model, parse, save, stored
-from test_import_reports import COUNTERS, branches, kernel_times, only_record, write
 
 import hwprof
 from hwprof.data.workdir import Workdir
@@ -108,13 +108,14 @@ def test_trtexec_without_transfers_and_with_its_layer_information():
         ]
 
     with pytest.raises(hwprof.InputError, match="run at 32x4x8x8"):
-        hwprof.import_files(files(32), "x", model=branches())
-    hwprof.import_files(files(1), "x", model=branches())
+        hwprof.import_files(files(32), "x", model=save_branched_model())
+    hwprof.import_files(files(1), "x", model=save_branched_model())
     expected = dict.fromkeys([("/a/Conv", "/a/Relu"), ("/b/Conv",), ("/act/Sigmoid", "/act/Tanh")], 0.3)
     assert kernel_times(only_record()) == pytest.approx(expected)
     assert (only_record().call.device_only, Workdir().profiles()[0].precision) == (True, "float16")
 
 
+@pytest.mark.slow
 def test_the_reports_of_real_runs():
     if not CASES.is_dir():
         pytest.skip("the sample reports are not beside the checkout")
