@@ -85,10 +85,10 @@ def search(options, case):
     """The table's entry for the network that the strategy returns, and the evaluations that it used."""
     strategy, limit, seed = case
     table, clock = read_table(options.table), Budget(math.inf)
-    task, course = LookUp(table, seed), SearchStages(strategy, "error", math.inf, options.evaluations, seed)
+    task, stages = LookUp(table, seed), SearchStages(strategy, "error", math.inf, options.evaluations, seed)
     costs = Costs(task.space, Limits(macs=limit * 10**6), lambda graph: graph.macs / 1e6)
     with tempfile.TemporaryDirectory() as folder, open_journal(Path(folder), {}, 0) as journal:
-        course.run(trainings := TrainingQueue(task, journal, clock, False), costs, course.starts(task, costs, clock))
+        stages.run(trainings := TrainingQueue(task, journal, clock, False), costs, stages.starts(task, costs, clock))
     best = max(trainings.trials, key=lambda trial: trial.accuracy)
     return table[key_of(json.loads(best.architecture))], len(trainings.trials)
 

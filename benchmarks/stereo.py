@@ -14,7 +14,7 @@ from hwprof.data.workdir import Workdir
 from hwprof.graph.weights import random_weights
 from hwprof.nas.results.file import candidates_of
 from hwprof.nas.results.journal import read_journal
-from hwprof.nas.tasks.stereo.model import TrainedNetwork
+from hwprof.nas.tasks.stereo.model import StereoNetwork
 from hwprof.zoo.stereo.genotype import CONTENT_CNN
 from hwprof.zoo.stereo.network import tower_graph
 
@@ -40,7 +40,7 @@ class Contest:
         self.predictor = hwprof.load_predictor("cpu", workdir=options.workdir)
         self._settings = {"data": options.kitti, "frames": TRAINING, "budget": options.budget, "seed": options.seed}
         self._options, self._files = options, {}
-        untrained = TrainedNetwork(CONTENT_CNN, DISPARITIES, random_weights(tower_graph(CONTENT_CNN)), FRAME)
+        untrained = StereoNetwork(CONTENT_CNN, DISPARITIES, random_weights(tower_graph(CONTENT_CNN)), FRAME)
         untrained.save(self.folder / "untrained.onnx")
         self.content_cnn_ms = self.predictor.predict(self.folder / "untrained.onnx").latency_ms
 

@@ -7,32 +7,59 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hwprof.data.runs import runs
+    from hwprof.data.runs import Run, runs
     from hwprof.errors import HwprofError, InputError
-    from hwprof.hls.generate import generate_hls
+    from hwprof.hls.generate import HlsProject, generate_hls
     from hwprof.importers.import_files import import_files
+    from hwprof.importers.store import ImportResult
+    from hwprof.nas.results.result import Network, SearchResult
     from hwprof.nas.search import search
+    from hwprof.nas.tasks.classification.evaluate import ClassifierEvaluation
+    from hwprof.nas.tasks.classification.train import ClassifierTrainingResult
     from hwprof.nas.tasks.custom.space import SearchSpace
     from hwprof.nas.tasks.evaluate import evaluate
-    from hwprof.nas.tasks.stereo.disparity import disparity
+    from hwprof.nas.tasks.stereo.disparity import DisparityResult, disparity
+    from hwprof.nas.tasks.stereo.evaluate import StereoEvaluation
+    from hwprof.nas.tasks.stereo.train import StereoTrainingResult
     from hwprof.nas.tasks.train import train
     from hwprof.predictors.fit.fit import fit
+    from hwprof.predictors.fit.result import Fitted
     from hwprof.predictors.prediction import Prediction
     from hwprof.predictors.predictor import Predictor, load_predictor
-    from hwprof.profiler.check import check
+    from hwprof.profiler.check import Checked, check
     from hwprof.profiler.collect.collect import collect
+    from hwprof.profiler.collect.dry_run import DryRun
+    from hwprof.profiler.collect.loop import Collected
     from hwprof.profiler.devices.base import DeviceKind
     from hwprof.profiler.measure import measure
-    from hwprof.profiler.suggest import suggest
-    from hwprof.report.write import write_report
+    from hwprof.profiler.suggest import Suggested, suggest
+    from hwprof.profiler.timing.summary import Measurement
+    from hwprof.report.write import Reported, write_report
 
 __all__ = [
+    "Checked",
+    "ClassifierEvaluation",
+    "ClassifierTrainingResult",
+    "Collected",
     "DeviceKind",
+    "DisparityResult",
+    "DryRun",
+    "Fitted",
+    "HlsProject",
     "HwprofError",
+    "ImportResult",
     "InputError",
+    "Measurement",
+    "Network",
     "Prediction",
     "Predictor",
+    "Reported",
+    "Run",
+    "SearchResult",
     "SearchSpace",
+    "StereoEvaluation",
+    "StereoTrainingResult",
+    "Suggested",
     "check",
     "collect",
     "disparity",
@@ -48,13 +75,32 @@ __all__ = [
     "train",
     "write_report",
 ]
-_HOMES = {
+
+# The module that defines each name.
+_MODULES = {
+    "Checked": "profiler.check",
+    "ClassifierEvaluation": "nas.tasks.classification.evaluate",
+    "ClassifierTrainingResult": "nas.tasks.classification.train",
+    "Collected": "profiler.collect.loop",
     "DeviceKind": "profiler.devices.base",
+    "DisparityResult": "nas.tasks.stereo.disparity",
+    "DryRun": "profiler.collect.dry_run",
+    "Fitted": "predictors.fit.result",
+    "HlsProject": "hls.generate",
     "HwprofError": "errors",
+    "ImportResult": "importers.store",
     "InputError": "errors",
+    "Measurement": "profiler.timing.summary",
+    "Network": "nas.results.result",
     "Prediction": "predictors.prediction",
     "Predictor": "predictors.predictor",
+    "Reported": "report.write",
+    "Run": "data.runs",
+    "SearchResult": "nas.results.result",
     "SearchSpace": "nas.tasks.custom.space",
+    "StereoEvaluation": "nas.tasks.stereo.evaluate",
+    "StereoTrainingResult": "nas.tasks.stereo.train",
+    "Suggested": "profiler.suggest",
     "check": "profiler.check",
     "collect": "profiler.collect.collect",
     "disparity": "nas.tasks.stereo.disparity",
@@ -73,9 +119,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'hwprof' has no attribute {name!r}")
-    return getattr(import_module(f"hwprof.{_HOMES[name]}"), name)
+    return getattr(import_module(f"hwprof.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

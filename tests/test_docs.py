@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import own_spaces
 import pytest
+from report_files import COUNTERS, SUMMARY
 from support import conv_model, parse, save
-from test_import_reports import COUNTERS, SUMMARY
 from typer.main import get_command
 from typer.testing import CliRunner
 

@@ -20,7 +20,7 @@ from hwprof.cli.options import (
     TileOption,
     WorkdirOption,
 )
-from hwprof.cli.output import NO, print_json, print_warnings, say
+from hwprof.cli.output import EXIT_NO, print_json, print_warnings, say
 from hwprof.graph.sizes import parse_shapes
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def check(
     else:
         _show(result)
     if not result.supported:
-        raise Exit(NO)
+        raise Exit(EXIT_NO)
 
 
 def _show(result: "Checked") -> None:

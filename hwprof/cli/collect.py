@@ -24,7 +24,7 @@ from hwprof.cli.options import (
     TileOption,
     WorkdirOption,
 )
-from hwprof.cli.output import NO, print_json, print_warnings, progress_display, say
+from hwprof.cli.output import EXIT_NO, print_json, print_warnings, progress_display, say
 from hwprof.graph.sizes import parse_shapes
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def collect(
         show(result)
         say(f"Next: hwprof fit --device {shlex.quote(result.profile)}")
     if dry_run and result.networks + result.lone_kernels == 0:
-        raise Exit(NO)
+        raise Exit(EXIT_NO)
 
 
 def show(result: "Collected") -> None:

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hwprof
-from hwprof.cli.evaluate import print_summary
 from hwprof.cli.options import (
     DisparitiesOption,
     JsonOption,
@@ -15,7 +14,7 @@ from hwprof.cli.options import (
     StereoModelArgument,
     WorkdirOption,
 )
-from hwprof.cli.output import print_json, print_warnings
+from hwprof.cli.output import print_json, print_summary, print_warnings
 
 
 def disparity(

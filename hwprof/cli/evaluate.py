@@ -8,8 +8,7 @@ from typer import Argument, Option
 import hwprof
 from hwprof.cli import options as shared
 from hwprof.cli.options import split_names
-from hwprof.cli.output import print_json, print_table, print_warnings, progress_display, say
-from hwprof.nas.tasks.summary import Summary, Table
+from hwprof.cli.output import print_json, print_summary, print_warnings, progress_display
 
 
 def evaluate(
@@ -56,12 +55,3 @@ def evaluate(
         return
     print_summary(result.summary())
     print_warnings(result.warnings)
-
-
-def print_summary(summary: Summary) -> None:
-    """Prints the lines and tables of a task's result."""
-    for part in summary:
-        if isinstance(part, Table):
-            print_table(part.header, part.rows, part.align)
-        else:
-            say(part)

@@ -17,7 +17,7 @@ from hwprof.cli.options import (
     WorkdirOption,
 )
 from hwprof.cli.output import (
-    NO,
+    EXIT_NO,
     print_error,
     print_json,
     print_table,
@@ -77,13 +77,13 @@ def hls(
     else:
         _show(result)
     if not result.supported:
-        raise Exit(NO)
+        raise Exit(EXIT_NO)
     if result.bit_exact is False:
         first = next(layer for layer in result.layers if not layer.bit_exact)
         print_error(f"The C differs from the NumPy model, from {first.nodes[0]!r} on. Do not use it; report this bug.")
         raise Exit(HwprofError.exit_status)
     if result.failures:
-        raise Exit(NO)
+        raise Exit(EXIT_NO)
 
 
 def _show(result: "HlsProject") -> None:

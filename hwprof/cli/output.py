@@ -15,6 +15,7 @@ import typer
 from hwprof.budget import Progress
 from hwprof.cli.stopping import stops_as_interrupts
 from hwprof.errors import HwprofError
+from hwprof.nas.tasks.printed_summary import Summary, Table
 from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from hwprof.profiler.timing.summary import Measurement
 
 # The exit status of a command that worked and whose answer is no, as for a model that is over its latency limit.
-NO = 3
+EXIT_NO = 3
 # The exit status that shells give a program which Ctrl-C ended.
 _INTERRUPTED = 130
 # The least time between two updates of the progress display: in a log, and in a terminal.
@@ -159,3 +160,12 @@ def progress_display(title: str) -> Iterator[Progress]:
                 print(f"{title}: {line}", file=sys.stderr, flush=True)
 
         yield update
+
+
+def print_summary(summary: Summary) -> None:
+    """Prints the lines and tables of a task's result."""
+    for part in summary:
+        if isinstance(part, Table):
+            print_table(part.header, part.rows, part.align)
+        else:
+            say(part)

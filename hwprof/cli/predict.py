@@ -15,7 +15,7 @@ from hwprof.cli.options import (
     ShapeOption,
     WorkdirOption,
 )
-from hwprof.cli.output import NO, error_entry, print_json, print_table, print_warnings, say, say_slow_state
+from hwprof.cli.output import EXIT_NO, error_entry, print_json, print_table, print_warnings, say, say_slow_state
 from hwprof.errors import InputError
 from hwprof.graph.sizes import parse_shapes
 from hwprof.units import milliseconds
@@ -89,7 +89,7 @@ def predict(
     if any("error" in entry for entry in entries):
         raise Exit(InputError.exit_status)
     if any(entry.get("problems") for entry in entries):
-        raise Exit(NO)
+        raise Exit(EXIT_NO)
 
 
 def _predict_baseline(predictor: "Predictor", model: str, shapes: "Mapping[str, Shape] | None") -> "Prediction":

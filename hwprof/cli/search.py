@@ -7,7 +7,7 @@ from typer import Exit, Option
 import hwprof
 from hwprof.cli import options as shared
 from hwprof.cli.options import parse_frame, split_names
-from hwprof.cli.output import NO, print_json, progress_display
+from hwprof.cli.output import EXIT_NO, print_json, progress_display
 from hwprof.cli.search_output import show
 
 
@@ -104,4 +104,4 @@ def search(
     else:
         show(result)
     if result.best is None:
-        raise Exit(NO)
+        raise Exit(EXIT_NO)

@@ -1,20 +1,28 @@
 """Prints a search's result, for `hwprof search` and `hwprof demo`."""
 
+from typing import TYPE_CHECKING
+
 from hwprof.cli.output import print_table, print_warnings, say
 from hwprof.graph.sizes import format_sizes
 from hwprof.nas.objectives import LABELS
 from hwprof.nas.results.result import Network, SearchResult
 from hwprof.units import milliseconds
 
+if TYPE_CHECKING:
+    from hwprof.nas.tasks.description import TaskDescription
+
 
 def show(result: SearchResult) -> None:
     """Prints the counts, the table of networks with its notes, and the warnings."""
+    from hwprof.nas.tasks.registry import task_of_result  # Every command loads this module, and few need the tasks.
+
+    task = task_of_result(result.space)
     _show_counts(result)
     if result.shown:
         _show_greedy_runs(result)
         _show_conditions(result)
-        _show_table(result)
-        _show_notes(result)
+        _show_table(result, task)
+        _show_notes(result, task)
     print_warnings(result.warnings)
 
 
@@ -49,27 +57,26 @@ def _show_conditions(result: SearchResult) -> None:
     say(f"Latencies are predicted from {result.source} rows, for {result.device}{frame}.")
 
 
-def _show_table(result: SearchResult) -> None:
+def _show_table(result: SearchResult, task: "TaskDescription") -> None:
     title = "Finalists, retrained on equal terms" if result.finalists else "Pareto front"
     say(f"{title} (*: lowest {LABELS[result.energy]} within the limits):")
-    headings = list(_figures(result.shown[0]))
+    headings = list(_figures(result.shown[0], task))
     rows = [
-        (_mark(network, result), *_figures(network).values(), network.onnx, network.architecture)
+        (_mark(network, result), *_figures(network, task).values(), network.onnx, network.architecture)
         for network in result.shown
     ]
     alignment = "<" + ">" * len(headings) + "<<"
     print_table(("", *headings, "file", "architecture"), rows, alignment)
 
 
-def _show_notes(result: SearchResult) -> None:
-    from hwprof.nas.tasks.registry import can_be_trained  # Every command loads this module, and few need the tasks.
-
+def _show_notes(result: SearchResult, task: "TaskDescription") -> None:
     best = result.best
     if best and best.spread is not None:
         say("±: the standard deviation, in points, of trainings with other seeds.")
-    if best and (refinement_ms := best.details.get("refinement_ms")):
-        say(f"Refinement is not in these latencies. It took {milliseconds(refinement_ms)} ms on this machine's CPU.")
-    next_step = " `hwprof train` finishes a network." if can_be_trained(result.space) else ""
+    if best:
+        for note in task.winner_notes(best):
+            say(note)
+    next_step = " `hwprof train` finishes a network." if task.can_be_trained else ""
     say(f"The journal and the plots are in {result.folder}.{next_step}")
 
 
@@ -78,12 +85,8 @@ def _mark(network: Network, result: SearchResult) -> str:
     return f"{mark}start" if network == result.start else mark
 
 
-def _figures(network: Network) -> dict[str, str]:
-    """Returns the network's numeric cells, by their headings. One that has a raw D1 shows errors, not accuracy."""
+def _figures(network: Network, task: "TaskDescription") -> dict[str, str]:
+    """Returns the network's numeric cells, by their headings."""
     measured = milliseconds(network.measured_ms) if network.measured_ms else ""
     times = {"predicted ms": milliseconds(network.latency_ms), "measured ms": measured}
-    if "d1_raw" in network.details:
-        return {"refined D1": f"{1 - network.accuracy:.2%}", "raw D1": f"{network.details['d1_raw']:.1f}%"} | times
-    spread = "" if network.spread is None else f" ±{100 * network.spread:.1f}"
-    costs = {"parameters": f"{network.parameters:,}", "MACs": f"{network.macs:,}"}
-    return {"accuracy": f"{network.accuracy:.2%}{spread}"} | times | costs
+    return task.network_cells(network, times)

@@ -6,9 +6,8 @@ from typer import Argument, Option
 
 import hwprof
 from hwprof.cli import options as shared
-from hwprof.cli.evaluate import print_summary
 from hwprof.cli.options import parse_frame, split_names
-from hwprof.cli.output import print_json, print_warnings, progress_display
+from hwprof.cli.output import print_json, print_summary, print_warnings, progress_display
 
 
 def train(

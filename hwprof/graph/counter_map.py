@@ -27,14 +27,14 @@ class CounterMap:
             of the runtime's kernels that are charged to them. Nodes that the runtime never launched have no indices.
     """
 
-    def __init__(self, graph: Graph, launched: Sequence[_Launched], makers: Mapping[str, str] | None = None) -> None:
+    def __init__(self, graph: Graph, launched: Sequence[_Launched], producers: Mapping[str, str] | None = None) -> None:
         """Matches the runtime's kernels, `launched` in running order, to the graph.
 
-        `makers` leads from a file's tensors to its nodes, for runtimes that name a kernel after its result.
+        `producers` leads from a file's tensors to its nodes, for runtimes that name a kernel after its result.
         """
         self._graph = graph
         self._consumers = graph.consumers()
-        self._owners = _owners_by_name(graph, makers or {})
+        self._owners = _owners_by_name(graph, producers or {})
         # A union-find forest over node names. Nodes that ran together have the same leader.
         self._leaders: dict[str, str] = {}
 

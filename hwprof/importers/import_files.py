@@ -12,7 +12,7 @@ from hwprof.graph.ops import Shape
 from hwprof.importers.base import ImportContext
 from hwprof.importers.conditions import ProfileMatcher
 from hwprof.importers.formats import read_files
-from hwprof.importers.run import ImportResult, ImportRun
+from hwprof.importers.store import ImportResult, ImportRun
 from hwprof.profile import check_name
 from hwprof.starters import starter_names
 

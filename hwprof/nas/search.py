@@ -14,7 +14,8 @@ from hwprof.nas.engine.session import SearchSession, result_without_start
 from hwprof.nas.limits import Limits, parse_count
 from hwprof.nas.results.result import SearchResult
 from hwprof.nas.tasks.custom.space import SearchSpace
-from hwprof.nas.tasks.registry import TaskOptions, choose_task
+from hwprof.nas.tasks.description import TaskOptions
+from hwprof.nas.tasks.registry import choose_task
 from hwprof.predictors.gate import Gate
 from hwprof.profile import check_name
 

@@ -21,7 +21,7 @@ from hwprof.graph.ops import Shape
 from hwprof.graph.sizes import format_sizes
 from hwprof.graph.weights import random_weights
 from hwprof.predictors.file import read_predictor
-from hwprof.predictors.fit.networks.dataset import build_sums
+from hwprof.predictors.fit.networks.dataset import build_network_dataset
 from hwprof.predictors.fit.networks.model import FROM_EARLIER, SumModel
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profiler.collect.sampling.networks import random_cnn
@@ -132,7 +132,7 @@ def _random_graphs(latency_model: LatencyModel) -> list[Graph]:
 def _latency_covariance(graphs: Sequence[Graph], latency_model: LatencyModel) -> np.ndarray:
     """Returns how the logarithms of the graphs' latencies on the new device may vary together."""
     whole_calls = [(graph, True) for graph in graphs]  # True: a call's overhead will be part of the measured time.
-    sums = build_sums(whole_calls, LatencyModel(latency_model.parameters, for_fitting=True))
+    sums = build_network_dataset(whole_calls, LatencyModel(latency_model.parameters, for_fitting=True))
     # Adding 1 throughout allows for one unknown factor that is common to all.
     return SumModel(sums, FROM_EARLIER).network_covariance() + 1
 

@@ -10,7 +10,7 @@ from hwprof.nas.results.file import as_networks, candidates_of, read_result
 from hwprof.nas.results.journal import Journal, Refusal, Trial, read_journal
 from hwprof.nas.results.plot_data import front_plot
 from hwprof.nas.results.result import SearchResult
-from hwprof.nas.tasks.registry import space_title
+from hwprof.nas.tasks.registry import task_of_result
 from hwprof.plots.figures import Picture, embedded
 from hwprof.plots.search import energy_figure, front_figure
 
@@ -37,7 +37,7 @@ class SearchSection:
 
     @property
     def space_title(self) -> str:
-        return space_title(self.result.space)
+        return task_of_result(self.result.space).space_title(self.result.space)
 
     @property
     def energy_label(self) -> str:
@@ -73,7 +73,7 @@ def _result_so_far(journal: Journal, candidates: list[Trial]) -> SearchResult:
     networks = as_networks(candidates, journal)
     warnings = ["This search has not finished."]
     if refusals := journal.of(Refusal):
-        warnings.append(f"The last candidate to fail: {refusals[-1].problem}")
+        warnings.append(f"The last candidate that failed or was refused: {refusals[-1].problem}")
     profile_name, _, _checksum = str(settings["the predictor"]).rpartition(" ")
     return SearchResult(
         space=settings["--space"],

@@ -18,14 +18,14 @@ class ProfiledCall(NamedTuple):
     """One call of a session.
 
     Attributes:
-        duration: The microseconds of the whole call.
+        duration_us: The microseconds of the whole call.
         nodes: The host's event for each node, in running order.
-        on_device: Each node's microseconds in `Kernel` events, by the name of its event. Empty on the CPU.
+        on_device_us: Each node's microseconds in `Kernel` events, by the name of its event. Empty on the CPU.
     """
 
-    duration: float
+    duration_us: float
     nodes: List[Event]
-    on_device: Dict[str, float]
+    on_device_us: Dict[str, float]
 
 
 def profiled_calls(events: List[Event], read_time: Callable[[Any], float] = float) -> List[ProfiledCall]:
@@ -35,17 +35,17 @@ def profiled_calls(events: List[Event], read_time: Callable[[Any], float] = floa
     """
     calls = []
     nodes: List[Event] = []
-    on_device: Dict[str, float] = {}
+    on_device_us: Dict[str, float] = {}
     for event in events:
         if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
             nodes.append(dict(event, dur=read_time(event["dur"])))
         elif event["cat"] == "Kernel" and nodes:
             parent = event.get("args", {}).get("parent_name", nodes[-1]["name"])
-            on_device[parent] = on_device.get(parent, 0.0) + read_time(event["dur"])
+            on_device_us[parent] = on_device_us.get(parent, 0.0) + read_time(event["dur"])
         elif event["name"] == "model_run":
-            calls.append(ProfiledCall(read_time(event["dur"]), nodes, on_device))
+            calls.append(ProfiledCall(read_time(event["dur"]), nodes, on_device_us))
             nodes = []
-            on_device = {}
+            on_device_us = {}
     return calls
 
 

@@ -9,7 +9,7 @@ import torch
 from torch_steps import Step, step_for
 
 
-class Runner:
+class GraphRunner:
     """A graph as a list of PyTorch functions, read from the file that `profiler/devices/gpu.py` writes.
 
     Its weights go to `device`, and every floating-point tensor gets the type `floats`.

@@ -210,12 +210,12 @@ class Torch(Runtime):
         }
 
     def compile(self, path: str, feed: Feed, counters: bool) -> Model:
-        from torch_runner import Runner
+        from torch_runner import GraphRunner
 
         floats = self.torch.float16 if self.settings.precision == "float16" else self.torch.float32
         if self.on_cpu:
-            return TorchModel(Runner(path, "cpu", floats), feed)
-        runner = Runner(path, "cuda", floats)
+            return TorchModel(GraphRunner(path, "cpu", floats), feed)
+        runner = GraphRunner(path, "cuda", floats)
         return CudaModel(self.torch, runner, feed, card=self.card, as_graph=self.settings.mode == "graph")
 
     def is_fatal(self, error: Exception) -> bool:

@@ -21,14 +21,14 @@ class Event:
         return (later.at - self.at) * 1000
 
 
-class Runner(torch_runner.Runner):
+class GraphRunner(torch_runner.GraphRunner):
     made = 0
 
     def __init__(self, path, device, floats):
         assert (device, torch.backends.cudnn.benchmark) == ("cuda", True)
         assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == ("TF32" in os.environ)
-        Runner.made += 1
-        if Runner.made in (3, 6):
+        GraphRunner.made += 1
+        if GraphRunner.made in (3, 6):
             raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 9.00 GiB")
         super().__init__(path, "cpu", floats)
 
@@ -49,5 +49,5 @@ for name, fake in replaced.items():
     assert hasattr(torch.cuda, name)
     setattr(torch.cuda, name, fake)
 torch.Tensor.cuda = torch.Tensor.pin_memory = torch.Tensor.clone
-torch_runner.Runner = Runner
+torch_runner.GraphRunner = GraphRunner
 torch_worker.serve(torch_worker.Torch)

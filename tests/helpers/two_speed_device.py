@@ -80,7 +80,7 @@ class Machine:
         monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: setattr(self, "core", min(cores)), raising=False)
         monkeypatch.setattr(device, "Worker", lambda location, script, scratch: _Worker(self))
         monkeypatch.setattr(_Kind, "graphs", self.graphs)
-        monkeypatch.setattr(sampler, "_RIVALS", 1)
+        monkeypatch.setattr(sampler, "_GRAPHS_COMPARED", 1)
         monkeypatch.setitem(KINDS, "lab", _Kind("Made up.", Path(__file__)))
 
     def work(self, seconds):

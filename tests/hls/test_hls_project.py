@@ -14,7 +14,7 @@ from support import STAND_INS, conv_model, parse, run_onnx, save, stand_in_bitst
 
 from hwprof.graph.weights import random_weights
 from hwprof.hls.verify import emulation
-from hwprof.nas.tasks.stereo.model import TrainedNetwork
+from hwprof.nas.tasks.stereo.model import StereoNetwork
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 
@@ -120,7 +120,7 @@ def test_calibration_sets_the_scales_however_it_is_saved(cli):
 def test_a_stereo_network_is_resized_and_calibrated_on_kitti(cli, kitti):
     genotype = Genotype.parse("valid3x32 bn valid7x32 | same3x32")
     weights = random_weights(deployed_graph(genotype, (8, 8), 16))
-    model = save(TrainedNetwork(genotype, 16, weights, (375, 1242)).to_onnx())
+    model = save(StereoNetwork(genotype, 16, weights, (375, 1242)).to_onnx())
     options = "--shape", "left=1x3x12x70", "--calibration", kitti, "--verify", "--json"
     result = cli("hls", model, "--out", "project", *options).value
     assert result["bit_exact"] is True

@@ -219,9 +219,9 @@ def test_a_compiler_that_times_out_leaves_no_lasting_refusal(search):
 
     search("run", steps=3, problem_of=slow_once)
     assert read_journal(Path("run")).of(Refusal) == []
-    assert screening._compiler_problem(Compiler(RefusalError("Error", "too large")), None, Budget(1))
+    assert screening.compiler_problem(Compiler(RefusalError("Error", "too large")), None, Budget(1))
     with pytest.raises(WorkerLostError):
-        screening._compiler_problem(Compiler(WorkerLostError("no answer")), None, Budget(1))
+        screening.compiler_problem(Compiler(WorkerLostError("no answer")), None, Budget(1))
 
 
 class Compiler:

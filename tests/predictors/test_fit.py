@@ -28,7 +28,7 @@ from hwprof.predictors.fit.kernels.cross_validation import (
     cross_validate_shared,
 )
 from hwprof.predictors.fit.kernels.dataset import build_dataset, kernel_times
-from hwprof.predictors.fit.kernels.roofline import Samples, fit_rates
+from hwprof.predictors.fit.kernels.roofline import KernelSamples, fit_rates
 from hwprof.predictors.fit.metrics import score
 from hwprof.predictors.model.kernel_model import LEAST_MS, physical_ms
 from hwprof.profile import Profile
@@ -72,7 +72,7 @@ def test_grouped_convolutions_are_slow_only_where_a_group_fits_no_vector(lanes):
         return describe_all(kernels), np.array(latency_ms)
 
     rows, latency_ms = timed((4, 8, 12, 16, 20, 32, 40))
-    rates = fit_rates(Samples(rows, latency_ms, share=np.ones(len(rows))))
+    rates = fit_rates(KernelSamples(rows, latency_ms, share=np.ones(len(rows))))
     rows, latency_ms = timed((6, 24, 28, 48))
     np.testing.assert_allclose(physical_ms(rates, rows), latency_ms, rtol=0.02)
 
@@ -89,7 +89,7 @@ def test_kernels_that_the_runtime_absorbed_do_not_cheapen_the_others():
 
     rows, latency_ms = timed(range(20, 60))
     latency_ms[::4] = LEAST_MS
-    model = regressors.REGRESSORS["physical"](Samples(rows, latency_ms, share=latency_ms / 10))
+    model = regressors.REGRESSORS["physical"](KernelSamples(rows, latency_ms, share=latency_ms / 10))
     rows, latency_ms = timed((100, 128))
     np.testing.assert_allclose(physical_ms(model.rates, rows), latency_ms, rtol=0.02)
 

@@ -22,7 +22,7 @@ from hwprof.graph.graph import Tensor
 from hwprof.graph.quantise import quantise
 from hwprof.profiler.collect.counters import timed_record
 from hwprof.profiler.collect.sampling.sampler import Sampler
-from hwprof.profiler.collect.sampling.user_models import LikeModel
+from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 from hwprof.profiler.devices.launch import WORKERS
 from hwprof.profiler.devices.registry import KINDS, open_device
 
@@ -237,8 +237,8 @@ def test_the_openvino_worker_loads_no_telemetry():
 def test_an_operator_with_several_results_keeps_its_time(device):
     text = "(float[200,1,64] x) => (y) { [cell] y, h, c = LSTM<hidden_size=64>(x, w, r) }"
     path = Path(save(parse(text, w=(1, 256, 64), r=(1, 256, 64))))
-    subject = LikeModel(path, {}).original
-    model = device.load(path, subject.inputs, counters=True)
-    counters = CounterMap(subject.record.graph, model.kernels, subject.makers)
-    kernels = timed_record(subject.record, counters, [device.visit(model, 5)], [0]).kernels
+    sampled = UserModelSampler(path, {}).original
+    model = device.load(path, sampled.inputs, counters=True)
+    counters = CounterMap(sampled.record.graph, model.kernels, sampled.producers)
+    kernels = timed_record(sampled.record, counters, [device.visit(model, 5)], [0]).kernels
     assert max((k for k in kernels if k.timing), key=lambda k: k.timing.latency_ms).nodes == ("cell",)

@@ -10,7 +10,8 @@ from simulated_device import fitted_to, simulated
 from support import HELPERS, can_be_fitted, collect_until, conv_model, save, stored
 
 from hwprof.predictors.file import read_predictor, write_predictor
-from hwprof.predictors.model.latency import LatencyModel, with_waits
+from hwprof.predictors.model.latency import LatencyModel
+from hwprof.predictors.model.launches import with_waits
 from hwprof.profiler.devices.registry import KINDS
 
 NVIDIA_SMI = """#!/bin/sh

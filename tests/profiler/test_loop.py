@@ -10,7 +10,7 @@ from hwprof.data.table import open_table
 from hwprof.data.workdir import Workdir
 from hwprof.errors import DeviceError, DeviceGoneError, WorkerLostError
 from hwprof.profile import Profile
-from hwprof.profiler.collect.loop import Run, Supplier, collect_from
+from hwprof.profiler.collect.loop import CollectionRun, Supplier, collect_from
 
 TIMED = simulated(0)
 UNTIMED = Record(TIMED.graph, "cnn", lone=False)
@@ -53,7 +53,7 @@ class Scripted(Supplier):
 
 def collect(*steps, seconds=600):
     with open_table(Workdir().table) as table:
-        run = Run(table, Scripted.profile, Budget(seconds), families=["cnn"], seed=0)
+        run = CollectionRun(table, Scripted.profile, Budget(seconds), families=["cnn"], seed=0)
         return collect_from(Scripted(steps), run, no_progress)
 
 

@@ -17,8 +17,9 @@ from hwprof.graph.fusion import learn_fusion
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 from hwprof.predictors.file import read_predictor, write_predictor
+from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.ncs2 import memory
-from hwprof.profiler.devices.registry import DeviceOptions, open_kind
+from hwprof.profiler.devices.registry import open_kind
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 from hwprof.zoo.stereo.space import StereoSpace

@@ -13,7 +13,7 @@ from hwprof.profiler.collect.sampling.networks import random_cnn
 from hwprof.profiler.collect.sampling.sampler import Sampler, Target
 from hwprof.profiler.collect.sampling.transformers import random_transformer
 from hwprof.profiler.collect.sampling.uncertainty import UncertaintyTracker
-from hwprof.profiler.collect.sampling.user_models import LikeModel
+from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 
 
 def test_a_graph_is_uncertain_until_similar_ones_are_timed():
@@ -52,7 +52,7 @@ def test_quantised_samples_run_and_are_read_back_as_written(seed):
     ids=lambda path: path.stem,
 )
 def test_variations_of_a_fixed_model_differ_and_run(path):
-    model = LikeModel(path, {})
+    model = UserModelSampler(path, {})
     rng = Random(0)
     draws = [model.draw(rng) for _ in range(10)]
     variations = [drawn.record.graph for drawn in draws if drawn.file is None]
@@ -61,7 +61,7 @@ def test_variations_of_a_fixed_model_differ_and_run(path):
 
 
 def test_variations_of_a_dynamic_model_are_the_file_itself_at_other_sizes():
-    model = LikeModel(EXPORTS / "encoder-torchscript-14.onnx", {"tokens": (1, 12)})
+    model = UserModelSampler(EXPORTS / "encoder-torchscript-14.onnx", {"tokens": (1, 12)})
     rng = Random(0)
     shapes = [{tensor.shape for tensor in model.draw(rng).inputs} for _ in range(20)]
     assert all(len(shape) == 1 for shape in shapes)

@@ -22,7 +22,7 @@ from hwprof.profiler.devices.launch import WORKERS
 
 sys.path.append(str(WORKERS))
 import torch_steps
-from torch_runner import Runner
+from torch_runner import GraphRunner
 
 X = (2, 6, 9, 11)
 ONES = (1, 1)
@@ -84,7 +84,7 @@ TEXTS = [
 
 
 def run(graph, weights, feed, floats=torch.float32):
-    runner = Runner(str(write_plan(graph, weights, Path("plan.npz"))), "cpu", floats)
+    runner = GraphRunner(str(write_plan(graph, weights, Path("plan.npz"))), "cpu", floats)
     return [output.numpy() for output in runner.run([runner.convert(feed[name]) for name in runner.inputs])]
 
 

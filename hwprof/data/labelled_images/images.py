@@ -43,17 +43,17 @@ class Images:
         of_labels = zlib.crc32(self.labels.astype("<i8").data)
         return f"{zlib.crc32(np.ascontiguousarray(self.pixels).data, of_labels):08x}"
 
-    def own_checksums(self) -> list[str]:
+    def image_checksums(self) -> list[str]:
         """Returns the checksum of each image."""
         return [f"{zlib.crc32(image.tobytes()):08x}" for image in self.pixels]
 
     @cached_property
-    def marks(self) -> frozenset[str]:
+    def stored_checksums(self) -> frozenset[str]:
         """The checksums that a network stores of the images it trained on: the set's, and those of a sample.
 
         The sample is still recognised after the set has changed.
         """
-        return frozenset([self.checksum, *sorted(self.own_checksums())[:_STORED_CHECKSUMS]])
+        return frozenset([self.checksum, *sorted(self.image_checksums())[:_STORED_CHECKSUMS]])
 
     def at(self, frame: Frame) -> "Images":
         """Returns the images scaled and cropped to this size."""

@@ -43,14 +43,14 @@ class ConvertedModel:
     Attributes:
         graph: The network.
         notes: A sentence for each thing that had to be assumed.
-        makers: The name of the file's node that produces each of its tensors. It also leads from the names that ONNX
+        producers: The name of the file's node that produces each of its tensors. It also leads from the names that ONNX
             Runtime's profiler gives to unnamed nodes.
         file_tensors: The file's name for each of the graph's tensors.
     """
 
     graph: Graph
     notes: list[str]
-    makers: dict[str, str]
+    producers: dict[str, str]
     file_tensors: dict[str, str]
 
 
@@ -75,7 +75,7 @@ def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None)
     return ConvertedModel(
         graph=replace(graph, tied_parameters=reader.tied_parameters(graph)),
         notes=notes + reader.notes,
-        makers=_numbered_names(model) | reader.producers,
+        producers=_numbered_names(model) | reader.producers,
         file_tensors=reader.file_tensors(),
     )
 

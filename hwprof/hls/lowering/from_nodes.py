@@ -8,6 +8,7 @@ from typing import Any
 from hwprof.graph import ops
 from hwprof.graph.graph import Node
 from hwprof.graph.ops import Shape
+from hwprof.graph.ops.activations import FUNCTIONS
 from hwprof.hls.design import MAX_VALUE
 from hwprof.hls.lowering.layers import CLAMPS, NO_CHANNEL, Layer, Pair, Source, Template
 from hwprof.hls.lowering.maps import (
@@ -22,7 +23,6 @@ from hwprof.hls.lowering.maps import (
     on_map_axes,
     shared_layouts,
 )
-from hwprof.hls.quantise.activation_tables import CURVES
 
 # An argmax writes its index as a value.
 _MAX_CLASSES = MAX_VALUE + 1
@@ -39,7 +39,7 @@ def has_template(op: ops.Op) -> bool:
     """Returns whether the engine has a template for the operator. `layer_for` may still refuse a use of it."""
     match op:
         case ops.Activation(function):
-            return function in CLAMPS or function in CURVES
+            return function in CLAMPS or function in FUNCTIONS
         case ops.Binary(function):
             return function in ("Add", "Sub", "Mul", "Div")
         case ops.Reduce(function):

@@ -13,11 +13,12 @@ import numpy as np
 
 from hwprof.errors import InputError
 from hwprof.graph import ops
+from hwprof.graph.ops.activations import FUNCTIONS
 from hwprof.hls.codegen.descriptors import Rounding
 from hwprof.hls.design import CURVE_SEGMENTS, MAX_VALUE, MIN_VALUE
 from hwprof.hls.lowering.layers import Layer, Network, Template
 from hwprof.hls.lowering.maps import Map
-from hwprof.hls.quantise.activation_tables import CURVES, table_range
+from hwprof.hls.quantise.activation_tables import table_range
 from hwprof.hls.quantise.folding import Folded, Operands, fold
 
 # Real inputs go beyond the calibration's. Twice its range costs one bit.
@@ -160,7 +161,7 @@ def _with_activation(rounding: Rounding, layer: Layer, rounded_bits: int, result
     assert isinstance(op, ops.Activation)
     if layer.has_curve:
         knots = np.linspace(MIN_VALUE, MAX_VALUE + 1, CURVE_SEGMENTS + 1) * 2.0**-rounded_bits
-        return rounding._replace(curve=to_fixed_integers(CURVES[op.function](knots, *op.parameters), result_bits))
+        return rounding._replace(curve=to_fixed_integers(FUNCTIONS[op.function](knots, *op.parameters), result_bits))
     low, high = op.parameters or (0, inf)  # Clip's limits, or Relu's.
     return rounding._replace(
         low=int(to_fixed_integers(low, rounded_bits)), high=int(to_fixed_integers(high, rounded_bits))

@@ -32,7 +32,7 @@ def kernel_records(
 ) -> list[KernelRecord]:
     """Returns the kernels of a report, or none, with a warning, if too much of its time cannot be matched to nodes."""
     graph = converted.graph
-    owner = CounterMap(graph, [], converted.makers).owner
+    owner = CounterMap(graph, [], converted.producers).owner
     layers = with_node_names([layer for layer in report.layers if layer.latency_ms > 0], graph, owner)
     opaque = [layer for layer in layers if layer.role == "opaque"]
     if not layers or _time_share(opaque, layers) > _MOST_OPAQUE_SHARE:
@@ -40,7 +40,7 @@ def kernel_records(
         return []
     launched, times_ms = _launches(graph, layers, owner)
     kernels = []
-    for names, indices in CounterMap(graph, launched, converted.makers).groups:
+    for names, indices in CounterMap(graph, launched, converted.producers).groups:
         total_ms = sum(times_ms[index] for index in indices)
         kernels.append(KernelRecord(names, Timing(total_ms, [total_ms]) if total_ms else None))
     if problem := _mismatch(converted, layers, owner, kernels):
@@ -82,7 +82,7 @@ def _mismatch(
 ) -> str | None:
     """Returns why the report seems to be of another model, or None if it fits."""
     live = converted.graph.without_dead_nodes()
-    names_in_file = set(converted.makers.values())
+    names_in_file = set(converted.producers.values())
     macs_by_node = {node.name: node.layer.macs for node in live.nodes if node.layer.macs}
     # The nodes of the kernels that have both a time and MACs.
     timed_nodes: set[str] = set()

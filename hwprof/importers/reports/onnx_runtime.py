@@ -3,47 +3,35 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from hwprof.errors import InputError
 from hwprof.importers.reports.base import ONNX_RUNTIME, Events, Report, ReportedLayer, finite_time
-from hwprof.workers.ort_events import own_microseconds
+from hwprof.workers.ort_events import (
+    COLD_CALLS,
+    TRUNCATION_US,
+    ProfiledCall,
+    node_name,
+    own_microseconds,
+    profiled_calls,
+)
 
 _CPU = "CPUExecutionProvider"
 _CONVERSION = re.compile(r"(ReorderInput|ReorderOutput|Transpose|Memcpy)(_token_\d+)?")
 _MULTIPLYING_OPS = ("Conv", "FusedConv", "Gemm", "FusedGemm")
 # In its blocked layout, ONNX Runtime runs batch norms and scales as convolutions.
 _SCALE_ENDINGS = ("_bn_nchwc", "_mul_nchwc")
-# The first two calls allocate memory.
-_COLD_CALLS = 2
-# The profiler cuts times to whole microseconds, so each is half of one short.
-_TRUNCATION_US = 0.5
-
-
-@dataclass(frozen=True)
-class _Call:
-    """One run of the session.
-
-    Attributes:
-        duration_us: The time of the whole call.
-        nodes: The host's event for each node.
-        on_device_us: The time of each node's `Kernel` events, by the name of its event.
-    """
-
-    duration_us: float
-    nodes: Events
-    on_device_us: Mapping[str, float]
 
 
 def read_profile(path: Path, events: Events) -> Report:
     """Returns the warm calls of a profile, and its layers if it has their true times."""
-    calls = _calls(events)
+    calls = profiled_calls(events, read_time=finite_time)
     if len(calls) < 2:
         raise InputError(f"{path} holds no warm call. Run the session at least three times before end_profiling().")
-    warm = calls[min(_COLD_CALLS, len(calls) - 1) :]
+    warm = calls[min(COLD_CALLS, len(calls) - 1) :]
     details = {node["name"]: node.get("args", {}) for node in warm[0].nodes}
     tensors_read = [tensor for detail in details.values() for tensor in detail.get("input_type_shape", ())]
     providers = Counter(detail.get("provider", _CPU) for detail in details.values())
@@ -64,25 +52,7 @@ def read_profile(path: Path, events: Events) -> Report:
     return _without_profiler(report, warm, details)
 
 
-def _calls(events: Events) -> list[_Call]:
-    """Groups the events into calls. A `Kernel` event follows the node that launched it, and a call's follows both."""
-    calls = []
-    nodes: Events = []
-    on_device_us: dict[str, float] = defaultdict(float)
-    for event in events:
-        if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
-            nodes.append(event | {"dur": finite_time(event["dur"])})
-        elif event["cat"] == "Kernel" and nodes:
-            parent = event.get("args", {}).get("parent_name", nodes[-1]["name"])
-            on_device_us[parent] += finite_time(event["dur"])
-        elif event["name"] == "model_run":
-            calls.append(_Call(finite_time(event["dur"]), nodes, on_device_us))
-            nodes = []
-            on_device_us = defaultdict(float)
-    return calls
-
-
-def _require_equal_calls(calls: list[_Call], path: Path) -> None:
+def _require_equal_calls(calls: list[ProfiledCall], path: Path) -> None:
     if len({tuple(node["name"] for node in call.nodes) for call in calls}) > 1:
         raise InputError(
             f"The calls in {path} ran different nodes, or in parallel. Profile one input, in sequential mode."
@@ -91,7 +61,7 @@ def _require_equal_calls(calls: list[_Call], path: Path) -> None:
         raise InputError(f"The calls in {path} had inputs of different sizes. Profile each size on its own.")
 
 
-def _without_profiler(report: Report, calls: list[_Call], details: Mapping[str, Any]) -> Report:
+def _without_profiler(report: Report, calls: list[ProfiledCall], details: Mapping[str, Any]) -> Report:
     """Returns the report with the profiler's time taken out of its calls and layers.
 
     A call is then its kernels' times, plus what comes before and after them. The layers share the latter out.
@@ -103,7 +73,7 @@ def _without_profiler(report: Report, calls: list[_Call], details: Mapping[str, 
         first = call.nodes[0]
         last = call.nodes[-1]
         around_us = call.duration_us - (last["ts"] + last["dur"] - first["ts"])
-        inside_us = sum(max(node["dur"] - bookkeeping_us, 0) + _TRUNCATION_US for node in call.nodes)
+        inside_us = sum(max(node["dur"] - bookkeeping_us, 0) + TRUNCATION_US for node in call.nodes)
         calls_ms.append(min(inside_us + max(around_us - 2 * bookkeeping_us, 0), call.duration_us) / 1000)
     scale = 1000 * median(calls_ms) / sum(kernels_us)
     times_us: dict[str, float] = defaultdict(float)
@@ -116,7 +86,7 @@ def _layers(times_us: Mapping[str, float], details: Mapping[str, Any]) -> list[R
     """Returns a layer for each node's event. Both mappings are by the event's name, and `details` has its `args`."""
     layers = []
     for event_name, time_us in times_us.items():
-        name = re.sub(r"^fused |_kernel_time$", "", event_name)
+        name = node_name(event_name)
         role = "conversion" if _CONVERSION.fullmatch(name) else "compute"
         multiplies = details[event_name].get("op_name") in _MULTIPLYING_OPS and not name.endswith(_SCALE_ENDINGS)
         layers.append(ReportedLayer([[name]], latency_ms=time_us / 1000, role=role, multiplies=multiplies))

@@ -8,8 +8,9 @@ from hwprof.errors import HwprofError
 from hwprof.nas.engine.training_queue import Request, TrainingQueue
 from hwprof.nas.objectives import Energy, pareto_front, ranked
 from hwprof.nas.results.journal import Journal, Measured, Trial
-from hwprof.predictors.model.latency import FittedParameters
-from hwprof.profiler.devices.registry import DeviceOptions, open_profile
+from hwprof.predictors.model.parameters import FittedParameters
+from hwprof.profiler.devices.base import DeviceOptions
+from hwprof.profiler.devices.registry import open_profile
 from hwprof.profiler.measure import measure_on
 
 # Loading a network and visiting it take at least this many calls.

@@ -10,7 +10,7 @@ from hwprof.nas.engine.stages import SearchStages
 from hwprof.nas.limits import Limits
 from hwprof.nas.objectives import ERROR, LATENCY
 from hwprof.nas.strategies import SCENARIOS
-from hwprof.nas.tasks.registry import TaskKind
+from hwprof.nas.tasks.description import TaskKind
 
 _MOST_WORKERS = 1024
 

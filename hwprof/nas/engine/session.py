@@ -19,7 +19,7 @@ from hwprof.nas.objectives import ENERGIES, ranked
 from hwprof.nas.results import warnings as search_warnings
 from hwprof.nas.results.journal import Journal, Measured, Refusal, Trial
 from hwprof.nas.results.result import SearchResult
-from hwprof.profiler.devices.registry import DeviceOptions
+from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.screening import open_screen
 
 # The share of the progress bar that the candidates fill, where finalists are trained after them.

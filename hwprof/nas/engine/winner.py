@@ -9,8 +9,8 @@ from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.objectives import Energy, ranked
 from hwprof.nas.results.file import candidates_of
 from hwprof.nas.results.journal import Journal, Trial
-from hwprof.predictors.model.latency import FittedParameters
-from hwprof.profiler.devices.registry import DeviceOptions
+from hwprof.predictors.model.parameters import FittedParameters
+from hwprof.profiler.devices.base import DeviceOptions
 
 # Measuring may take a search this far, as a share of its budget, less the time that is kept for the result and plots.
 _MEASURING_BUDGET_SHARE = 1.05

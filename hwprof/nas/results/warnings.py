@@ -14,7 +14,7 @@ from hwprof.nas.limits import Cost, Limits
 from hwprof.nas.objectives import ERROR
 from hwprof.nas.results.journal import Refusal, Trial
 from hwprof.nas.results.result import SearchResult
-from hwprof.nas.tasks.registry import TaskKind
+from hwprof.nas.tasks.description import TaskKind
 
 # A search is long enough with this share of the candidates that its strategy needs.
 _ENOUGH_CANDIDATES_SHARE = 0.75

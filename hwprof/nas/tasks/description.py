@@ -14,6 +14,7 @@ import onnx
 from hwprof.budget import Progress
 from hwprof.data.workdir import PathLike
 from hwprof.errors import InputError
+from hwprof.nas.results.result import Network
 from hwprof.nas.tasks.base import Task
 
 if TYPE_CHECKING:
@@ -110,6 +111,16 @@ class TaskDescription(ABC):
     def space_title(self, space: str) -> str:
         """Returns what a report calls one of `spaces`."""
         return space
+
+    def network_cells(self, network: Network, times: dict[str, str]) -> dict[str, str]:
+        """Returns a network's numbers in the table of a search's result, by heading, with `times` among them."""
+        spread = "" if network.spread is None else f" ±{100 * network.spread:.1f}"
+        costs = {"parameters": f"{network.parameters:,}", "MACs": f"{network.macs:,}"}
+        return {"accuracy": f"{network.accuracy:.2%}{spread}"} | times | costs
+
+    def winner_notes(self, winner: Network) -> list[str]:
+        """Returns the lines to print below that table."""
+        return []
 
     @abstractmethod
     def prepare_search(self, space: object, options: TaskOptions, seed: int) -> TaskKind:

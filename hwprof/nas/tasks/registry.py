@@ -41,15 +41,6 @@ def task_of_model(model: onnx.ModelProto) -> TaskDescription:
     return next((task for task in TASKS if task.owns_model(model)), _DEFAULT_TASK)
 
 
-def can_be_trained(space: str) -> bool:
-    """Returns whether `hwprof train` takes the networks of a search, by the `space` in its result."""
-    return _task_of_stored_space(space).can_be_trained
-
-
-def space_title(space: str) -> str:
-    """Returns what a report calls the `space` in a search's result."""
-    return _task_of_stored_space(space).space_title(space)
-
-
-def _task_of_stored_space(space: str) -> TaskDescription:
+def task_of_result(space: str) -> TaskDescription:
+    """Returns the task of a search, by the `space` in its journal or its result."""
     return next((task for task in TASKS if space in task.spaces), _DEFAULT_TASK)

@@ -12,10 +12,10 @@ from hwprof.data.table import open_table
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.graph.ops import Shape
 from hwprof.profiler.collect.dry_run import compile_planned_graphs
-from hwprof.profiler.collect.loop import Collected, Run, collect_from
+from hwprof.profiler.collect.loop import Collected, CollectionRun, collect_from
 from hwprof.profiler.collect.pool import GraphPool
 from hwprof.profiler.collect.sampling.sampler import Sampler, Target
-from hwprof.profiler.collect.sampling.user_models import LikeModel, read_like_models
+from hwprof.profiler.collect.sampling.user_models import UserModelSampler, read_user_models
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.device import Device
 from hwprof.profiler.devices.registry import open_device, select_device
@@ -85,7 +85,7 @@ def collect(
     """
     clock = Budget(parse_duration(budget))
     folder = Workdir(workdir)
-    user_models = read_like_models(like, shapes or {})
+    user_models = read_user_models(like, shapes or {})
     sampler = Sampler(space, clock.seconds, user_models)
     options = DeviceOptions(
         threads=threads,
@@ -112,7 +112,7 @@ def collect(
     if supplier:
         with open_table(folder.table) as table:
             seed = table.run_count() if seed is None else seed
-            run = Run(table, supplier.profile, clock, families=sampler.families, seed=seed)
+            run = CollectionRun(table, supplier.profile, clock, families=sampler.families, seed=seed)
             return collect_from(supplier, run, progress)
 
     with open_device(device, folder, options) as opened:
@@ -124,7 +124,7 @@ def collect(
         with _collection_lock(folder, host):
             _require_loadable(opened, user_models)
             with open_table(folder.table) as table:
-                run = Run(table, opened.profile, clock, families=sampler.families, seed=seed)
+                run = CollectionRun(table, opened.profile, clock, families=sampler.families, seed=seed)
                 run.start()  # A profile with other conditions is refused before any time is spent.
                 opened.deadline = clock
                 earlier_level_ms = level_of(table.probe_readings(opened.profile.name))
@@ -149,7 +149,7 @@ def _sampling_target(device: Device) -> Target:
     )
 
 
-def _require_loadable(device: Device, user_models: Sequence[LikeModel]) -> None:
+def _require_loadable(device: Device, user_models: Sequence[UserModelSampler]) -> None:
     """Raises `InputError` if the device refuses one of the user's files as it is."""
     for user_model in user_models:
         original = user_model.original

@@ -7,8 +7,8 @@ from hwprof.budget import Budget, Progress
 from hwprof.errors import DeviceError
 from hwprof.profiler.collect.loop import Collected
 from hwprof.profiler.collect.pool import load_timeout_s, timing_seconds
+from hwprof.profiler.collect.sampling.sampled_graph import SampledGraph
 from hwprof.profiler.collect.sampling.sampler import Sampler
-from hwprof.profiler.collect.sampling.subject import Subject
 from hwprof.profiler.devices.device import Device
 
 
@@ -43,10 +43,10 @@ def compile_planned_graphs(device: Device, sampler: Sampler, rng: Random, clock:
         left_s = clock.left - timing_s
         if planned and left_s <= 0:
             break
-        subject = sampler.draw(rng, left_s)
-        record = subject.record
+        sampled = sampler.draw(rng, left_s)
+        record = sampled.record
         planned += 1
-        if problem := _compile_problem(device, subject, load_timeout_s(clock)):
+        if problem := _compile_problem(device, sampled, load_timeout_s(clock)):
             description = f"{record.family}, lone kernel" if record.lone else record.family
             failures.append(f"Graph {planned} ({description}): {problem}")
         else:
@@ -72,13 +72,13 @@ def compile_planned_graphs(device: Device, sampler: Sampler, rng: Random, clock:
     )
 
 
-def _compile_problem(device: Device, subject: Subject, timeout_s: float) -> str | None:
+def _compile_problem(device: Device, sampled: SampledGraph, timeout_s: float) -> str | None:
     """Compiles a graph, and returns why the device could not run it, or None."""
     try:
-        if subject.file:
-            compiled = device.compile_only(subject.file, subject.inputs, timeout_s=timeout_s)
+        if sampled.file:
+            compiled = device.compile_only(sampled.file, sampled.inputs, timeout_s=timeout_s)
         else:
-            compiled = device.compile_graph(subject.record.graph, wanted=(), timeout_s=timeout_s)
+            compiled = device.compile_graph(sampled.record.graph, wanted=(), timeout_s=timeout_s)
     except DeviceError as error:
         return str(error)
     return device.kind.compiled_problem(compiled)

@@ -60,7 +60,7 @@ class _Saved(NamedTuple):
     lone: bool
 
 
-class Run:
+class CollectionRun:
     """One run of `collect` in progress, to which a supplier adds what it has timed.
 
     Attributes:
@@ -172,7 +172,7 @@ class Supplier(ABC):
     save_interval_s: ClassVar[float]
 
     @abstractmethod
-    def step(self, run: Run) -> bool:
+    def step(self, run: CollectionRun) -> bool:
         """Does one piece of work and adds the results to the run. It returns False if there is nothing more to do.
 
         Raises:
@@ -181,7 +181,7 @@ class Supplier(ABC):
         """
 
     @abstractmethod
-    def progress(self, run: Run) -> tuple[float, str]:
+    def progress(self, run: CollectionRun) -> tuple[float, str]:
         """Returns the fraction of the run that is done, and a line of status."""
 
     @abstractmethod
@@ -189,15 +189,15 @@ class Supplier(ABC):
         """Returns what the user should know about its times."""
 
     @abstractmethod
-    def explain_empty_run(self, run: Run) -> str:
+    def explain_empty_run(self, run: CollectionRun) -> str:
         """Returns the error message for a run in which no graph was timed."""
 
-    def complete(self, summary: Collected, run: Run) -> Collected:
+    def complete(self, summary: Collected, run: CollectionRun) -> Collected:
         """Returns the run's summary with whatever else the supplier has seen."""
         return summary
 
 
-def collect_from(supplier: Supplier, run: Run, progress: Progress) -> Collected:
+def collect_from(supplier: Supplier, run: CollectionRun, progress: Progress) -> Collected:
     """Fills a run from a supplier, and returns its summary. However it ends, what was timed until then is saved."""
     late_errors = []
     try:
@@ -227,7 +227,7 @@ def collect_from(supplier: Supplier, run: Run, progress: Progress) -> Collected:
     return supplier.complete(summary, run)
 
 
-def _step_until_done(supplier: Supplier, run: Run, progress: Progress) -> None:
+def _step_until_done(supplier: Supplier, run: CollectionRun, progress: Progress) -> None:
     next_save_s = 0.0
     while run.has_time and run.faults_in_a_row < _MOST_FAULTS_IN_A_ROW:
         try:

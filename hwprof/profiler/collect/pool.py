@@ -9,7 +9,7 @@ from hwprof.data.records import Record
 from hwprof.errors import DeviceError, WorkerLostError
 from hwprof.graph.counter_map import CounterMap
 from hwprof.profiler.collect.counters import timed_record
-from hwprof.profiler.collect.loop import Collected, Run, Slot, Supplier
+from hwprof.profiler.collect.loop import Collected, CollectionRun, Slot, Supplier
 from hwprof.profiler.collect.sampling.sampler import Sampler, memory_bytes
 from hwprof.profiler.devices.device import VISIT_MS, Device
 from hwprof.profiler.timing.probe import probe_graph
@@ -106,7 +106,7 @@ class GraphPool(Supplier):
         if device.memory_bytes:
             self._most_bytes = min(_MOST_POOL_BYTES, _MOST_MEMORY_SHARE * device.memory_bytes)
 
-    def step(self, run: Run) -> bool:
+    def step(self, run: CollectionRun) -> bool:
         try:
             self._visit_or_load(run)
         except WorkerLostError:
@@ -117,17 +117,17 @@ class GraphPool(Supplier):
             self._add_new_readings(run)
         return True
 
-    def progress(self, run: Run) -> tuple[float, str]:
+    def progress(self, run: CollectionRun) -> tuple[float, str]:
         return run.clock.fraction, f"{run.networks} networks, {run.lone_kernels} lone kernels, {run.rows} rows"
 
     def warnings(self) -> list[str]:
         return self._device.warnings
 
-    def explain_empty_run(self, run: Run) -> str:
+    def explain_empty_run(self, run: CollectionRun) -> str:
         reason = f"The last failure: {run.failures[-1]}" if run.failures else "Give a longer --budget."
         return f"The device ran none of the sampled graphs. {reason}"
 
-    def complete(self, summary: Collected, run: Run) -> Collected:
+    def complete(self, summary: Collected, run: CollectionRun) -> Collected:
         """Adds what the probe's readings say of this run."""
         timer = self._timer
         warnings = list(summary.warnings)
@@ -160,7 +160,7 @@ class GraphPool(Supplier):
             more_time_s=more_time_s,
         )
 
-    def _visit_or_load(self, run: Run) -> None:
+    def _visit_or_load(self, run: CollectionRun) -> None:
         next_due = min(self._members, key=lambda member: member.due_s, default=None)
         is_full = self._is_full(run.clock)
         if next_due and (next_due.due_s <= run.clock.spent or is_full):
@@ -184,7 +184,7 @@ class GraphPool(Supplier):
             or sum(member.outstanding_s for member in self._members) > _MOST_OUTSTANDING_SHARE * clock.left
         )
 
-    def _find_calm(self, run: Run, *, wait_if_disturbed: bool) -> bool:
+    def _find_calm(self, run: CollectionRun, *, wait_if_disturbed: bool) -> bool:
         """Returns whether the device is calm. If it is not, this can let a moment pass before it returns."""
         try:
             calm = self._timer.find_calm()
@@ -194,27 +194,27 @@ class GraphPool(Supplier):
             self._fail(Record(probe_graph(self._device.kind.probe_batch), "probe", lone=False), error, run)
         return calm
 
-    def _load_new_graph(self, run: Run) -> _Member | None:
+    def _load_new_graph(self, run: CollectionRun) -> _Member | None:
         """Draws a graph and adds it to the pool. It returns None if there is no time for it, or loading it failed."""
-        subject = self._sampler.draw(run.rng, run.clock.left)
+        sampled = self._sampler.draw(run.rng, run.clock.left)
         timeout_s = load_timeout_s(run.clock)
-        graph = subject.record.graph
+        graph = sampled.record.graph
         if run.has_timings and _FEWEST_CALLS * self._sampler.estimate_ms(graph) / 1000 > run.clock.left:
             return None
         try:
-            if subject.file:
-                model = self._device.load(subject.file, subject.inputs, counters=True, timeout_s=timeout_s)
+            if sampled.file:
+                model = self._device.load(sampled.file, sampled.inputs, counters=True, timeout_s=timeout_s)
             else:
                 model = self._device.load_graph(graph, counters=True, timeout_s=timeout_s)
         except DeviceError as error:
-            self._fail(subject.record, error, run)
+            self._fail(sampled.record, error, run)
             return None
-        counters = CounterMap(graph, model.kernels, subject.makers)
-        member = _Member(subject.record, model, counters, memory_bytes(graph))
+        counters = CounterMap(graph, model.kernels, sampled.producers)
+        member = _Member(sampled.record, model, counters, memory_bytes(graph))
         self._members.append(member)
         return member
 
-    def _visit(self, member: _Member, run: Run) -> None:
+    def _visit(self, member: _Member, run: CollectionRun) -> None:
         """Visits a graph, and takes it out of the pool if that was its last visit or failed."""
         model = member.model
         start_s = run.clock.spent
@@ -237,7 +237,7 @@ class GraphPool(Supplier):
         if member.calm_visits >= _CALM_VISITS or len(model.visits) >= _MOST_VISITS:
             self._unload(member, run)
 
-    def _unload(self, member: _Member, run: Run) -> None:
+    def _unload(self, member: _Member, run: CollectionRun) -> None:
         self._members.remove(member)
         try:
             self._device.unload(member.model)
@@ -257,12 +257,12 @@ class GraphPool(Supplier):
             conditions[THROTTLES] = True
         return conditions
 
-    def _add_new_readings(self, run: Run) -> None:
+    def _add_new_readings(self, run: CollectionRun) -> None:
         readings = self._timer.history[self._readings_added :]
         self._readings_added += len(readings)
         run.add_readings(readings)
 
-    def _fail(self, record: Record, error: DeviceError, run: Run) -> None:
+    def _fail(self, record: Record, error: DeviceError, run: CollectionRun) -> None:
         """Stores a failure. If the worker was lost, it raises that error again, since the step cannot go on."""
         worker_lost = isinstance(error, WorkerLostError)
         self._add_new_readings(run)

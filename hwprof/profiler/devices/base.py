@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hwprof.data.workdir import Workdir
     from hwprof.profiler.collect.loop import Supplier
     from hwprof.profiler.collect.sampling.sampler import Sampler
-    from hwprof.profiler.collect.sampling.user_models import LikeModel
+    from hwprof.profiler.collect.sampling.user_models import UserModelSampler
     from hwprof.profiler.devices.device import Device
     from hwprof.profiler.user_model import UserModel
 
@@ -198,7 +198,7 @@ class DeviceKind:
         options: DeviceOptions,
         workdir: "Workdir",
         sampler: "Sampler",
-        user_models: Sequence["LikeModel"],
+        user_models: Sequence["UserModelSampler"],
     ) -> "Supplier | None":
         """Returns a supplier of simulated or estimated times, or None if the worker is to time the graphs.
 

@@ -27,12 +27,12 @@ def open_screen(profile: Profile, host: str | None, env: str | None, clock: Budg
         yield None
     elif device_kind.screens_by_compiling:
         with open_kind(profile.kind, DeviceOptions(host=host, env=env, offline=True)) as compiler:
-            yield lambda graph: _compiler_problem(compiler, graph, clock)
+            yield lambda graph: compiler_problem(compiler, graph, clock)
     else:
         yield device_kind.screen_without_worker(profile)
 
 
-def _compiler_problem(compiler: Device, graph: Graph, clock: Budget) -> str | None:
+def compiler_problem(compiler: Device, graph: Graph, clock: Budget) -> str | None:
     timeout_s = min(max(clock.left, 0) + _OVERRUN_SHARE * clock.seconds + 1, LONG_TIMEOUT_S)
     try:
         compiled = compiler.compile_graph(graph, (), timeout_s)

@@ -13,7 +13,7 @@ from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.stereo.reading import read_pairs
 from hwprof.graph.weights import random_weights
 from hwprof.nas.tasks.stereo import matching
-from hwprof.nas.tasks.stereo.model import TrainedNetwork
+from hwprof.nas.tasks.stereo.model import StereoNetwork
 from hwprof.nas.tasks.stereo.sgbm import sgbm
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import tower_graph
@@ -25,7 +25,7 @@ def network():
     weights = {name: np.zeros_like(values) for name, values in random_weights(tower_graph(genotype)).items()}
     (kernel,) = (values for values in weights.values() if values.ndim == 4)
     kernel[:49, 0] = np.eye(49).reshape(49, 7, 7)
-    network = TrainedNetwork(genotype, disparities=16, weights=weights, frame=(375, 1242))
+    network = StereoNetwork(genotype, disparities=16, weights=weights, frame=(375, 1242))
     network.save(Path("net.onnx"))
     return network
 

@@ -10,7 +10,7 @@ from support import conv_model, save
 from hwprof.errors import InputError
 from hwprof.nas.tasks import registry
 from hwprof.nas.tasks.description import TaskDescription, TaskKind, TaskOptions
-from hwprof.nas.tasks.summary import Table
+from hwprof.nas.tasks.printed_summary import Table
 
 
 @dataclass
@@ -55,7 +55,10 @@ def search_options(**given):
 
 def test_a_listed_task_gets_its_spaces(denoising):
     assert registry.choose_task("Denoise", search_options(patch=9), seed=0).strategy == "random"
-    assert (registry.can_be_trained("denoise"), registry.space_title("denoise")) == (True, "denoise")
+    assert (
+        registry.task_of_result("denoise").can_be_trained,
+        registry.task_of_result("denoise").space_title("denoise"),
+    ) == (True, "denoise")
     with pytest.raises(InputError, match="--disparities does not apply to a denoiser"):
         registry.choose_task("denoise", search_options(disparities=0), seed=0)
     with pytest.raises(InputError, match="from stereo, rcnet, rcnet-small, denoise, or give"):
@@ -85,8 +88,13 @@ def test_what_no_task_claims_goes_to_stereo(cli):
 
 def test_only_a_custom_space_cannot_be_trained_and_has_another_title():
     spaces = ["stereo", "rcnet", "rcnet-small", "own"]
-    assert [registry.can_be_trained(space) for space in spaces] == [True, True, True, False]
-    assert [registry.space_title(space) for space in spaces] == ["stereo", "rcnet", "rcnet-small", "your own space"]
+    assert [registry.task_of_result(space).can_be_trained for space in spaces] == [True, True, True, False]
+    assert [registry.task_of_result(space).space_title(space) for space in spaces] == [
+        "stereo",
+        "rcnet",
+        "rcnet-small",
+        "your own space",
+    ]
 
 
 def test_the_registry_loads_no_heavy_library():

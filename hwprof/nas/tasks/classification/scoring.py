@@ -49,7 +49,7 @@ def scoring_seconds_per_image(graph: Graph) -> float:
 
 def overlap_warnings(scored: Images, trained_on: frozenset[str]) -> list[str]:
     """Returns a warning if any of the scored images is among those that the network is known to have trained on."""
-    count = sum(checksum in trained_on for checksum in scored.own_checksums())
+    count = sum(checksum in trained_on for checksum in scored.image_checksums())
     if not count:
         return []
     return [f"The network has trained on at least {count} of the {len(scored)} images scored, which flatters it."]

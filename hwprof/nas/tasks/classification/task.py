@@ -86,7 +86,7 @@ class ClassificationTask(Task[Architecture]):
             classes=self._classes,
             frame=self.space.frame,
             weights=learner.train(job.updates),
-            trained_on=self._training.marks,
+            trained_on=self._training.stored_checksums,
         ).to_onnx()
         save_model(model, job.out)
         return Score(compute_accuracy(model, self._held_out[: self._scored_count(job.final)]))

@@ -14,7 +14,7 @@ from hwprof.nas.keras.schedules import choose_recipe
 from hwprof.nas.tasks.classification.model import Classifier, read_classifier
 from hwprof.nas.tasks.classification.recipes import RECIPES
 from hwprof.nas.tasks.classification.scoring import compute_accuracy, overlap_warnings, scoring_seconds_per_image
-from hwprof.nas.tasks.summary import Summary, training_line
+from hwprof.nas.tasks.printed_summary import Summary, training_line
 from hwprof.zoo.named import named_architecture
 from hwprof.zoo.rcnet.network import Architecture, rcnet_graph
 
@@ -98,7 +98,7 @@ def train_classifier(
         architecture, images, class_count=len(classes), recipe=recipe, seed=plan.seed, inherited=inherited
     )
     training.run(learner, reserve_s=image_s * len(scored))
-    trained_on = earlier.trained_on | images.marks if earlier else images.marks
+    trained_on = earlier.trained_on | images.stored_checksums if earlier else images.stored_checksums
     model = Classifier(
         architecture=architecture, classes=classes, frame=images.frame, weights=learner.weights(), trained_on=trained_on
     ).to_onnx()

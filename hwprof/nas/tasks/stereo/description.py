@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 from hwprof.data.workdir import PathLike
 from hwprof.errors import InputError
 from hwprof.nas.keras.backend import choose_backend
+from hwprof.nas.results.result import Network
 from hwprof.nas.tasks.base import Task
 from hwprof.nas.tasks.description import EvaluationRequest, TaskDescription, TaskKind, TaskOptions
-from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT, Refinement
+from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT_REFINEMENT, Refinement
+from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
     from hwprof.nas.keras.checkpoints import TrainingPlan
@@ -41,13 +43,23 @@ class StereoDescription(TaskDescription):
     train_options = ("refine", "with_scores", "frame", "disparities", "frames", "held_out", "disparity_scale")
     evaluate_options = ("frames", "refine", "disparities", "disparity_scale", "pictures")
 
+    def network_cells(self, network: Network, times: dict[str, str]) -> dict[str, str]:
+        return {"refined D1": f"{1 - network.accuracy:.2%}", "raw D1": f"{network.details['d1_raw']:.1f}%"} | times
+
+    def winner_notes(self, winner: Network) -> list[str]:
+        if not (refinement_ms := winner.details.get("refinement_ms")):
+            return []
+        return [
+            f"Refinement is not in these latencies. It took {milliseconds(refinement_ms)} ms on this machine's CPU."
+        ]
+
     def prepare_search(self, space: object, options: TaskOptions, seed: int) -> TaskKind:
         if options.data is not None and Path(options.data).is_file():
             raise InputError(
                 f"{options.data} is not a folder. Give a folder of stereo pairs, or for labelled images add "
                 "--space rcnet-small."
             )
-        refinement = Refinement.parse(DEFAULT if options.refine is None else options.refine)
+        refinement = Refinement.parse(DEFAULT_REFINEMENT if options.refine is None else options.refine)
         choose_backend()
         return TaskKind(
             name=_SPACE_NAME,

@@ -12,8 +12,8 @@ from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.graph.loader import model_files
+from hwprof.nas.tasks.printed_summary import Summary
 from hwprof.nas.tasks.stereo.evaluate import times_table
-from hwprof.nas.tasks.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.nas.tasks.description import EvaluationRequest
+from hwprof.nas.tasks.printed_summary import Summary, Table
 from hwprof.nas.tasks.stereo.dataset import DEFAULT_DISPARITIES, RangeCheck, leakage_warnings
-from hwprof.nas.tasks.summary import Summary, Table
 from hwprof.units import milliseconds
 
 

@@ -17,7 +17,7 @@ from hwprof.errors import InputError
 from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.runtime import open_session, quiet_onnxruntime
 from hwprof.nas.tasks.base import Score
-from hwprof.nas.tasks.stereo.model import TrainedNetwork, read_stereo_network
+from hwprof.nas.tasks.stereo.model import StereoNetwork, read_stereo_network
 from hwprof.nas.tasks.stereo.refinement.filters import fill_gaps
 from hwprof.nas.tasks.stereo.refinement.pipeline import Stopwatch, refine_map, refine_scores
 from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT_WITHOUT_SCORES, MAP_STEPS, Refinement
@@ -83,7 +83,7 @@ class Matcher(ABC):
 class RebuildingMatcher(Matcher):
     """Runs a network that hwprof trained. It rebuilds it for each size of frame, and takes large frames in strips."""
 
-    def __init__(self, network: TrainedNetwork) -> None:
+    def __init__(self, network: StereoNetwork) -> None:
         self.refinement = network.refinement
         self.disparities = network.disparities
         self.trained_on = network.trained_on
@@ -193,7 +193,7 @@ def open_matcher(path: Path, refine: str | None = None, disparities: int | None 
     return _FileMatcher(path, refinement or Refinement.parse(DEFAULT_WITHOUT_SCORES), disparities)
 
 
-def score_network(network: TrainedNetwork, pairs: Sequence[StereoPair]) -> Score:
+def score_network(network: StereoNetwork, pairs: Sequence[StereoPair]) -> Score:
     """Returns the score of the deployed ONNX graph, whose accuracy is 1 − refined D1 / 100.
 
     Its details are the raw D1, and the refinement's mean time for a pair.

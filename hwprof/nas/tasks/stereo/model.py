@@ -10,16 +10,16 @@ from hwprof.data.stereo.pairs import Frame
 from hwprof.graph.onnx_io.network_file import ALTERED, frame_of, read_metadata, read_weights, save_model
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import Weights
-from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT, Refinement
+from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT_REFINEMENT, Refinement
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 from hwprof.zoo.stereo.resizing import FORMAT_VERSION, METADATA_KEY
 
-_DEFAULT_REFINEMENT = Refinement.parse(DEFAULT)
+_DEFAULT_REFINEMENT = Refinement.parse(DEFAULT_REFINEMENT)
 
 
 @dataclass(frozen=True, eq=False)
-class TrainedNetwork:
+class StereoNetwork:
     """A stereo network with its weights, and the settings that it is deployed with.
 
     Attributes:
@@ -57,7 +57,7 @@ class TrainedNetwork:
         save_model(self.to_onnx(), path)
 
 
-def read_stereo_network(model: onnx.ModelProto, path: Path) -> TrainedNetwork | None:
+def read_stereo_network(model: onnx.ModelProto, path: Path) -> StereoNetwork | None:
     """Returns the stereo network in a file that hwprof wrote.
 
     It returns None for any other file, and if another tool has converted the weights, as quantising does.
@@ -67,7 +67,7 @@ def read_stereo_network(model: onnx.ModelProto, path: Path) -> TrainedNetwork | 
         frame = frame_of(model)
         genotype = Genotype.parse(metadata["genotype"])
         disparities = metadata["disparities"]
-        return TrainedNetwork(
+        return StereoNetwork(
             genotype=genotype,
             disparities=disparities,
             weights=read_weights(model, path, deployed_graph(genotype, frame, disparities)),

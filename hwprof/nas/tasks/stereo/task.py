@@ -16,12 +16,13 @@ from hwprof.nas.tasks.base import Job, Score, Task
 from hwprof.nas.tasks.stereo.crops import CropSampler
 from hwprof.nas.tasks.stereo.dataset import StereoDataset
 from hwprof.nas.tasks.stereo.matching import RebuildingMatcher, score_network, scoring_seconds_per_pixel
-from hwprof.nas.tasks.stereo.model import TrainedNetwork, read_stereo_network
+from hwprof.nas.tasks.stereo.model import StereoNetwork, read_stereo_network
 from hwprof.nas.tasks.stereo.recipes import FAST
 from hwprof.nas.tasks.stereo.refinement.steps import Refinement
 from hwprof.plots.architecture import plot_architecture
 from hwprof.plots.disparity import plot_disparity
 from hwprof.plots.search import plot_operations
+from hwprof.profiler.devices.registry import usable_kind
 from hwprof.zoo.stereo.genotype import OPERATIONS, Genotype
 from hwprof.zoo.stereo.network import tower_graph
 from hwprof.zoo.stereo.space import StereoSpace
@@ -30,8 +31,6 @@ from hwprof.zoo.stereo.space import StereoSpace
 _SCORED_PIXELS_PER_UPDATE = 5000
 # The picture of the winner's disparity map shows at most about this many pixels.
 _MOST_PICTURED_PIXELS = 1_000_000
-# The kinds of device whose outputs are already in the host's memory.
-_SHARING_HOST_MEMORY = ("cpu", "ort")
 
 # Rough costs of training on two CPU cores. A search corrects them by the times that it sees.
 _TRACING_S = 0.8
@@ -89,7 +88,7 @@ class StereoTask(Task[Genotype]):
         inheritance = self._inheritance(job)
         seed = self._seed + job.repeat
         weights = StereoLearner(job.candidate, self._crops, seed=seed, inheritance=inheritance).train(job.updates)
-        network = TrainedNetwork(
+        network = StereoNetwork(
             genotype=job.candidate,
             disparities=self.space.disparities,
             weights=weights,
@@ -111,7 +110,8 @@ class StereoTask(Task[Genotype]):
 
     def warnings(self, device_kind: str) -> list[str]:
         steps = self._refinement.score_steps
-        if not steps or device_kind in _SHARING_HOST_MEMORY:
+        device = usable_kind(device_kind)
+        if not steps or (device and device.shares_host_memory):
             return self._data.warnings
         height, width = self.space.frame
         millions = height * width * self.space.disparities / 1e6
@@ -164,7 +164,7 @@ def _operation_counts(architectures: Iterable[str]) -> dict[str, int]:
     return {str(gene): counts[gene] for gene in OPERATIONS}
 
 
-def _read_trial(path: Path) -> TrainedNetwork:
+def _read_trial(path: Path) -> StereoNetwork:
     """Reads a network that this search wrote."""
     network = read_stereo_network(open_model(path), path)
     if network is None:

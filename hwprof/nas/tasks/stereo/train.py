@@ -12,12 +12,12 @@ from hwprof.nas.keras.backend import choose_backend, training_hardware
 from hwprof.nas.keras.checkpoints import CheckpointedTraining, TrainingPlan
 from hwprof.nas.keras.inheritance import Inheritance
 from hwprof.nas.keras.schedules import choose_recipe
+from hwprof.nas.tasks.printed_summary import Summary, training_line
 from hwprof.nas.tasks.stereo.crops import CropSampler
 from hwprof.nas.tasks.stereo.dataset import leakage_warnings, load_dataset
-from hwprof.nas.tasks.stereo.model import TrainedNetwork, read_stereo_network
+from hwprof.nas.tasks.stereo.model import StereoNetwork, read_stereo_network
 from hwprof.nas.tasks.stereo.recipes import RECIPES
-from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT, Refinement
-from hwprof.nas.tasks.summary import Summary, training_line
+from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT_REFINEMENT, Refinement
 from hwprof.zoo.rcnet import network as rcnet
 from hwprof.zoo.stereo.genotype import CONTENT_CNN, Genotype
 from hwprof.zoo.stereo.space import check_frame
@@ -96,7 +96,7 @@ def train_stereo(
     if frame is not None:
         check_frame(frame)
     genotype, earlier = _read_architecture(architecture)
-    refinement = earlier.refinement if earlier and refine is None else Refinement.parse(refine or DEFAULT)
+    refinement = earlier.refinement if earlier and refine is None else Refinement.parse(refine or DEFAULT_REFINEMENT)
     if earlier:
         frame = frame or earlier.frame
         disparities = earlier.disparities if disparities is None else disparities
@@ -126,7 +126,7 @@ def train_stereo(
     scored = dataset.held_out_part(_SCORING_BUDGET_SHARE * plan.clock.seconds / pixel_s)
     learner = StereoLearner(genotype, crops, seed=plan.seed, inheritance=Inheritance(inherited))
     training.run(learner, reserve_s=pixel_s * sum(pair.truth.size for pair in scored))
-    network = TrainedNetwork(
+    network = StereoNetwork(
         genotype=genotype,
         disparities=dataset.disparities,
         weights=learner.weights(),
@@ -163,7 +163,7 @@ def train_stereo(
     )
 
 
-def _read_architecture(architecture: PathLike) -> tuple[Genotype, TrainedNetwork | None]:
+def _read_architecture(architecture: PathLike) -> tuple[Genotype, StereoNetwork | None]:
     """Returns the tower that a name, a file or text gives, and the trained network if it is a file.
 
     Whatever no task claims ends up here, so the advice in its errors covers classifiers too.

@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 from hwprof.graph.kernel import INPUT, OUTPUT
 from hwprof.predictors.fit.kernels.dataset import KernelDataset
 from hwprof.predictors.fit.kernels.regressors import REGRESSORS, Regressor
-from hwprof.predictors.fit.kernels.roofline import BYTE_TERMS, ROOFLINE_TERMS, Samples, fit_rates
+from hwprof.predictors.fit.kernels.roofline import BYTE_TERMS, ROOFLINE_TERMS, KernelSamples, fit_rates
 from hwprof.predictors.model.call import CALL_TERMS
 from hwprof.predictors.model.kernel_model import LEAST_MS, KernelModel, physical_ms
 from hwprof.predictors.model.launches import LaunchModel
@@ -82,7 +82,7 @@ def fit_call(data: KernelDataset, chosen: np.ndarray) -> dict[str, float]:
     return dict(zip(CALL_TERMS, (solution / units).tolist(), strict=True))
 
 
-def _limited_samples(data: KernelDataset, chosen: np.ndarray) -> Samples:
+def _limited_samples(data: KernelDataset, chosen: np.ndarray) -> KernelSamples:
     """Returns the chosen kernels or, if they are very many, a seeded random draw of them."""
     indices = np.flatnonzero(chosen)
     if len(indices) > _MOST_ROWS:
@@ -90,7 +90,7 @@ def _limited_samples(data: KernelDataset, chosen: np.ndarray) -> Samples:
     return data.samples[indices]
 
 
-def _scaled_roofline(rates: dict[str, float], samples: Samples) -> KernelModel:
+def _scaled_roofline(rates: dict[str, float], samples: KernelSamples) -> KernelModel:
     """Returns the roofline times one factor, which is all that a handful of rows can tell."""
     log_ratios = np.log(samples.latency_ms / physical_ms(rates, samples.rows))
     factor = float(np.exp(np.average(log_ratios, weights=samples.weight)))

@@ -12,7 +12,7 @@ from hwprof.data.records import Record, least_direct
 from hwprof.graph.fusion import FusionRules, learn_fusion
 from hwprof.graph.kernel import Kernel, head_of
 from hwprof.predictors.features import CONTEXT_COLUMNS, NetworkContext, columns, context_of, describe_all
-from hwprof.predictors.fit.kernels.roofline import Samples
+from hwprof.predictors.fit.kernels.roofline import KernelSamples
 from hwprof.predictors.model.call import CALL_TERMS, call_amounts
 from hwprof.predictors.model.kernel_model import LEAST_MS
 from hwprof.predictors.model.launches import with_waits
@@ -51,8 +51,8 @@ class KernelDataset:
 
     rules: FusionRules
     source: str
-    samples: Samples
-    launches: Samples | None
+    samples: KernelSamples
+    launches: KernelSamples | None
     kinds: np.ndarray
     shapes: np.ndarray
     graph_index: np.ndarray
@@ -188,7 +188,7 @@ class _DatasetBuilder:
         shares = running_ms / call_ms[graph_index] * np.where(is_network, 1, _LONE_SHARE)[graph_index]
         launches = None
         if (launches_ms > LEAST_MS).any():
-            launches = Samples(rows=rows, latency_ms=launches_ms, share=launches_ms / call_ms[graph_index])
+            launches = KernelSamples(rows=rows, latency_ms=launches_ms, share=launches_ms / call_ms[graph_index])
 
         shapes = np.array(self._shapes)
         graph_fold = self._graph_folds()
@@ -196,7 +196,7 @@ class _DatasetBuilder:
         return KernelDataset(
             rules=self._rules,
             source=least_direct(self._sources),
-            samples=Samples(rows=rows, latency_ms=running_ms, share=shares),
+            samples=KernelSamples(rows=rows, latency_ms=running_ms, share=shares),
             launches=launches,
             kinds=np.array(self._kinds),
             shapes=shapes,

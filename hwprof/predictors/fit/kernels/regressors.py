@@ -18,11 +18,11 @@ from sklearn.tree import DecisionTreeRegressor
 
 from hwprof.predictors.features import FEATURES, columns
 from hwprof.predictors.fit.kernels import tree_arrays
-from hwprof.predictors.fit.kernels.roofline import Samples, fit_rates
+from hwprof.predictors.fit.kernels.roofline import KernelSamples, fit_rates
 from hwprof.predictors.model import curves
 from hwprof.predictors.model.kernel_model import LEAST_MS, KernelModel, Scaling, physical_ms
 
-Regressor = Callable[[Samples], KernelModel]
+Regressor = Callable[[KernelSamples], KernelModel]
 _Learner = Callable[[np.ndarray, np.ndarray, np.ndarray], curves.Curve]
 
 
@@ -46,7 +46,7 @@ _LEAST_FEATURE_SCALE = 0.25
 _NEIGHBOUR_COUNT = 3
 
 
-def _physical(samples: Samples) -> KernelModel:
+def _physical(samples: KernelSamples) -> KernelModel:
     """Fits a physical base, and then boosted trees to the ratio of each measured time to that base."""
     # A kernel that the runtime sometimes absorbs takes no time, and would pull every relative fit down to nothing.
     ran = samples.latency_ms > 2 * LEAST_MS
@@ -66,7 +66,7 @@ def _physical(samples: Samples) -> KernelModel:
 def _of_log_latency(learn: _Learner, most_rows: int = _MOST_ROWS) -> Regressor:
     """Returns a regressor that learns log latency from the features alone, from a seeded draw of up to `most_rows`."""
 
-    def fit(samples: Samples) -> KernelModel:
+    def fit(samples: KernelSamples) -> KernelModel:
         if len(samples) > most_rows:
             samples = samples[np.random.default_rng(0).permutation(len(samples))[:most_rows]]
         scaling = _fit_scaling(samples.rows)

@@ -23,7 +23,7 @@ _KERNELS_FOR_BANDWIDTH = 20
 
 
 @dataclass(frozen=True)
-class Samples:
+class KernelSamples:
     """Timed kernels, for a regressor to learn from.
 
     Attributes:
@@ -36,8 +36,8 @@ class Samples:
     latency_ms: np.ndarray
     share: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> "Samples":
-        return Samples(self.rows[chosen], self.latency_ms[chosen], self.share[chosen])
+    def __getitem__(self, chosen: np.ndarray) -> "KernelSamples":
+        return KernelSamples(self.rows[chosen], self.latency_ms[chosen], self.share[chosen])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -58,7 +58,7 @@ class Samples:
         return weight / weight.mean()
 
 
-def fit_rates(samples: Samples, terms: Sequence[str] = TERMS) -> dict[str, float]:
+def fit_rates(samples: KernelSamples, terms: Sequence[str] = TERMS) -> dict[str, float]:
     """Returns the milliseconds for each unit of the terms, without those whose rate is zero.
 
     The method is non-negative least squares, iteratively reweighted. Each error is taken relative to the geometric
@@ -81,7 +81,7 @@ def fit_rates(samples: Samples, terms: Sequence[str] = TERMS) -> dict[str, float
     return rates
 
 
-def _spill_penalty_rows(samples: Samples, terms: Sequence[str]) -> np.ndarray:
+def _spill_penalty_rows(samples: KernelSamples, terms: Sequence[str]) -> np.ndarray:
     """Returns made-up rows in which spilling from the cache is free: a ridge penalty on the "bytes_past" terms.
 
     Without them, the noise of a few rows just past a threshold would be multiplied in every larger kernel.

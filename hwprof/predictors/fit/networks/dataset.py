@@ -54,7 +54,7 @@ class NetworkDataset:
         )
 
 
-def build_sums(networks: Iterable[tuple[Graph, bool]], latency_model: LatencyModel) -> NetworkDataset:
+def build_network_dataset(networks: Iterable[tuple[Graph, bool]], latency_model: LatencyModel) -> NetworkDataset:
     """Returns the data set of these networks.
 
     Args:

@@ -14,7 +14,7 @@ from hwprof.predictors.fit.kernels.intervals import conformal_scale
 from hwprof.predictors.fit.kernels.roofline import ROOFLINE_TERMS
 from hwprof.predictors.fit.metrics import mac_line, noise_floor, score
 from hwprof.predictors.fit.networks.confounding import find_confounded
-from hwprof.predictors.fit.networks.dataset import CALL, NetworkDataset, build_sums
+from hwprof.predictors.fit.networks.dataset import CALL, NetworkDataset, build_network_dataset
 from hwprof.predictors.fit.networks.model import FROM_EARLIER, FROM_SCRATCH, SumModel
 from hwprof.predictors.fit.result import MAC_LINE, FitArtifacts, Fitted, RegressorScores
 from hwprof.predictors.model.correction import PREVIOUS, Correction, amounts_of, group_keys
@@ -98,7 +98,7 @@ def fit_networks(
     """
     start = _starting_point(profile, earlier)
     measured = _Measurements()
-    data = build_sums(measured.read(records, anchors), LatencyModel(start, for_fitting=True))
+    data = build_network_dataset(measured.read(records, anchors), LatencyModel(start, for_fitting=True))
     tested_count = len(measured.is_lone)
     if len(set(data.identity[:tested_count])) < FEWEST_NETWORKS:
         return None

@@ -14,14 +14,14 @@ from hwprof.graph.quantise import quantise
 from hwprof.profiler.collect.sampling.draws import log_uniform
 from hwprof.profiler.collect.sampling.families import FAMILIES, family_name
 from hwprof.profiler.collect.sampling.networks import lone_kernel
-from hwprof.profiler.collect.sampling.subject import Subject
+from hwprof.profiler.collect.sampling.sampled_graph import SampledGraph
 from hwprof.profiler.collect.sampling.uncertainty import UncertaintyTracker
 from hwprof.profiler.collect.sampling.user_models import FAMILY as USER_FAMILY
-from hwprof.profiler.collect.sampling.user_models import LikeModel
+from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 
 _LONE_SHARE = 0.35
 # Each draw is the most uncertain of this many graphs.
-_RIVALS = 3
+_GRAPHS_COMPARED = 3
 _MOST_ATTEMPTS = 2000
 
 # Compiling, warming and visiting a graph takes about as long as this many calls.
@@ -84,17 +84,17 @@ class Sampler:
         families: The names of the families that it draws from.
     """
 
-    def __init__(self, space: str | None, budget_s: float, likes: Sequence[LikeModel] = ()) -> None:
+    def __init__(self, space: str | None, budget_s: float, user_models: Sequence[UserModelSampler] = ()) -> None:
         """Draws equally often from the family `space` and from the user's models; given neither, from the usual mix."""
         self._shares: dict[str, float] = {}
         if space is not None:
             self._shares[family_name(space)] = 1
-        if likes:
+        if user_models:
             self._shares[USER_FAMILY] = 1
         if not self._shares:
             self._shares = {name: family.share for name, family in FAMILIES.items() if family.share}
         self.families = list(self._shares)
-        self._user_models = likes
+        self._user_models = user_models
         self._tracker = UncertaintyTracker()
         self._longest_ms = min(max(budget_s * _LONGEST_MS_PER_BUDGET_S, _LONGEST_MS_FLOOR), _LONGEST_MS_CEILING)
         self._set_target(Target())
@@ -116,7 +116,7 @@ class Sampler:
         if not self.families:
             raise InputError(f"This device cannot run that space. Choose --space from: {', '.join(families)}.")
 
-    def draw(self, rng: Random, left_s: float = inf) -> Subject:
+    def draw(self, rng: Random, left_s: float = inf) -> SampledGraph:
         """Returns the next graph to time, given the seconds that are left.
 
         That is a variation of a user's model, or the most uncertain of a few random graphs of one family and size.
@@ -134,7 +134,7 @@ class Sampler:
         least_ms = most_ms / 4 if large and not lone else 0
         options = [
             self._in_precision(self._draw_random(rng, family, lone=lone, least_ms=least_ms, most_ms=most_ms))
-            for _ in range(_RIVALS)
+            for _ in range(_GRAPHS_COMPARED)
         ]
         return max(options, key=lambda option: self._tracker.uncertainty(option.record.graph))
 
@@ -154,7 +154,7 @@ class Sampler:
         self._ms_per_work = deque([target.ms_per_work], maxlen=_SPEED_HISTORY)
         self._most_bytes = min(_MOST_BYTES, (target.memory_bytes or inf) / 2)
 
-    def _draw_random(self, rng: Random, family: str, *, lone: bool, least_ms: float, most_ms: float) -> Subject:
+    def _draw_random(self, rng: Random, family: str, *, lone: bool, least_ms: float, most_ms: float) -> SampledGraph:
         """Draws until a graph suits the device and its time is in the range, which widens after each miss."""
         for _ in range(_MOST_ATTEMPTS):
             graph = self._target.adapt(FAMILIES[family].draw(rng), rng)
@@ -164,7 +164,7 @@ class Sampler:
                 graph = lone_kernel(graph, rng)
             fits = graph.parameters <= _MOST_PARAMETERS and memory_bytes(graph) - _RUNTIME_BYTES <= self._most_bytes
             if fits and least_ms <= self.estimate_ms(graph) <= most_ms:
-                return Subject(Record(graph, family, lone=lone))
+                return SampledGraph(Record(graph, family, lone=lone))
             least_ms *= 0.85
             most_ms *= 1.02
         raise InputError(
@@ -172,7 +172,7 @@ class Sampler:
             f"{self._most_bytes / 1e6:.3g} MB of its memory. Give --like a model that it runs, or another --space."
         )
 
-    def _draw_user_model(self, rng: Random, allowed_ms: float) -> Subject:
+    def _draw_user_model(self, rng: Random, allowed_ms: float) -> SampledGraph:
         """Draws variations of one model until one is quick enough. The time allowed grows after each miss."""
         model = rng.choice(self._user_models)
         while True:
@@ -181,9 +181,9 @@ class Sampler:
                 return variation
             allowed_ms *= 1.3
 
-    def _in_precision(self, drawn: Subject) -> Subject:
+    def _in_precision(self, drawn: SampledGraph) -> SampledGraph:
         """Quantises a float graph for an int8 profile."""
         record = drawn.record
         if self._target.precision != "int8" or record.graph.runs_in_int8:
             return drawn
-        return Subject(Record(quantise(record.graph), record.family, lone=record.lone))
+        return SampledGraph(Record(quantise(record.graph), record.family, lone=record.lone))

@@ -12,7 +12,7 @@ from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import Kernel
 from hwprof.predictors.features import columns, context_of, describe_all
 from hwprof.predictors.fit.kernels.dataset import kernel_times
-from hwprof.predictors.fit.kernels.roofline import Samples, fit_rates
+from hwprof.predictors.fit.kernels.roofline import KernelSamples, fit_rates
 from hwprof.predictors.model.kernel_model import physical_ms
 
 _RECORDS_FOR_FIRST_FIT = 12
@@ -93,7 +93,7 @@ class UncertaintyTracker:
         errors_by_cell: dict[Hashable, list[float]] = defaultdict(lambda: [_UNSEEN_ERROR])
         for kind, rows in self._rows.items():
             table = np.array(rows)
-            samples = Samples(rows=table[:, :-2], latency_ms=table[:, -2], share=table[:, -1])
+            samples = KernelSamples(rows=table[:, :-2], latency_ms=table[:, -2], share=table[:, -1])
             self._rates[kind] = fit_rates(samples)
             errors = np.abs(np.log(samples.latency_ms / physical_ms(self._rates[kind], samples.rows)))
             for row, error in zip(rows, errors.clip(max=_LARGEST_ERROR).tolist(), strict=True):

@@ -17,7 +17,7 @@ from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.ops import Shape
 from hwprof.graph.rescale import rescale
 from hwprof.profiler.collect.sampling.draws import batch_size, log_uniform, nearest_multiple
-from hwprof.profiler.collect.sampling.subject import Subject
+from hwprof.profiler.collect.sampling.sampled_graph import SampledGraph
 
 # The family under which the table stores users' models and their variations.
 FAMILY = "like"
@@ -28,7 +28,7 @@ _LARGEST_SIZE_RATIO = 6
 _MOST_RESCALED_PARAMETERS = 70_000_000
 
 
-class LikeModel:
+class UserModelSampler:
     """A user's model, from which it draws variations to time.
 
     Attributes:
@@ -60,7 +60,7 @@ class LikeModel:
         if needs_quantising and any(isinstance(node.op, ops.Opaque) for node in graph.nodes):
             raise InputError(f"hwprof cannot quantise {self._path} for an int8 profile. Give --like a quantised file.")
 
-    def draw(self, rng: Random) -> Subject:
+    def draw(self, rng: Random) -> SampledGraph:
         """Returns the model unchanged, or else its file at other sizes if it can be, or else its graph rescaled."""
         if rng.random() < _UNCHANGED_SHARE:
             return self.original
@@ -86,7 +86,7 @@ class LikeModel:
             shapes[tensor.name] = tuple(sizes)
         return shapes
 
-    def _rescaled(self, rng: Random, batch: int, step: int) -> Subject:
+    def _rescaled(self, rng: Random, batch: int, step: int) -> SampledGraph:
         """Returns the graph at another size and width, or the original if that leaves too little or too much."""
         factor = log_uniform(rng, 0.5, 1.4)
         width = rng.choice((1, 1, 0.5, 0.75, 1.25, 1.5))
@@ -97,22 +97,22 @@ class LikeModel:
             width=width,
         )
         if variation.macs and variation.parameters <= _MOST_RESCALED_PARAMETERS:
-            return Subject(Record(variation, FAMILY, lone=False))
+            return SampledGraph(Record(variation, FAMILY, lone=False))
         return self.original
 
-    def _file_at(self, shapes: Mapping[str, Shape]) -> Subject:
+    def _file_at(self, shapes: Mapping[str, Shape]) -> SampledGraph:
         """Returns the user's own file, to be fed inputs of these shapes."""
         converted = from_onnx(self._model, shapes)
         if not converted.graph.nodes:
             raise InputError("It computes nothing. Name another model.")
         inputs, _ = settle_inputs(self._model, shapes)
         record = Record(converted.graph, FAMILY, lone=False)
-        return Subject(record, file=self._path, inputs=inputs, makers=converted.makers)
+        return SampledGraph(record, file=self._path, inputs=inputs, producers=converted.producers)
 
 
-def read_like_models(paths: Iterable[PathLike], shapes: Mapping[str, Shape]) -> list[LikeModel]:
+def read_user_models(paths: Iterable[PathLike], shapes: Mapping[str, Shape]) -> list[UserModelSampler]:
     """Opens the models of --like. Each of `shapes` applies to the models that have an input of that name."""
-    models = [LikeModel(Path(path), shapes) for path in as_paths(paths)]
+    models = [UserModelSampler(Path(path), shapes) for path in as_paths(paths)]
     input_names = {tensor.name for model in models for tensor in model.original.inputs}
     if unused := shapes.keys() - input_names:
         raise InputError(f"--shape names {min(unused)!r}, which is no input of a --like model. Check the name.")

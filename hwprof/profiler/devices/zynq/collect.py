@@ -13,10 +13,10 @@ from hwprof.hls.lowering.layers import UnfitError
 from hwprof.hls.lowering.lower import supported_start
 from hwprof.hls.lowering.plan import Plan, make_plan
 from hwprof.profile import UNKNOWN, Profile, check_name
-from hwprof.profiler.collect.loop import Run, Supplier
-from hwprof.profiler.collect.sampling.sampler import FAMILIES
+from hwprof.profiler.collect.loop import CollectionRun, Supplier
+from hwprof.profiler.collect.sampling.families import FAMILIES
 from hwprof.profiler.collect.sampling.user_models import FAMILY as USER_FAMILY
-from hwprof.profiler.collect.sampling.user_models import LikeModel
+from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.zynq.sources import CycleModel
 from hwprof.profiler.devices.zynq.target import KIND_NAME, PRECISION, RUNTIME, Target
@@ -76,7 +76,7 @@ class BoardlessSupplier(Supplier):
     save_interval_s = 0.0
 
     def __init__(
-        self, source: CycleModel, profile: Profile, families: Sequence[str], user_models: Sequence[LikeModel]
+        self, source: CycleModel, profile: Profile, families: Sequence[str], user_models: Sequence[UserModelSampler]
     ) -> None:
         for user_model in user_models:
             make_plan(user_model.original.record.graph, source.design)
@@ -87,7 +87,7 @@ class BoardlessSupplier(Supplier):
         self._user_models = user_models
         self._timeout: ToolTimeoutError | None = None
 
-    def step(self, run: Run) -> bool:
+    def step(self, run: CollectionRun) -> bool:
         if run.graphs >= MOST_NETWORKS:
             return False
         drawn = self._draw(run.rng)
@@ -107,13 +107,13 @@ class BoardlessSupplier(Supplier):
             run.add(lambda: timed)
         return True
 
-    def progress(self, run: Run) -> tuple[float, str]:
+    def progress(self, run: CollectionRun) -> tuple[float, str]:
         return max(run.clock.fraction, run.graphs / MOST_NETWORKS), f"{run.graphs} graphs, by {self.source_name}"
 
     def warnings(self) -> list[str]:
         return [self._source.caveat, *self._source.warnings]
 
-    def explain_empty_run(self, run: Run) -> str:
+    def explain_empty_run(self, run: CollectionRun) -> str:
         if self._timeout:
             reason = f"{self._timeout} Give a --budget of hours, or --source estimate."
         elif run.failures:
@@ -142,5 +142,5 @@ class BoardlessSupplier(Supplier):
     def _draw_network(self, family: str, rng: Random) -> Graph:
         if family == USER_FAMILY:
             return rng.choice(self._user_models).draw(rng).record.graph
-        generate = FAMILIES[family][0]
+        generate = FAMILIES[family].draw
         return generate(rng)

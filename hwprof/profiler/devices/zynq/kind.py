@@ -41,7 +41,7 @@ from hwprof.profiler.user_model import UserModel
 if TYPE_CHECKING:
     from hwprof.profiler.collect.loop import Supplier
     from hwprof.profiler.collect.sampling.sampler import Sampler
-    from hwprof.profiler.collect.sampling.user_models import LikeModel
+    from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 
 
 class _Zynq(DeviceKind):
@@ -81,7 +81,7 @@ class _Zynq(DeviceKind):
         options: DeviceOptions,
         workdir: Workdir,
         sampler: "Sampler",
-        user_models: Sequence["LikeModel"],
+        user_models: Sequence["UserModelSampler"],
     ) -> "Supplier | None":
         from hwprof.profiler.devices.zynq.collect import BoardlessSupplier, profile_for, refuse_board_options
         from hwprof.profiler.devices.zynq.sources import open_source

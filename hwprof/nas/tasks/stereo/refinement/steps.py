@@ -11,7 +11,7 @@ from hwprof.errors import InputError
 SCORE_STEPS = ("ca", "sgm", "subpixel", "lrcsgm")
 # The steps that need only the disparity map.
 MAP_STEPS = ("median", "bilateral", "binomial", "sharpen", "diffusion")
-DEFAULT = "sgm,subpixel,lrcsgm"
+DEFAULT_REFINEMENT = "sgm,subpixel,lrcsgm"
 # The default for a model that cannot give its scores.
 DEFAULT_WITHOUT_SCORES = "median"
 _NO_STEPS = "none"

@@ -9,17 +9,17 @@ from hwprof.graph.graph import Tensor
 
 
 @dataclass(frozen=True)
-class Subject:
+class SampledGraph:
     """A graph to time.
 
     Attributes:
         record: The graph and its family, without timings yet.
         file: The user's own file, if the runtime is to get that and not one written from the graph.
         inputs: What that file is fed.
-        makers: The name of the node that produces each of that file's tensors.
+        producers: The name of the node that produces each of that file's tensors.
     """
 
     record: Record
     file: Path | None = None
     inputs: Sequence[Tensor] = ()
-    makers: Mapping[str, str] | None = None
+    producers: Mapping[str, str] | None = None
