@@ -37,8 +37,9 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option in given:
-            takes_one_value = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
-            if takes_one_value and given.count(option) > 1:
+            if not isinstance(option, TyperOption) or option.multiple or option.is_flag:
+                continue
+            if given.count(option) > 1:
                 raise typer.BadParameter("it is given more than once, and takes one value.", ctx, option)
         return super().parse_args(ctx, args)
 

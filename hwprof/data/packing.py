@@ -4,6 +4,7 @@ import base64
 import json
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, Timing
@@ -73,7 +74,7 @@ def unpack(text: str) -> Packed:
     try:
         stored = json.loads(zlib.decompressobj().decompress(base64.b64decode(text), _MOST_BYTES))
         require_known_version(stored["version"], FORMAT_VERSION, "It")
-        document = decode(_Document, stored)
+        document = decode(_Document, stored, decoders={Profile: lambda fields: _profile(**fields)})
         record = _record(document)
     except (*DAMAGE, zlib.error) as error:
         raise InputError("Its `packed` cell is damaged or cut short. Export the table again.") from error
@@ -81,6 +82,12 @@ def unpack(text: str) -> Packed:
         ProbeReading(taken_at, latency_ms) for name, taken_at, latency_ms in document.references if name == PROBE_NAME
     ]
     return Packed(document.profile, record, readings)
+
+
+@lru_cache(maxsize=1, typed=True)
+def _profile(**fields: Any) -> Profile:
+    """Decodes a profile. Every cell of an export repeats it, so the last one is kept."""
+    return decode(Profile, fields)
 
 
 def _record(document: _Document) -> Record:
