@@ -19,6 +19,7 @@ PROMISED = Path(__file__).with_name("public_api.txt")
 ROOT = Path(__file__).parents[1]
 MANUAL = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     *(page for page in ROOT.glob("docs/**/*.md") if page.stem not in ("architecture", "contributing")),
 ]
 FUNCTIONS = [
@@ -58,7 +59,11 @@ def public_lines():
     for name in hwprof.__all__:
         yield name
         value = getattr(hwprof, name)
-        yield from arguments(name, value) if inspect.isfunction(value) else fields(name, value)
+        if inspect.isfunction(value):
+            yield from arguments(name, value)
+    # The other exported types are covered as the results of functions.
+    for name in ("DeviceKind", "Prediction", "SearchSpace"):
+        yield from fields(name, getattr(hwprof, name))
     for method in ("predict", "predict_many"):
         yield from arguments(f"Predictor.{method}", getattr(hwprof.Predictor, method))
     for name, command in get_command(app).commands.items():

@@ -45,23 +45,17 @@ def test_a_file_may_have_quantisers_and_not_run_in_int8(input_type, body):
     assert answers(small_model(input_type, body)) == {"has_quantisers": True, "runs_in_int8": False}
 
 
-@pytest.mark.parametrize(
-    ("input_type", "body"),
-    [
-        pytest.param("uint8", "y = MatMulInteger(x, w)", id="MatMulInteger"),
-        pytest.param("uint8", "y = QLinearMatMul(x, s, z, w, s, z, s, z)", id="QLinearMatMul"),
-        pytest.param(
-            "float",
-            """y = If(yes) <
-                then_branch = t () => (a) { a = QuantizeLinear(x, s, z) },
-                else_branch = e () => (b) { b = Relu(x) }
-            >""",
-            id="in a branch",
-        ),
-    ],
-)
-def test_a_file_may_run_in_int8_without_quantisers(input_type, body):
-    assert answers(small_model(input_type, body)) == {"has_quantisers": False, "runs_in_int8": True}
+@pytest.mark.parametrize("body", ["y = MatMulInteger(x, w)", "y = QLinearMatMul(x, s, z, w, s, z, s, z)"])
+def test_both_hold_for_a_product_of_integers(body):
+    assert answers(small_model("uint8", body)) == {"has_quantisers": True, "runs_in_int8": True}
+
+
+def test_quantisers_inside_a_branch_count_only_for_the_graph():
+    body = """y = If(yes) <
+        then_branch = t () => (a) { a = QuantizeLinear(x, s, z) },
+        else_branch = e () => (b) { b = Relu(x) }
+    >"""
+    assert answers(small_model("float", body)) == {"has_quantisers": False, "runs_in_int8": True}
 
 
 def test_quantisers_inside_a_function_count_only_for_the_graph():

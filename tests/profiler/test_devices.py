@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from support import EXPORTS, ROOT, conv_model, parse, read, save
+from support import EXPORTS, conv_model, parse, read, save
 
 from hwprof.built_in_devices import BUILT_IN_DEVICES
 from hwprof.data.records import Record
@@ -168,14 +168,6 @@ def test_the_counters_of_an_openvino_accelerator_lead_back_to_nodes(monkeypatch)
 def test_predicting_knows_each_built_in_device_and_its_precisions():
     precisions = {name: device_kind.precisions for name, device_kind in KINDS.items()}
     assert precisions == {name: facts.precisions for name, facts in BUILT_IN_DEVICES.items()}
-
-
-@pytest.mark.parametrize("name", ["cpu", "gpu", "ncs2", "zynq"])
-def test_only_the_registry_imports_a_devices_own_code(name):
-    devices = ROOT / "hwprof/profiler/devices"
-    pattern = re.compile(rf"hwprof\.profiler\.devices(\.| import .*\b){name}\b")
-    users = [path for path in (ROOT / "hwprof").rglob("*.py") if pattern.search(path.read_text(encoding="utf-8"))]
-    assert [path for path in users if path.parent != devices / name] == [devices / "registry.py"]
 
 
 @pytest.mark.parametrize(

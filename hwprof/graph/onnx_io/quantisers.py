@@ -2,11 +2,19 @@
 
 import onnx
 
-_QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "ConvInteger"}
+_QUANTISERS = {
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "DynamicQuantizeLinear",
+    "QLinearConv",
+    "ConvInteger",
+    "QLinearMatMul",
+    "MatMulInteger",
+}
 
 
 def has_quantisers(model: onnx.ModelProto) -> bool:
-    """Returns whether the main graph has a node that quantises, dequantises, or convolves integers.
+    """Returns whether the main graph has a node that quantises, dequantises, or multiplies integers.
 
     It looks only at the nodes' types, so it also serves for models that hwprof cannot read. `Graph.runs_in_int8` asks
     instead whether activations are rounded to 8 bits. Both hold after static and after dynamic quantisation.
@@ -17,9 +25,6 @@ def has_quantisers(model: onnx.ModelProto) -> bool:
     - if a DequantizeLinear turns an 8-bit input into floats;
     - if the nodes are those of another domain, such as com.microsoft.
 
-    Only `runs_in_int8` holds:
-
-    - if the only integer nodes are MatMulInteger or QLinearMatMul, as when the inputs are 8-bit already;
-    - if the quantisers are all inside functions, or inside the branch that an If takes.
+    Only `runs_in_int8` holds if the quantisers are all inside functions, or inside the branch that an If takes.
     """
     return any(node.op_type in _QUANTISERS for node in model.graph.node)

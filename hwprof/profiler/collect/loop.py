@@ -235,7 +235,8 @@ def _step_until_done(supplier: Supplier, run: CollectionRun, progress: Progress)
                 return
         except WorkerLostError as error:
             if run.faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
-                raise DeviceGoneError(f"The device failed {run.faults_in_a_row} times in a row: {error}") from error
+                cause = str(error).rstrip(".: ")
+                raise DeviceGoneError(f"The device failed {run.faults_in_a_row} times in a row: {cause}.") from error
         if run.clock.spent >= next_save_s:
             run.save()
             next_save_s = run.clock.spent + supplier.save_interval_s
