@@ -157,7 +157,7 @@ def test_one_network_timed_thrice_leaves_the_operators_fit_alone():
     assert "were not used" in hwprof.fit().warnings[0]
 
 
-@pytest.mark.parametrize("launch_ms", [None, 0.2])
+@pytest.mark.parametrize("launch_ms", [None, pytest.param(0.2, marks=pytest.mark.slow)])
 def test_adapting_to_small_networks_that_agree_keeps_the_latency_of_a_large_one(launch_ms):
     write_predictor(fitted_to([simulated(seed, launch_ms=launch_ms) for seed in range(30)]), Path("old.json"))
     old = hwprof.load_predictor("old.json")
