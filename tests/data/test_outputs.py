@@ -57,7 +57,7 @@ WRITERS = {
     "check": ("check model.onnx --device ncs2 --blob", "out.blob", ["out.blob"], ["model.onnx"]),
 }
 # For a test that lets the command do its work.
-MARKS = {"train": pytest.mark.slow, "check": [pytest.mark.slow, pytest.mark.network]}
+MARKS = {"report": pytest.mark.slow, "train": pytest.mark.slow, "check": [pytest.mark.slow, pytest.mark.network]}
 
 
 @pytest.fixture(autouse=True)
