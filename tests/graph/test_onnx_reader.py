@@ -138,3 +138,15 @@ def test_damaged_files_give_a_graph_or_our_own_error():
         except InputError:
             refused += 1
     assert 50 < refused < 400
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('y = Concat<axis=1>(x, "")', "an input has no name"),
+        ("pads = Constant<value=float[4] {0, 1, 0, 1}>() y = Pad(x, pads)", "not whole numbers"),
+    ],
+)
+def test_a_malformed_node_is_refused_with_its_cause(body, cause):
+    with pytest.raises(InputError, match=cause):
+        read(f"(float[1,4] x) => (y) {{ {body} }}")

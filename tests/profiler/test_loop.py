@@ -66,7 +66,9 @@ def test_failures_are_stored_in_order_and_counted():
 
 def test_only_six_faults_in_a_row_end_a_run():
     assert collect(*[LOST] * 5, TIMED, *[LOST] * 5, *[REFUSED] * 3, TIMED).networks == 2
-    with pytest.raises(DeviceGoneError, match=f"failed 6 times in a row: lost The {TIMED.rows} rows so far are stored"):
+    with pytest.raises(
+        DeviceGoneError, match=f"failed 6 times in a row: lost. The {TIMED.rows} rows so far are stored"
+    ):
         collect(TIMED, *[LOST] * 6, TIMED)
 
 

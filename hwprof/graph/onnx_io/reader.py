@@ -221,8 +221,12 @@ class _Reader:
 
     def _add(self, name: str, op: ops.Op, operands: Sequence[Value]) -> Tensor:
         """Adds an operator that stands for the file's node `name`, or for a part of it."""
+        if any(value is None for value in operands):
+            raise ValueError("an input has no name")
         tensors = [value if isinstance(value, Tensor) else self._constant(value) for value in operands]
         output = self._builder.add(op, *tensors, name=self._unique(name), sources=(name,))
+        if any(isinstance(size, float) for size in output.shape):
+            raise ValueError("its sizes are not whole numbers")
         if max(tensor.elements for tensor in (output, *tensors)) > MOST_ELEMENTS:
             raise TooLargeError(f"a tensor has more than {MOST_ELEMENTS:,} elements, which is the limit")
         return output
