@@ -1,7 +1,7 @@
 # `make bench-NAME` runs one alone. docs/results.md says what DATA holds. Each keeps its work in a folder of BENCH_WORK.
 DATA ?= ../shared/data
 MINILM ?=
-SEED ?= 31
+SEED ?= 41
 BENCH_WORK ?= bench-work
 BENCHMARKS := cpu ort disturbed repeats lone speed import stereo scenarios refinements rcnet strategies greedy workers \
 	public ncs2 zynq zynq-stereo kills report install

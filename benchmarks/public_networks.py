@@ -8,7 +8,7 @@ from onnx_nets import Net
 
 
 class Skeleton(Net):
-    """Its weights are declared as external data, which pricing never reads."""
+    """Its weights are declared as external data, which predicting never reads."""
 
     def __init__(self):
         super().__init__(Random(0))

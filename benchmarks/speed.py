@@ -79,7 +79,7 @@ def growth(predictor, scratch):
         onnx.save(net.finish(x), scratch / "long.onnx")
         start = time.perf_counter()
         (result,) = loaded.predict_many([scratch / "long.onnx"])
-        outcome = "refused" if isinstance(result, Exception) else "priced"
+        outcome = "refused" if isinstance(result, Exception) else "predicted"
         print(f"{count:,} nodes: {outcome} in {time.perf_counter() - start:.2f} s")
 
 

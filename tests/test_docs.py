@@ -53,7 +53,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 @pytest.fixture
 def _readers_files(workdir, kitti, monkeypatch):
     monkeypatch.setattr(ClassificationTask, "seeds", 1)
-    for name in ("model", "new", "old", "net", "small", "large"):
+    for name in ("model", "new", "old", "net", "small", "large", "resnet50"):
         save(conv_model(), f"{name}.onnx")
     save(parse("(int64[1,N] input_ids) => (float[?,?,?] y) { y = Gather(w, input_ids) }", w=(9, 8)), "encoder.onnx")
     Path("models").mkdir()

@@ -134,7 +134,7 @@ def _batches_differ(shape: Shape, other: Shape) -> bool:
 
 
 def _most_added_ms(doubts: Sequence[Doubt]) -> float:
-    """Returns how much longer than predicted these parts could take."""
+    """Returns how much longer than predicted these parts could take. A part without a `factor` has no bound."""
     return sum(doubt.latency_ms * ((doubt.factor or math.inf) - 1) for doubt in doubts)
 
 
@@ -154,7 +154,8 @@ def _worst_slowdown(prediction: Prediction, baseline: Prediction) -> float:
     fastest_ms = baseline.latency_ms - _most_saved_ms(only_in_baseline)
     if math.isinf(slowest_ms):
         return math.inf
-    # A longer shared part dilutes a gain, and a shorter one magnifies a loss.
+    # The shared part changes only the denominator. Its longest time is the worst case if the model is the faster one,
+    # and its shortest otherwise, so both are tried.
     shifts_ms = (_most_added_ms(shared), -_most_saved_ms(shared))
     return max((slowest_ms - fastest_ms) / max(fastest_ms + shift_ms, _LEAST_BASELINE_MS) for shift_ms in shifts_ms)
 

@@ -1,4 +1,4 @@
-"""Faults that nn-Meter and similar tools are known for, in reading or pricing a model."""
+"""Faults that nn-Meter and similar tools are known for, in reading or predicting a model."""
 
 import onnx
 import pytest

@@ -104,7 +104,7 @@ def stored(profile=None):
 
 
 def collect_until(done, device, **options):
-    """Samples as a short budget would, but ends when `done` likes the stored records, however slow the machine is."""
+    """Samples as a short budget would, but ends when `done` accepts the stored records, however slow the machine is."""
     clock = Budget(5)
 
     def watch(fraction, status):

@@ -126,7 +126,8 @@ def _fix_layer(
     """Returns the layer in fixed point, and the fraction bits that its result really gets.
 
     `read_bits` are those of `Layer.reads`. `rounded_bits` and `result_bits` are what calibration asks for, before
-    and after any table. The former give way where the sums have fewer, or far more.
+    and after any table. `rounded_bits` is lowered if the sums have fewer fraction bits, and raised if reaching it
+    would take a longer shift than the engine has.
     """
     bias_bits = _bits_for(np.abs(folded.bias).max())
     weighted_sources = list(zip(folded.weights, read_bits, strict=False))

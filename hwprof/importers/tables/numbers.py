@@ -100,7 +100,8 @@ class Decimals:
 
     def confirm(self) -> None:
         """After the last row, refuses a number that was read as a decimal but may have a thousands separator."""
-        # Beside 987, but no 1234, a 1.234 looks like grouping. Only plain CSV is taken at its word.
+        # If the table has numbers like 987 but none like 1234, then 1.234 may well mean 1234. In a comma-separated
+        # file, a point is taken as a decimal mark even so.
         looks_grouped = self._most_plain_digits == 3 and self._sheet.separator != ","
         for mark, (line, digits) in self._ambiguous.items():
             is_contradicted = _other_mark(mark) in self._decimal_marks | self._ambiguous.keys()

@@ -86,7 +86,7 @@ class Journal:
     Attributes:
         folder: The search's folder.
         settings: What must stay the same for it to be resumed, by the name of the option where there is one.
-        updates: The length of a candidate's training.
+        updates: The optimiser steps that each candidate trains for.
         entries: Its trials, refusals and measurements.
     """
 

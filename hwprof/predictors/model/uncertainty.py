@@ -35,6 +35,7 @@ WATCHED_SIZES = {
     "log_window": WatchedSize("window", slack=0.5),
     "stride": WatchedSize("stride", slack=0.5),
     "dilation": WatchedSize("dilation", slack=0.5),
+    # This feature is 1 for a window with other than two axes, and otherwise 0.
     "not_planar": WatchedSize("number of axes", slack=0.0),
 }
 # Kernels that agree in these have one shape.
@@ -51,7 +52,7 @@ _UNFAMILIAR_ERROR = 0.8
 _KIND_SHARE_SLACK = 0.15
 _ERROR_PER_OCTAVE = 0.08
 _MOST_OCTAVES = 6
-# Such an interval says nothing, but its ends are still numbers.
+# Caps the logarithm of an interval's half-width, so that its ends cannot overflow.
 _MOST_LOG_SPREAD = 50.0
 
 
@@ -102,7 +103,8 @@ class Uncertainty:
         largest: For each kind, the largest value in the table of each of the `WATCHED_SIZES`.
         kernel_scale: Turns the kernels' combined error into its part of the interval's half-width.
         call_scale: Does the same for the share of the time that is the call's overhead.
-        common: The part of the half-width that is the same for every network, such as the fast state's wandering.
+        common: The part of the half-width that is the same for every network, such as that from the drift of the
+            device's undisturbed speed.
         sum_checked: Whether any whole network was held out.
         familiar: The fitted networks, if the predictor was fitted to their sums.
     """

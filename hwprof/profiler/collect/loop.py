@@ -27,7 +27,7 @@ class Collected:
         lone_kernels: The kernels that were timed as models of their own.
         source: Where the times came from: "measured", or on zynq "cosim", "synthesis" or "estimate".
         warnings: What the user should know about the run.
-        retaken: The visits that were disturbed.
+        retaken: The visits that were disturbed, and so had to be made again.
         drift: The fraction by which this run's fast level is above that of the profile's earlier runs, if it has any.
         disturbed_share: The part of the time that the device spent in slow spells.
         throttles: Whether the load itself brings those spells on.

@@ -34,7 +34,7 @@ def fit_kernels(profile: Profile, records: Iterable[Record], select: str, progre
     """
     data = build_dataset(records, profile.drops_dead_branches)
     networks = int(data.is_network.sum())
-    # Only a clock sees what a network adds to its kernels.
+    # A measured call takes longer than its kernels' sum, and only whole networks show by how much.
     needs_networks = profile.kind != IMPORTED and data.source == "measured"
     lacks_networks = networks < FEWEST_COLLECTED_NETWORKS or data.split_by_shape
     if not data.can_be_split or (needs_networks and lacks_networks):
