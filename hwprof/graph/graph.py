@@ -125,14 +125,14 @@ class Graph:
         inputs: The tensors that a caller feeds.
         nodes: In running order.
         outputs: The tensors that a caller gets.
-        tied_parameters: The parameters that a file stores once and that further nodes read again, counted once for
-            each further node.
+        unstored_parameters: The nodes' parameters that a file does not store for them: those that it computes, and
+            those that an earlier node reads too.
     """
 
     inputs: tuple[Tensor, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Tensor, ...]
-    tied_parameters: int = field(default=0, compare=False)
+    unstored_parameters: int = field(default=0, compare=False)
 
     @property
     def macs(self) -> int:
@@ -146,7 +146,8 @@ class Graph:
     @property
     def learned_parameters(self) -> int:
         """The parameters as papers count them: without running statistics, and with tied weights counted once."""
-        return sum(node.layer.learned_parameters for node in self.nodes if node.shares is None) - self.tied_parameters
+        of_nodes = sum(node.layer.learned_parameters for node in self.nodes if node.shares is None)
+        return of_nodes - self.unstored_parameters
 
     @property
     def activation_bytes(self) -> int:

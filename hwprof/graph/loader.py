@@ -11,8 +11,8 @@ from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_t
 
 from hwprof.errors import InputError
 from hwprof.git_lfs import refuse_lfs_pointer
-from hwprof.graph.onnx_io.constants import MOST_FOLDED_ELEMENTS
 from hwprof.graph.onnx_io.soundness import external_places, require_few_nodes
+from hwprof.graph.onnx_io.values import MOST_FOLDED_ELEMENTS
 
 
 class _UnreadFormat(NamedTuple):

@@ -44,6 +44,7 @@ def quantise(graph: Graph) -> Graph:
         if is_folded_batch_norm(node):
             result = inputs[0]
         else:
-            result = builder.add(node.op, *inputs, name=node.name, sources=node.sources, shares=node.shares)
+            op = ops.Dense(node.op.features, node.op.bias) if isinstance(node.op, ops.Dense) else node.op
+            result = builder.add(op, *inputs, name=node.name, sources=node.sources, shares=node.shares)
         tensors[node.name] = rounded(result, node.output, node.sources)
     return builder.build(*(tensors[tensor.name] for tensor in graph.outputs))

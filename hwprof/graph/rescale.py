@@ -2,15 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import isqrt
+from typing import Any
 
 from hwprof.errors import ShapeError
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
 from hwprof.graph.graph import Graph, Tensor
 from hwprof.graph.ops import Op, Shape
+from hwprof.graph.ops.base import require
 
 # An image's axis of up to this size is taken for its channels, which may come first or last.
 _MOST_IMAGE_CHANNELS = 8
+_SMALLEST_LARGE_PRIME = 7
+# The fields of operators that hold sizes of tensors.
+_SIZE_FIELDS = ("shape", "starts", "stops", "channels", "groups", "features")
 
 
 def rescale(graph: Graph, batch: int, resized: Callable[[int], int], width: float) -> Graph:
@@ -55,6 +61,41 @@ def rescale(graph: Graph, batch: int, resized: Callable[[int], int], width: floa
     consumers = draft.consumers()
     used_inputs = tuple(tensor for tensor in draft.inputs if tensor.name in consumers)
     return Graph(used_inputs, draft.nodes, draft.ends()).without_dead_nodes()
+
+
+def large_prime_factors(graph: Graph) -> list[int]:
+    """Returns the primes from 7 on that divide a size of a graph's inputs. They mostly count pixels or tokens."""
+    primes = set()
+    for size in {size for tensor in graph.inputs for size in tensor.shape}:
+        for divisor in range(2, isqrt(size) + 1):
+            while size % divisor == 0:
+                primes.add(divisor)
+                size //= divisor
+        primes.add(size)
+    return sorted(prime for prime in primes if prime >= _SMALLEST_LARGE_PRIME)
+
+
+def with_factor_replaced(graph: Graph, prime: int, factor: int) -> Graph:
+    """Returns the graph with `factor` in place of `prime` in every size, or raises `ShapeError` if that does not fit.
+
+    Unlike `rescale`, it keeps every product of sizes true, so any reshape still fits: with 8 for 7, windows of 7×7
+    pixels in a map of 56×56 become windows of 8×8 in one of 64×64. A sum of sizes may not.
+    """
+
+    def replaced(size: Any) -> Any:
+        if isinstance(size, tuple):
+            return tuple(map(replaced, size))
+        return replaced(size // prime) * factor if size > 0 and size % prime == 0 else size
+
+    builder = GraphBuilder()
+    tensors = {tensor.name: builder.input(tensor.name, replaced(tensor.shape), tensor.dtype) for tensor in graph.inputs}
+    for node in graph.nodes:
+        op = replace(node.op, **{name: replaced(size) for name, size in vars(node.op).items() if name in _SIZE_FIELDS})
+        result = builder.add(op, *(tensors[tensor.name] for tensor in node.inputs), name=node.name)
+        # An opaque operator cannot check its own shapes, so those of all results must follow the rule.
+        require(result.shape == replaced(node.output.shape), f"a sum of sizes has the factor {prime}")
+        tensors[node.name] = result
+    return builder.build(*(tensors[tensor.name] for tensor in graph.outputs))
 
 
 def _input_shape(shape: Shape, batch: int, resized: Callable[[int], int]) -> Shape:

@@ -1,17 +1,20 @@
-"""Settles the shapes of an ONNX model's inputs."""
+"""Settles the shapes of an ONNX model's inputs, and the values of those that are settings."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
+from typing import Any, TypeVar
 
+import numpy as np
 import onnx
 
 from hwprof.errors import InputError
 from hwprof.graph.graph import Tensor
-from hwprof.graph.onnx_io.constants import exact_dtype
 from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS
+from hwprof.graph.onnx_io.values import MOST_DEFERRED_ELEMENTS, MOST_FOLDED_ELEMENTS, exact_dtype
 from hwprof.graph.ops import Shape
-from hwprof.graph.sizes import format_sizes
+from hwprof.graph.sizes import GivenShapes, GivenValues, as_shape, format_sizes
 
 _CALLED_BATCH = re.compile(r".*batch.*|bs|bsz", re.IGNORECASE)
 # Names that say nothing of an axis: none at all, a usual letter, or what an exporter makes up.
@@ -19,6 +22,10 @@ _NAMELESS = re.compile(
     r"|[?nb]|-1|none|null|dynamic|(?:unk|s|u|d|dim)_*\d+|.*(?:_dim|_dynamic_axes|dynamicdimension)[_.]?\d+",
     re.IGNORECASE,
 )
+# An axis with one of these names has none by which --shape could set it.
+_NO_NAME = ("", "?", "-1", "None")
+_MOST_NAMES_LISTED = 6
+_Given = TypeVar("_Given")
 
 
 class DynamicSizesError(InputError):
@@ -44,39 +51,126 @@ def with_free_sizes(model: onnx.ModelProto, inputs: Iterable[str]) -> onnx.Model
     return model
 
 
-def settle_inputs(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list[Tensor], list[str]]:
-    """Returns the model's inputs with `shapes` applied, and a note for each size that was assumed.
+def applying_to(model: onnx.ModelProto, given: Mapping[str, _Given]) -> dict[str, _Given]:
+    """Returns those of the shapes or values that name one of the model's inputs, or an axis of one."""
+    declared = declared_inputs(model)
+    names = declared.keys() | _axis_names(declared)
+    return {name: entry for name, entry in given.items() if name in names}
+
+
+def settle_inputs(model: onnx.ModelProto, shapes: GivenShapes) -> tuple[list[Tensor], list[str]]:
+    """Returns the model's inputs with `shapes` applied, and notes on the sizes that were assumed.
 
     The inputs have the file's exact data types. A dynamic batch that `shapes` does not give is taken as 1.
     """
     declared = declared_inputs(model)
-    if unknown := [name for name in shapes if name not in declared]:
-        raise InputError(f"--shape names {unknown[0]!r}, but the model's inputs are {', '.join(map(repr, declared))}.")
-    axis_sizes = _sizes_of_named_axes(declared, shapes)
+    whole_shapes, axis_sizes = _split_given(declared, shapes)
     may_be_batched = any(len(tensor_type.shape.dim) > 1 for tensor_type in declared.values())
-    inputs = []
-    notes = []
+    first_axes = [tensor_type.shape.dim[0] for tensor_type in declared.values() if tensor_type.shape.dim]
+    # An axis that is a batch in one input is one in all, wherever it stands there.
+    batches = {dim.dim_param for dim in first_axes if _is_batch(dim.dim_param, may_be_batched)}
+    batches |= set(filter(_CALLED_BATCH.fullmatch, _axis_names(declared)))
+
+    sizes_by_input: dict[str, list[int | None]] = {}
+    with_assumed_batch = []
     for name, tensor_type in declared.items():
-        if tensor_type.elem_type not in onnx.helper.get_all_tensor_dtypes():
-            raise InputError(f"Input {name!r} is not a tensor. Export the model with tensor inputs.")
-        dims = tensor_type.shape.dim
-        # 0 stands for a size that is not known.
-        sizes = [dim.dim_value if dim.dim_value > 0 else axis_sizes.get(dim.dim_param, 0) for dim in dims]
-        only_first_is_unknown = len(sizes) > 0 and sizes[0] == 0 and 0 not in sizes[1:]
-        if name in shapes:
-            _require_fitting(name, tensor_type, shapes[name])
-            sizes = list(shapes[name])
-        elif only_first_is_unknown and _is_batch(dims[0].dim_param, may_be_batched):
-            sizes[0] = 1
-            notes.append(f"The dynamic batch of input {name!r} was taken as 1; --shape sets it.")
-        elif not tensor_type.HasField("shape") or 0 in sizes:
-            raise _dynamic_sizes_error(name, tensor_type, sizes)
-        if prod(sizes) > MOST_ELEMENTS:
-            raise InputError(
-                f"Input {name!r} has more than {MOST_ELEMENTS:,} elements, which is the limit. Make it smaller."
-            )
-        inputs.append(Tensor(name, tuple(sizes), exact_dtype(tensor_type.elem_type)))
-    return inputs, notes
+        _require_supported(name, tensor_type)
+        if name in whole_shapes:
+            _require_fitting(name, tensor_type, whole_shapes[name])
+            sizes_by_input[name] = list(whole_shapes[name])
+            continue
+        sizes_by_input[name] = sizes = [_size_of(dim, axis_sizes) for dim in tensor_type.shape.dim]
+        for axis, dim in enumerate(tensor_type.shape.dim):
+            is_batch = dim.dim_param in batches and (axis == 0 or dim.dim_param not in _NO_NAME)
+            if sizes[axis] is None and is_batch:
+                sizes[axis] = 1
+                with_assumed_batch.append(name)
+        if not tensor_type.HasField("shape"):
+            sizes.append(None)
+    if any(None in sizes for sizes in sizes_by_input.values()):
+        raise _dynamic_sizes_error(declared, sizes_by_input)
+
+    inputs = [
+        Tensor(name, tuple(size or 0 for size in sizes), exact_dtype(declared[name].elem_type))
+        for name, sizes in sizes_by_input.items()
+    ]
+    _require_usable_sizes(inputs)
+    if not with_assumed_batch:
+        return inputs, []
+    return inputs, [f"The dynamic batch of {_inputs_called(with_assumed_batch)} was taken as 1; --shape sets it."]
+
+
+def may_be_setting(tensor: Tensor) -> bool:
+    """Returns whether an input may be given a value: it holds integers or truth values, or only a few floats."""
+    return tensor.elements <= (MOST_FOLDED_ELEMENTS if "float" in tensor.dtype else MOST_DEFERRED_ELEMENTS)
+
+
+def settle_values(inputs: Sequence[Tensor], values: GivenValues) -> dict[str, np.ndarray]:
+    """Returns the array for each input that `values` names. A single number fills its whole input."""
+    tensors = {tensor.name: tensor for tensor in inputs}
+    arrays = {}
+    for name, given in values.items():
+        if name not in tensors:
+            raise InputError(f"--value names {name!r}, but the model has {_inputs_called(list(tensors))}.")
+        tensor = tensors[name]
+        if not may_be_setting(tensor):
+            raise InputError(f"Input {name!r} holds data, and is too large for --value, which is for settings.")
+        numbers = _as_numbers(tensor, given)
+        if numbers.size not in (1, tensor.elements):
+            raise InputError(f"--value gives {name!r} {numbers.size} numbers. Give it one, or all {tensor.elements}.")
+        arrays[name] = np.resize(numbers, tensor.shape)
+    return arrays
+
+
+def _as_numbers(tensor: Tensor, given: Any) -> np.ndarray:
+    try:
+        exact = np.asarray(given).ravel()
+        with np.errstate(all="ignore"):
+            numbers = exact.astype(tensor.dtype)
+        fits = np.isfinite(numbers).all() if "float" in tensor.dtype else (numbers == exact).all()
+    except (TypeError, ValueError, OverflowError):
+        fits = False
+    if not fits:
+        raise InputError(f"Input {tensor.name!r} is of type {tensor.dtype}, and cannot be {given}. Check its --value.")
+    return numbers
+
+
+def axis_sizes_of(model: onnx.ModelProto, inputs: Sequence[Tensor]) -> dict[str, int]:
+    """Returns the size of each axis that has a name, given the model's settled inputs."""
+    return _sizes_of_named_axes(declared_inputs(model), {tensor.name: tensor.shape for tensor in inputs})
+
+
+def _terms(axis_name: str) -> list[str]:
+    """Returns the parts of a name that is a sum, such as "past_length + 1"."""
+    return [term.strip() for term in axis_name.split("+")]
+
+
+def _axis_names(declared: Mapping[str, onnx.TypeProto.Tensor]) -> set[str]:
+    names = {dim.dim_param for tensor_type in declared.values() for dim in tensor_type.shape.dim}
+    names |= {term for name in names for term in _terms(name) if not term.isdecimal()}
+    return names - set(_NO_NAME)
+
+
+def _split_given(
+    declared: Mapping[str, onnx.TypeProto.Tensor], shapes: GivenShapes
+) -> tuple[dict[str, Shape], dict[str, int]]:
+    """Returns the whole shapes that are given for inputs, and the sizes that follow for named axes."""
+    axis_names = _axis_names(declared)
+    whole_shapes = {}
+    axis_sizes = {}
+    for name, given in shapes.items():
+        shape = as_shape(given)
+        # An input and an axis may have one name.
+        if name in axis_names and len(shape) == 1:
+            axis_sizes[name] = shape[0]
+        elif name in declared:
+            whole_shapes[name] = shape
+        elif name in axis_names:
+            raise InputError(f"{name!r} is an axis, and has one size. Write it like --shape {shlex.quote(name)}=128.")
+        else:
+            axes = f", with the axes {_listed(sorted(axis_names))}" if axis_names else ""
+            raise InputError(f"--shape names {name!r}, but the model's inputs are {_listed(list(declared))}{axes}.")
+    return whole_shapes, _sizes_of_named_axes(declared, whole_shapes) | axis_sizes
 
 
 def _sizes_of_named_axes(declared: Mapping[str, onnx.TypeProto.Tensor], shapes: Mapping[str, Shape]) -> dict[str, int]:
@@ -85,8 +179,20 @@ def _sizes_of_named_axes(declared: Mapping[str, onnx.TypeProto.Tensor], shapes: 
         dim.dim_param: size
         for name, shape in shapes.items()
         for dim, size in zip(declared[name].shape.dim, shape, strict=False)
-        if dim.dim_param and dim.dim_param != "?"
+        if dim.dim_param not in _NO_NAME
     }
+
+
+def _size_of(dim: onnx.TensorShapeProto.Dimension, axis_sizes: Mapping[str, int]) -> int | None:
+    """Returns an axis's size, if it is fixed or given. Some exporters write 0 for a dynamic one."""
+    if dim.dim_value > 0:
+        return int(dim.dim_value)
+    if dim.dim_param in axis_sizes:
+        return axis_sizes[dim.dim_param]
+    terms = _terms(dim.dim_param)
+    if len(terms) == 1 or not all(term in axis_sizes or term.isdecimal() for term in terms):
+        return None
+    return sum(axis_sizes[term] if term in axis_sizes else int(term) for term in terms)
 
 
 def _is_batch(axis_name: str, may_be_batched: bool) -> bool:
@@ -94,10 +200,38 @@ def _is_batch(axis_name: str, may_be_batched: bool) -> bool:
     return bool(_CALLED_BATCH.fullmatch(axis_name) or (may_be_batched and _NAMELESS.fullmatch(axis_name)))
 
 
-def _dynamic_sizes_error(name: str, tensor_type: onnx.TypeProto.Tensor, sizes: Sequence[int]) -> DynamicSizesError:
-    axes = zip(sizes, tensor_type.shape.dim, strict=True)
-    example = "x".join(str(size) if size else f"<{dim.dim_param or 'size'}>" for size, dim in axes) or "…"
-    return DynamicSizesError(f"Input {name!r} has dynamic sizes. Give numbers for them: --shape {name}={example}")
+def _dynamic_sizes_error(
+    declared: Mapping[str, onnx.TypeProto.Tensor], sizes_by_input: Mapping[str, Sequence[int | None]]
+) -> DynamicSizesError:
+    """Returns one error for all that is missing: each axis by its name, or else the whole shape of its input."""
+    incomplete = [name for name, sizes in sizes_by_input.items() if None in sizes]
+    options = []
+    for name in incomplete:
+        axes = list(zip(sizes_by_input[name], declared[name].shape.dim, strict=False))
+        missing = [dim.dim_param for size, dim in axes if size is None]
+        if missing and not any(axis in _NO_NAME for axis in missing):
+            terms = [term for axis in missing for term in _terms(axis) if not term.isdecimal()]
+            options += [f"--shape {shlex.quote(term)}=<size>" for term in terms]
+        else:
+            example = "x".join(f"<{dim.dim_param or 'size'}>" if size is None else str(size) for size, dim in axes)
+            options.append(f"--shape {name}={example or '…'}")
+    subject = _inputs_called(incomplete)
+    verb = "has" if len(incomplete) == 1 else "have"
+    return DynamicSizesError(
+        f"I{subject[1:]} {verb} dynamic sizes. Give numbers for them: {' '.join(dict.fromkeys(options))}"
+    )
+
+
+def _require_supported(name: str, tensor_type: onnx.TypeProto.Tensor) -> None:
+    if tensor_type.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        raise InputError(
+            f"Input {name!r} is not a tensor, and sequences, maps and optional values are not supported as inputs. "
+            "Export the model with tensor inputs."
+        )
+    try:
+        exact_dtype(tensor_type.elem_type)
+    except InputError as error:
+        raise InputError(f"Cannot read input {name!r}: {error}. Export the model without that input.") from error
 
 
 def _require_fitting(name: str, tensor_type: onnx.TypeProto.Tensor, shape: Shape) -> None:
@@ -111,3 +245,23 @@ def _require_fitting(name: str, tensor_type: onnx.TypeProto.Tensor, shape: Shape
             f"Input {name!r} is fixed at {declared}, so it cannot be {format_sizes(shape)}. Leave its --shape out, or "
             "export the model again at that size or with dynamic axes."
         )
+
+
+def _require_usable_sizes(inputs: Sequence[Tensor]) -> None:
+    for tensor in inputs:
+        if prod(tensor.shape) > MOST_ELEMENTS:
+            raise InputError(
+                f"Input {tensor.name!r} has more than {MOST_ELEMENTS:,} elements, which is the limit. Make it smaller."
+            )
+    if inputs and not any(tensor.elements for tensor in inputs):
+        raise InputError("Every input would be empty. Give --shape positive sizes; 0 is only for a cache.")
+
+
+def _inputs_called(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return f"input {names[0]!r}" if len(names) == 1 else f"inputs {_listed(names)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(map(repr, names[:_MOST_NAMES_LISTED]))
+    return f"{shown} and {len(names) - _MOST_NAMES_LISTED} more" if len(names) > _MOST_NAMES_LISTED else shown

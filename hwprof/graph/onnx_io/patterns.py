@@ -1,6 +1,7 @@
 """Recognises operators that ONNX spells as several nodes, since runtimes launch each as one."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import replace
 from math import erf
 from typing import NamedTuple
 
@@ -8,12 +9,18 @@ import numpy as np
 
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor, layer_of
-from hwprof.graph.ops.activations import FUNCTIONS
+from hwprof.graph.ops.activations import FUNCTIONS, QUICK_GELU_FACTOR
 
 _MOST_PATTERN_NODES = 16
 # Every pattern but the correlation ends in one of these.
 _LAST_LABELS = ("Reshape", "Add", "Mul", "Div")
 _LAYER_NORM_LABELS = ["ReduceMean", "Sub", "Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add"]
+# After the square, as Pow or as Mul, an RMS norm has one of these runs.
+_RMS_NORM_LABELS = (
+    ["ReduceMean", "Add", "Sqrt", "Div", "Mul"],
+    ["ReduceMean", "Add", "Sqrt", "Div", "Mul", "Mul"],
+    ["ReduceMean", "Add", "Sqrt", "Reciprocal", "Mul", "Mul"],
+)
 _ADDS_EPSILON = _LAYER_NORM_LABELS.index("Add")
 
 # The operators from which an activation may be spelled, by label. HardSigmoid is left out because runtimes do not
@@ -36,7 +43,13 @@ _TEST_POINTS = np.array(
     [-1e6, -300.0, -12.0, -7.0, -3.5, -2.5, -1.0, -0.3, 0.4, 1.2, 2.5, 3.5, 7.0, 12.0, 300.0, 1e6],
 )
 # The activations that exporters spell out, with their values at those points.
-_CURVES = {ops.Activation(name): FUNCTIONS[name](_TEST_POINTS) for name in ("Swish", "HardSwish", "Gelu", "Mish")}
+_CURVES = {
+    op: FUNCTIONS[op.function](_TEST_POINTS, *op.parameters)
+    for op in (
+        *map(ops.Activation, ("Swish", "HardSwish", "Gelu", "Mish")),
+        ops.Activation("Swish", (QUICK_GELU_FACTOR,)),
+    )
+}
 _RELATIVE_TOLERANCE = 3e-4
 _ABSOLUTE_TOLERANCE = 2e-3
 
@@ -52,8 +65,8 @@ class _Match(NamedTuple):
 def recognise_patterns(graph: Graph, correlation_parts: Set[str]) -> Graph:
     """Returns the graph with one node for each pattern that it spells out.
 
-    The patterns are a channel shuffle, a layer norm, a dense layer with its bias, an activation and a correlation.
-    `correlation_parts` names the nodes that our own writer marked as parts of a correlation.
+    The patterns are a channel shuffle, a layer or RMS norm, a dense layer with its bias, an activation and a
+    correlation. `correlation_parts` names the nodes that our own writer marked as parts of a correlation.
     """
     matcher = _Matcher(graph, correlation_parts)
     absorbed: set[str] = set()
@@ -90,7 +103,13 @@ class _Matcher:
         if node.op.label not in _LAST_LABELS:
             return None
         for source, nodes in self._regions(node):
-            op = _shuffle(nodes) or self._layer_norm(nodes) or _dense(nodes) or self._activation(source, nodes)
+            op = (
+                _shuffle(nodes)
+                or self._layer_norm(nodes)
+                or self._rms_norm(nodes)
+                or _dense(nodes)
+                or self._activation(source, nodes)
+            )
             if op and self._is_self_contained(nodes):
                 return _Match(op, (source,), nodes)
         return None
@@ -132,6 +151,21 @@ class _Matcher:
         epsilon = self._scalar(nodes[_ADDS_EPSILON].inputs[1])
         over_last_axes = mean.axes == tuple(range(mean.axes[0], len(nodes[-1].output.shape)))
         return ops.LayerNorm(mean.axes[0], epsilon) if over_last_axes and epsilon is not None else None
+
+    def _rms_norm(self, nodes: Sequence[Node]) -> ops.Op | None:
+        square, mean, *_ = nodes
+        if not isinstance(mean.op, ops.Reduce) or [node.op.label for node in nodes[1:]] not in _RMS_NORM_LABELS:
+            return None
+        source = square.inputs[0]
+        exponent = self._scalar(square.inputs[1]) if square.op.label == "Pow" else None
+        is_square = exponent == 2 or (square.op.label == "Mul" and square.inputs[1] == source)
+        is_scaled = any(tensor.constant and tensor.elements > 1 for tensor in nodes[-1].inputs)
+        epsilon = self._scalar(nodes[2].inputs[1])
+        over_last_axes = mean.op.axes == tuple(range(min(mean.op.axes, default=0), len(source.shape)))
+        keeps_shape = nodes[-1].output.shape == source.shape and mean.op.keep
+        if is_square and is_scaled and over_last_axes and keeps_shape and epsilon is not None:
+            return ops.RmsNorm(min(mean.op.axes, default=0), epsilon)
+        return None
 
     def _activation(self, source: Tensor, nodes: Sequence[Node]) -> ops.Op | None:
         """Recognises an activation by its values, since exporters spell each in many ways."""
@@ -204,7 +238,7 @@ def _shuffle(nodes: Sequence[Node]) -> ops.Op | None:
 def _dense(nodes: Sequence[Node]) -> ops.Op | None:
     """Recognises a product with stored weights, followed by the addition of a stored bias."""
     match [node.op for node in nodes]:
-        case [ops.Dense(features, bias=False), ops.Binary("Add")]:
+        case [ops.Dense(features, bias=False) as product, ops.Binary("Add")]:
             if any(tensor.constant and tensor.shape == (features,) for tensor in nodes[1].inputs):
-                return ops.Dense(features, bias=True)
+                return replace(product, bias=True)
     return None

@@ -2,15 +2,17 @@
 
 import onnx
 
-_QUANTISERS = {
+# The starts of the names of the operators that quantisers write.
+_QUANTISERS = (
     "QuantizeLinear",
     "DequantizeLinear",
-    "DynamicQuantizeLinear",
-    "QLinearConv",
+    "DynamicQuantize",
+    "QLinear",
+    "QGemm",
+    "QAttention",
     "ConvInteger",
-    "QLinearMatMul",
     "MatMulInteger",
-}
+)
 
 
 def has_quantisers(model: onnx.ModelProto) -> bool:
@@ -22,9 +24,8 @@ def has_quantisers(model: onnx.ModelProto) -> bool:
     Only this one holds:
 
     - if only the weights are quantised, each followed by a DequantizeLinear;
-    - if a DequantizeLinear turns an 8-bit input into floats;
-    - if the nodes are those of another domain, such as com.microsoft.
+    - if a DequantizeLinear turns an 8-bit input into floats.
 
     Only `runs_in_int8` holds if the quantisers are all inside functions, or inside the branch that an If takes.
     """
-    return any(node.op_type in _QUANTISERS for node in model.graph.node)
+    return any(node.op_type.startswith(_QUANTISERS) for node in model.graph.node)

@@ -12,28 +12,39 @@ from hwprof.errors import InputError, ShapeError
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
 from hwprof.graph.graph import Graph, Node, Tensor
-from hwprof.graph.onnx_io.constants import (
+from hwprof.graph.onnx_io.folding import folded
+from hwprof.graph.onnx_io.inputs import axis_sizes_of, may_be_setting, settle_inputs, settle_values
+from hwprof.graph.onnx_io.patterns import recognise_patterns
+from hwprof.graph.onnx_io.soundness import (
+    MOST_ELEMENTS,
+    MOST_NODES,
+    TooLargeError,
+    in_running_order,
+    require_few_nodes,
+)
+from hwprof.graph.onnx_io.source_node import NotStaticError, SourceNode, unknown_size
+from hwprof.graph.onnx_io.tail import Tail, split_tail
+from hwprof.graph.onnx_io.translate import STRUCTURES, operator_name, translate
+from hwprof.graph.onnx_io.values import (
+    Parts,
     StaticType,
     Stored,
     Value,
-    fold,
+    dtype_name,
     from_initializer,
-    has_subgraph,
     infer_outputs,
     modelled_dtype,
     static_type,
 )
-from hwprof.graph.onnx_io.inputs import settle_inputs
-from hwprof.graph.onnx_io.patterns import recognise_patterns
-from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS, TooLargeError, require_few_nodes
-from hwprof.graph.onnx_io.source_node import SourceNode
-from hwprof.graph.onnx_io.translate import translate
 from hwprof.graph.onnx_io.writer import CORRELATION_MARK
-from hwprof.graph.ops import Shape
-from hwprof.graph.ops.base import QUANTISED
 from hwprof.graph.ops.layout import COMPUTED_OPERANDS, FURTHER_RESULT
+from hwprof.graph.sizes import GivenShapes, GivenValues
 
 OLDEST_OPSET = 7
+
+
+class MissingValueError(InputError):
+    """A size or a branch depends on an input's value, which --value must give."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +52,19 @@ class ConvertedModel:
     """An ONNX model as a graph, with what leads back to the file.
 
     Attributes:
-        graph: The network.
+        graph: The network, without any tail.
         notes: A sentence for each thing that had to be assumed.
         producers: The name of the file's node that produces each of its tensors. It also leads from the names that ONNX
             Runtime's profiler gives to unnamed nodes.
         file_tensors: The file's name for each of the graph's tensors.
+        tail: The end of the model, if its sizes depend on the data.
     """
 
     graph: Graph
     notes: list[str]
     producers: dict[str, str]
     file_tensors: dict[str, str]
+    tail: Tail | None = None
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -63,20 +76,36 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         raise InputError(f"The model's functions are malformed ({error}). Export it again.") from error
 
 
-def from_onnx(model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> ConvertedModel:
+def from_onnx(
+    model: onnx.ModelProto,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
+    *,
+    allow_tail: bool = False,
+) -> ConvertedModel:
     """Returns a model's graph, or raises `InputError` with the node that cannot be read.
 
-    `shapes` gives the shapes of inputs that have dynamic sizes, by name.
+    Args:
+        model: The model.
+        shapes: The shapes of inputs that have dynamic sizes, or the sizes of their axes, by name.
+        values: The values of the inputs on which a size or a branch depends.
+        allow_tail: Whether the caller can use the model's body alone, if its end has sizes that depend on the data.
     """
     model = inlined(model)
     inputs, notes = settle_inputs(model, shapes or {})
-    reader = _Reader(model, inputs, resized=bool(shapes))
-    graph = recognise_patterns(reader.read(), reader.correlation_parts)
+    reader = _Reader(model, inputs, settle_values(inputs, values or {}), resized=bool(shapes or values))
+    graph, tail = split_tail(recognise_patterns(reader.read(), reader.correlation_parts), reader.bounded)
+    if tail and not allow_tail:
+        raise InputError(
+            f"The model ends in {tail.operators[0]}, whose sizes depend on the data. That is not supported here, "
+            "though `predict` takes it. Export the model without that end."
+        )
     return ConvertedModel(
-        graph=replace(graph, tied_parameters=reader.tied_parameters(graph)),
-        notes=notes + reader.notes,
+        graph=replace(graph, unstored_parameters=reader.unstored_parameters(graph)),
+        notes=notes + reader.notes(),
         producers=_numbered_names(model) | reader.producers,
         file_tensors=reader.file_tensors(),
+        tail=tail,
     )
 
 
@@ -90,137 +119,118 @@ def _numbered_names(model: onnx.ModelProto) -> dict[str, str]:
 
 
 class _Reader:
-    """Goes through a model's nodes once, in the file's order, and builds the graph.
+    """Goes through a model's nodes, and builds the graph. It is the `Reading` of every `SourceNode`.
 
-    With `resized`, the user gave the inputs' shapes, so the shapes that the file declares may no longer hold.
+    `settings` has the inputs whose values the user gave. With `resized`, the user gave shapes or values, so the fixed
+    shapes that the file declares may no longer hold.
     """
 
-    def __init__(self, model: onnx.ModelProto, inputs: Sequence[Tensor], resized: bool) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, inputs: Sequence[Tensor], settings: Mapping[str, np.ndarray], resized: bool
+    ) -> None:
+        self.opsets: Mapping[str, int] = _opsets(model)
+        self.rounds_activations = False
+        self.correlation_parts: set[str] = set()
+        self.producers: dict[str, str] = {}
+        # The nodes whose results have the largest shapes that they can have, each with its most comparisons.
+        self.bounded: dict[str, int] = {}
         self._source = model.graph
         self._resized = resized
-        self._opsets = _opsets(model)
         self._declared_types = {value.name: value.type for value in (*model.graph.value_info, *model.graph.output)}
+        self._axis_sizes = axis_sizes_of(model, inputs)
         self._builder = GraphBuilder()
         # What each of the file's tensors stands for.
-        self._values: dict[str, Value] = {
+        self._values: dict[str, Value | Parts] = {
             tensor.name: self._builder.input(tensor.name, tensor.shape, modelled_dtype(tensor.dtype))
             for tensor in inputs
         }
+        self._values |= {name: replace(Stored.of(values), from_setting=True) for name, values in settings.items()}
         self._used_names = set(self._values)
         # The stored values that have become `Constant` nodes.
         self._constants: dict[Stored, Tensor] = {}
-        # The names of the stored tensors that each of the file's nodes reads.
+        # For each node that has weights, the names of the stored tensors that the file's node reads.
         self._stored_inputs: dict[str, tuple[str, ...]] = {}
+        self._computed_parameters = 0
+        # The operator behind each of the file's tensors whose shape is not known, and behind each that was guessed.
+        self._unknown: dict[str, str] = {}
+        self._guessed: dict[str, str] = {}
+        self._nodes_read = 0
         # What is being read, for error messages.
         self._reading = "the stored weights"
-        self.correlation_parts: set[str] = set()
-        self.notes: list[str] = []
-        self.producers: dict[str, str] = {}
 
     def read(self) -> Graph:
         """Returns the graph, in which no patterns are recognised yet."""
         try:
-            outputs = self._read_graph(self._source)
+            outputs = self.read_graph(self._source)
         except ShapeError as error:
-            advice = (
-                "Check --shape; if it contradicts constants inside the model, export that again with dynamic axes."
-                if self._resized
-                else "The file is inconsistent; export it again."
-            )
-            raise InputError(f"Cannot read {self._reading}: {str(error).rstrip('.')}. {advice}") from error
+            raise InputError(f"Cannot read {self._reading}: {str(error).rstrip('.')}. {self._advice()}") from error
+        except NotStaticError as error:
+            raise self._not_static_error(error) from error
         except InputError as error:
             raise InputError(f"Cannot read {self._reading}: {error}.") from error
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            if self._guessed:
+                raise InputError(f"Cannot read {self._reading}: {error}. {self._advice()}") from error
             raise InputError(
                 f"Cannot read {self._reading}: it is malformed ({error}). Export the model again."
             ) from error
-        return self._builder.build(*(value for value in outputs if isinstance(value, Tensor)))
+        values = [item for output in outputs for item in (output.items if isinstance(output, Parts) else [output])]
+        return self._builder.build(*(value for value in values if isinstance(value, Tensor)))
+
+    def notes(self) -> list[str]:
+        """Returns a sentence for each operator of which a result's shape was guessed."""
+        notes = []
+        for operator in dict.fromkeys(self._guessed.values()):
+            first, *others = (name for name, cause in self._guessed.items() if cause == operator)
+            results = f"{first!r} and {len(others)} more" if others else repr(first)
+            notes.append(f"The result of {operator} ({results}) is not known, and was taken to have its input's shape.")
+        return notes
 
     def file_tensors(self) -> dict[str, str]:
         """Returns the file's name for each of the graph's tensors. If an Identity gives it several, the first."""
         names = {}
         for name, value in reversed(self._values.items()):
             tensor = self._constants.get(value) if isinstance(value, Stored) else value
-            if tensor is not None:
+            if isinstance(tensor, Tensor):
                 names[tensor.name] = name
         return names
 
-    def tied_parameters(self, graph: Graph) -> int:
-        """Returns how many parameters are counted again because several nodes read the same stored tensors."""
+    def unstored_parameters(self, graph: Graph) -> int:
+        """Returns how many of the nodes' parameters are computed, or are stored tensors that several nodes read."""
         uses = [
             (self._stored_inputs[node.name], node.layer.learned_parameters)
             for node in graph.nodes
             if node.layer.parameters and self._stored_inputs.get(node.name)
         ]
-        return sum(count for _, count in uses) - sum(count for _, count in set(uses))
+        return sum(count for _, count in uses) - sum(count for _, count in set(uses)) + self._computed_parameters
 
-    def _read_graph(self, graph: onnx.GraphProto) -> list[Value]:
-        """Reads the main graph or a branch of an If, and returns its outputs."""
+    def read_graph(self, graph: onnx.GraphProto, inputs: Sequence[Value | Parts] = ()) -> list[Value | Parts]:
+        """Reads the main graph, a branch, or one turn of a loop's body, and returns its outputs."""
+        outer = self._reading
         self._values |= {proto.name: from_initializer(proto) for proto in graph.initializer}
-        for proto in graph.node:
+        for sparse in graph.sparse_initializer:
+            self._values[sparse.values.name] = Stored(tuple(sparse.dims), dtype_name(sparse.values.data_type))
+        self._values.update(zip((value.name for value in graph.input), inputs, strict=False))
+        # An empty body counts too, so that no loop can go on for ever.
+        self._nodes_read += max(len(graph.node), 1)
+        if self._nodes_read > MOST_NODES:
+            raise InputError(f"with its loops unrolled, the model has over {MOST_NODES:,} nodes, which is the limit")
+        self._reading = "the model"
+        for proto in in_running_order(graph.node):
             # Runtimes, too, call an unnamed node after its first result.
-            name = proto.name or proto.output[0]
+            name = proto.name or next(filter(None, proto.output), proto.op_type)
             self._reading = f"node {name!r} ({proto.op_type})"
             self.producers |= dict.fromkeys(proto.output, name)
-            self._values.update(zip(proto.output, self._read_node(proto, name), strict=False))
+            results = self._read_node(proto, name)
+            self._values.update(zip(proto.output, results, strict=False))
+            self._unknown |= dict.fromkeys(proto.output[len(results) :], proto.op_type)
         self._reading = "the outputs"
-        return [self._value(value.name) for value in graph.output]
+        outputs = [self._value(value.name) for value in graph.output]
+        self._reading = outer
+        return outputs
 
-    def _value(self, name: str) -> Value:
-        if name not in self._values:
-            raise InputError(
-                f"no earlier node makes {name!r}, so the graph is unsorted or has a cycle; export it again"
-            )
-        return self._values[name]
-
-    def _read_node(self, proto: onnx.NodeProto, name: str) -> Sequence[Value]:
-        """Folds a node or adds it to the graph, and returns its results."""
-        inputs = [self._value(tensor) if tensor else None for tensor in proto.input]
-        stored_names = [tensor for tensor in proto.input if isinstance(self._values.get(tensor), Stored)]
-        self._stored_inputs.setdefault(name, tuple(stored_names))
-        node = SourceNode(proto, inputs, self._opsets, add=lambda op, *operands: self._add(name, op, operands))
-        if proto.doc_string == CORRELATION_MARK:
-            self.correlation_parts.add(name)
-
-        is_custom = proto.domain not in ("", "ai.onnx") or not onnx.defs.has(proto.op_type)
-        if is_custom:
-            return self._add_opaque(node, [None] * len(proto.output), may_guess=True)
-        if proto.op_type == "If" and isinstance(condition := node[0], Stored) and condition.values is not None:
-            return self._read_graph(node.attribute("then_branch" if condition.values.item() else "else_branch"))
-        if (folded := _folded(node)) is not None:
-            return folded
-
-        first_added = len(self._builder.nodes)
-        results = translate(node) or self._add_opaque(node, infer_outputs(proto, inputs, self._opsets), may_guess=False)
-        return _with_computed_operands(node, results, self._builder.nodes[first_added:])
-
-    def _add_opaque(self, node: SourceNode, inferred: Sequence[StaticType | None], may_guess: bool) -> list[Tensor]:
-        """Adds an `Opaque` for each of a node's results. The first stands for its work, and the others read that."""
-        results: list[Tensor] = []
-        for name, inferred_type in zip(node.proto.output, inferred, strict=True):
-            shape, dtype = inferred_type or self._uninferred_type(node, name, may_guess)
-            if results:
-                results.append(node.add(ops.Opaque(FURTHER_RESULT, shape, dtype), results[0]))
-            else:
-                operands = [value for value in node.inputs if value is not None]
-                results.append(node.add(ops.Opaque(node.proto.op_type, shape, dtype), *operands))
-        return results
-
-    def _uninferred_type(self, node: SourceNode, name: str, may_guess: bool) -> StaticType:
-        """Returns the type that the file declares for a result, or else that of the node's first input.
-
-        A result without a name is unused, so its type does not matter.
-        """
-        if not self._resized and (declared := static_type(self._declared_types.get(name))):
-            return declared
-        if name and not may_guess:
-            raise InputError("the size of its result is only known when the model runs; export the model without it")
-        if name:
-            self.notes.append(f"The result of {node.proto.op_type} ({name!r}) was taken to have its input's shape.")
-        return StaticType(node[0].shape, node[0].dtype)
-
-    def _add(self, name: str, op: ops.Op, operands: Sequence[Value]) -> Tensor:
-        """Adds an operator that stands for the file's node `name`, or for a part of it."""
+    def add(self, name: str, op: ops.Op, operands: Sequence[Value]) -> Tensor:
+        """Adds an operator that stands for the file's node `name`, or for a part of it, and returns its result."""
         if any(value is None for value in operands):
             raise ValueError("an input has no name")
         tensors = [value if isinstance(value, Tensor) else self._constant(value) for value in operands]
@@ -229,7 +239,139 @@ class _Reader:
             raise ValueError("its sizes are not whole numbers")
         if max(tensor.elements for tensor in (output, *tensors)) > MOST_ELEMENTS:
             raise TooLargeError(f"a tensor has more than {MOST_ELEMENTS:,} elements, which is the limit")
+        if isinstance(op, ops.Quantize):
+            self.rounds_activations = True
         return output
+
+    def follows_from_data(self, operands: Sequence[Value | None]) -> bool:
+        """Returns whether these operands depend on more than the inputs that --value could settle."""
+        return not self._settings_behind([value for value in operands if isinstance(value, Tensor)])
+
+    def mark_as_bounded(self, result: Tensor, comparisons: int = 0) -> Tensor:
+        """Notes that the shape of `result` is only the largest that it can have, and returns it."""
+        self.bounded[result.name] = comparisons
+        return result
+
+    def _advice(self) -> str:
+        """Returns what may lie behind shapes that do not fit."""
+        if self._guessed:
+            operators = ", ".join(dict.fromkeys(self._guessed.values()))
+            return (
+                f"The cause may be {operators}, which is not supported, and whose result was taken to have its input's "
+                "shape. Export the model with standard operators, or with the shapes of its tensors."
+            )
+        if self.bounded:
+            return "Its sizes depend on the data in a way that is not supported. Export the model without that part."
+        if self._resized:
+            return "Check --shape; if it contradicts constants inside the model, export that again with dynamic axes."
+        return "The file is inconsistent; export it again."
+
+    def _not_static_error(self, error: NotStaticError) -> InputError:
+        """Returns the error for a size or a branch that is not known. It asks for --value if that would settle it."""
+        problem = f"Cannot read {self._reading}: {error}"
+        if inputs := self._settings_behind(error.operands):
+            options = " ".join(f"--value {tensor.name}=<number>" for tensor in inputs)
+            return MissingValueError(f"{problem}, since it follows from the value of an input. Give that: {options}")
+        return InputError(
+            f"{problem}, which is not supported. Export the model with fixed sizes, and without that node."
+        )
+
+    def _settings_behind(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Returns the inputs from which these tensors follow, if all may be settings and no layer lies between."""
+        sources = self._builder.build(*tensors).without_dead_nodes()
+        read = {*tensors, *(tensor for node in sources.nodes for tensor in node.inputs)}
+        inputs = [tensor for tensor in sources.inputs if tensor in read]
+        return inputs if all(map(may_be_setting, inputs)) and not sources.macs else []
+
+    def _value(self, name: str) -> Value | Parts:
+        if name in self._values:
+            return self._values[name]
+        if name in self._unknown:
+            raise InputError(f"it needs {name!r}, a result of {self._unknown[name]} that is not supported")
+        raise InputError(f"nothing makes the tensor {name!r}, so the file is damaged; export it again")
+
+    def _read_node(self, proto: onnx.NodeProto, name: str) -> Sequence[Value | Parts]:
+        """Folds a node or adds it to the graph, and returns its results, or as many of them as are known."""
+        given = [self._value(tensor) if tensor else None for tensor in proto.input]
+        inputs = [None if isinstance(value, Parts) else value for value in given]
+        sequences = {index: value for index, value in enumerate(given) if isinstance(value, Parts)}
+        node = SourceNode(proto, name, inputs, sequences, reader=self)
+        operator = operator_name(proto)
+        if operator in STRUCTURES:
+            return STRUCTURES[operator](node)
+        if sequences or any(attribute.HasField("g") for attribute in proto.attribute):
+            raise InputError("this operator is not supported on sequences or with a body; export the model without it")
+        if proto.doc_string == CORRELATION_MARK:
+            self.correlation_parts.add(name)
+        is_standard = onnx.defs.has(operator)
+        if is_standard and (stored := folded(node)) is not None:
+            return stored
+
+        first_added = len(self._builder.nodes)
+        results = list(translate(node) or self._add_opaque(node, is_standard))
+        if is_standard and any(proto.output[len(results) :]):
+            results += self._further_results(node, results)
+        added = self._builder.nodes[first_added:]
+        stored_names = tuple(name for name, value in zip(proto.input, inputs, strict=True) if isinstance(value, Stored))
+        self._stored_inputs |= {part.name: stored_names for part in added if part.inputs}
+        return self._with_computed_operands(node, results, added)
+
+    def _add_opaque(self, node: SourceNode, is_standard: bool) -> list[Tensor]:
+        """Adds an `Opaque` for each of a node's results. The first stands for its work, and the others read that."""
+        proto = node.proto
+        inferred = infer_outputs(proto, node.inputs, self.opsets) if is_standard else [None] * len(proto.output)
+        results: list[Tensor] = []
+        for name, inferred_type in zip(proto.output, inferred, strict=True):
+            shape, dtype = inferred_type or self._uninferred_type(node, name, may_guess=not is_standard)
+            if results:
+                results.append(node.add(ops.Opaque(FURTHER_RESULT, shape, dtype), results[0]))
+            else:
+                operands = [value for value in node.inputs if value is not None]
+                results.append(node.add(ops.Opaque(proto.op_type, shape, dtype), *operands))
+        return results
+
+    def _further_results(self, node: SourceNode, results: Sequence[Value]) -> list[Tensor]:
+        """Adds the optional results that a handler left out, such as a layer norm's statistics."""
+        further = []
+        for inferred in infer_outputs(node.proto, node.inputs, self.opsets)[len(results) :]:
+            # One that ONNX cannot infer has no name, or is the mask or the statistics of an old opset.
+            shape, dtype = inferred or StaticType((), "float32")
+            further.append(node.add(ops.Opaque(FURTHER_RESULT, shape, dtype), results[0]))
+        return further
+
+    def _uninferred_type(self, node: SourceNode, name: str, may_guess: bool) -> StaticType:
+        """Returns the type that the file declares for a result, or else that of the node's first input.
+
+        A result without a name is unused, so its type does not matter.
+        """
+        declared = self._declared_types.get(name)
+        # Sizes that the file fixes may have changed with the inputs', unless it shows how they follow from those.
+        follows_inputs = declared and any(dim.dim_param for dim in declared.tensor_type.shape.dim)
+        if (follows_inputs or not self._resized) and (known := static_type(declared, self._axis_sizes)):
+            return known
+        if name and not may_guess:
+            raise unknown_size(node.inputs[1:] if node.inputs[1:] and node.proto.op_type != "Range" else node.inputs)
+        if name:
+            self._guessed[name] = node.proto.op_type
+        return StaticType(node[0].shape, node[0].dtype)
+
+    def _with_computed_operands(self, node: SourceNode, results: list[Value], added: Sequence[Node]) -> list[Value]:
+        """Returns a node's results, with the first made to depend on any computed operand that `added` does not read.
+
+        Our operators hold weights and scales as stored values. Without this, the branch that computes one would reach
+        no output, and would cost nothing.
+        """
+        # CastLike reads only the type of its second operand.
+        operands = node.inputs[:1] if node.proto.op_type == "CastLike" else node.inputs
+        read = [*results, *(tensor for part in added for tensor in part.inputs)]
+        unread = [value for value in operands if isinstance(value, Tensor) and value not in read]
+        if not unread:
+            return results
+        for part in added:
+            computed = [shape for shape in part.layer.weights.values() if shape in [tensor.shape for tensor in unread]]
+            self._computed_parameters += min(sum(map(prod, computed)), part.layer.learned_parameters)
+        first, *others = results
+        return [node.add(ops.Opaque(COMPUTED_OPERANDS, first.shape, first.dtype), first, *unread), *others]
 
     def _constant(self, value: Stored) -> Tensor:
         """Returns the result of a stored operand's `Constant` node, which is added at its first use."""
@@ -251,41 +393,7 @@ def _opsets(model: onnx.ModelProto) -> dict[str, int]:
     opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
     version = opsets.setdefault("", OLDEST_OPSET)
     if version < OLDEST_OPSET:
-        raise InputError(f"The model uses opset {version}. Export it with opset {OLDEST_OPSET} or later.")
+        raise InputError(
+            f"The model uses opset {version}, which is not supported. Export it with opset {OLDEST_OPSET} or later."
+        )
     return opsets
-
-
-def _folded(node: SourceNode) -> list[Stored] | None:
-    """Returns a node's results if they do not depend on the values of the model's inputs. It refuses control flow."""
-    op_type = node.proto.op_type
-    if op_type == "Shape":
-        sizes = node[0].shape[node.attribute("start") : node.attribute("end")]
-        return [Stored.of(np.array(sizes, "int64"))]
-    if op_type == "Size":
-        return [Stored.of(np.array(prod(node[0].shape), "int64"))]
-    if has_subgraph(node.proto):
-        raise InputError("control flow has no fixed latency; export the model with fixed sizes and loops unrolled")
-    if op_type == "CastLike" and isinstance(constant := node[0], Stored):
-        dtype = node[1].dtype.replace(QUANTISED, "float32")
-        values = None if constant.values is None else constant.values.astype(dtype)
-        return [Stored(constant.shape, dtype, values)]
-    stored = [value for value in node.inputs if not isinstance(value, Tensor)]
-    if len(stored) == len(node.inputs) and op_type != "Identity":
-        return fold(node.proto, stored, node.opsets)
-    return None
-
-
-def _with_computed_operands(node: SourceNode, results: Sequence[Value], added: Sequence[Node]) -> Sequence[Value]:
-    """Returns a node's results, with the first made to depend on any computed operand that `added` does not read.
-
-    Our operators hold weights and scales as stored values. Without this, the branch that computes one would reach no
-    output, and would cost nothing.
-    """
-    # CastLike reads only the type of its second operand.
-    operands = node.inputs[:1] if node.proto.op_type == "CastLike" else node.inputs
-    read = [*results, *(tensor for part in added for tensor in part.inputs)]
-    unread = [value for value in operands if isinstance(value, Tensor) and value not in read]
-    if not unread:
-        return results
-    first, *others = results
-    return [node.add(ops.Opaque(COMPUTED_OPERANDS, first.shape, first.dtype), first, *unread), *others]

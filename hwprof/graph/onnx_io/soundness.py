@@ -1,6 +1,6 @@
 """Refuses the ONNX files that would hang a reader or a runtime, or make it open other files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -73,6 +73,26 @@ def require_connected(model: onnx.ModelProto, path: Path) -> None:
     except CycleError as error:
         cycle = error.args[1]
         raise InputError(f"{path} has a cycle through its tensor {cycle[0]!r}. Export it again.") from error
+
+
+def in_running_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
+    """Returns a graph's nodes with each after those whose results it reads, or raises `InputError` for a cycle.
+
+    Converters to float16 append their casts at the end, and runtimes accept that.
+    """
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    # A branch or a body may read any tensor of the graph around it.
+    sources = [
+        [producers[name] for part in _with_subgraph_nodes([node]) for name in part.input if name in producers]
+        for node in nodes
+    ]
+    if all(source < index for index, of_node in enumerate(sources) for source in of_node):
+        return nodes
+    try:
+        return [nodes[index] for index in TopologicalSorter(dict(enumerate(sources))).static_order()]
+    except CycleError as error:
+        node = nodes[error.args[1][0]]
+        raise InputError(f"it has a cycle through its tensor {node.output[0]!r}; export it again") from error
 
 
 def external_places(model: onnx.ModelProto, path: Path) -> list[dict[str, str]]:

@@ -12,15 +12,21 @@ from onnx import helper, numpy_helper
 from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor
-from hwprof.graph.onnx_io.constants import element_type
+from hwprof.graph.onnx_io.values import element_type
 from hwprof.graph.ops import Shape
 from hwprof.graph.ops.activations import ATTRIBUTES
 from hwprof.graph.ops.base import QUANTISED
+from hwprof.graph.ops.layout import LOGICAL
 from hwprof.graph.weights import Weights
 
 OPSET = 13
 _IR_VERSION = 7
 _FIRST_OPSET_WITH_HARD_SWISH = 14
+_LATEST_OPSET = 17
+_OF_LATER_OPSETS = (ops.GridSample, ops.STFT)
+_MICROSOFT = "com.microsoft"
+# Weights of fewer than 8 bits have one scale for each so many, as from ONNX Runtime's quantiser.
+_WEIGHTS_PER_SCALE = 32
 _PART_SEPARATOR = "#"
 
 # The doc string of each ONNX node that is part of a correlation, by which the reader recognises one.
@@ -48,13 +54,18 @@ def to_onnx(
         graph: The network.
         weights: The values of all its stored arrays.
         metadata: The model's `metadata_props`.
-        opset: 13 or 14, which differs only in having HardSwish.
+        opset: 13 or 14, which differs only in having HardSwish. It is 17 if the graph has an operator that needs that.
     """
+    if any(isinstance(node.op, _OF_LATER_OPSETS) for node in graph.nodes):
+        opset = _LATEST_OPSET
+    imports = [helper.make_opsetid("", opset)]
+    if any(_is_matmul_n_bits(node.op) for node in graph.nodes):
+        imports.append(helper.make_opsetid(_MICROSOFT, 1))
     inputs = [_value_info(tensor) for tensor in graph.inputs]
     outputs = [_value_info(tensor) for tensor in graph.outputs]
     model = helper.make_model(
         helper.make_graph([], "hwprof", inputs, outputs),
-        opset_imports=[helper.make_opsetid("", opset)],
+        opset_imports=imports,
         ir_version=_IR_VERSION,
         producer_name="hwprof",
     )
@@ -64,6 +75,15 @@ def to_onnx(
         follows_rectifier = bool(node.inputs) and node.inputs[0].name in rectifiers
         _NodeWriter(model.graph, node, weights, opset=opset, follows_rectifier=follows_rectifier).write()
     return model
+
+
+def can_write(op: ops.Op) -> bool:
+    """Returns whether `to_onnx` can write an operator. Of an opaque one, it knows no attributes."""
+    return not isinstance(op, ops.Opaque) or op.onnx_type in (*LOGICAL, "Cast", "Expand")
+
+
+def _is_matmul_n_bits(op: ops.Op) -> bool:
+    return isinstance(op, ops.CompressedDense) and (op.bits < 8 or op.int8_products)
 
 
 def _value_info(tensor: Tensor) -> onnx.ValueInfoProto:
@@ -92,7 +112,9 @@ class _NodeWriter:
             self._store(node.name, stored.astype(node.op.dtype))
             return
         stored_names = [node.weight_name(role) for role in node.layer.weights]
-        if node.layer.macs and node.inputs[0].dtype == QUANTISED:
+        if isinstance(node.op, ops.CompressedDense):
+            stored_names = [self.literal(self.weights[name], "float32") for name in stored_names[1:]]
+        elif node.layer.macs and node.inputs[0].dtype == QUANTISED:
             stored_names = [self._quantised_weight(role) for role in node.layer.weights]
         elif node.shares is None:
             for name in stored_names:
@@ -111,8 +133,8 @@ class _NodeWriter:
 
     def _quantised_weight(self, role: str) -> str:
         """Stores a weight in int8 or a bias in int32, and adds the node that dequantises it."""
-        scale = _WEIGHT_SCALE if role == "weight" else _WEIGHT_SCALE * _ACTIVATION_SCALE
-        dtype = "int8" if role == "weight" else "int32"
+        scale = _WEIGHT_SCALE * _ACTIVATION_SCALE if role == "bias" else _WEIGHT_SCALE
+        dtype = "int32" if role == "bias" else "int8"
         values = (self.weights[self.node.weight_name(role)] / scale).clip(-_LARGEST_INT8, _LARGEST_INT8)
         return self.emit("DequantizeLinear", self.literal(values, dtype), self.scalar(scale), self.literal(0, dtype))
 
@@ -158,13 +180,17 @@ class _NodeWriter:
                 self.emit("MaxPool", x, ceil_mode=int(op.ceil), dilations=op.dilation, **_window(op))
             case ops.Pool():
                 self.emit("AveragePool", x, ceil_mode=int(op.ceil), count_include_pad=int(op.count_pads), **_window(op))
+            case ops.CompressedDense():
+                product = self._compressed_product(op, x)
+                if op.bias:
+                    self.emit("Add", product, *stored)
             case ops.Dense() if len(shape) == 2:
                 self.emit("Gemm", x, *stored)
             case ops.Dense():
                 product = self.emit("MatMul", x, stored[0])
                 if op.bias:
                     self.emit("Add", product, stored[1])
-            case ops.MatMul() | ops.Binary():
+            case ops.MatMul() | ops.Binary() | ops.ScatterND():
                 self.emit(op.label, *inputs)
             case ops.Activation():
                 self._activation(op, x)
@@ -172,11 +198,42 @@ class _NodeWriter:
                 self.emit("BatchNormalization", x, *stored, epsilon=op.epsilon)
             case ops.LayerNorm():
                 self._layer_norm(op, x, stored)
+            case ops.RmsNorm():
+                self._rms_norm(op, x, *stored)
+            case ops.GroupNorm():
+                self._group_norm(op, x, *stored)
+            case ops.Recurrent():
+                direction = "bidirectional" if op.directions == 2 else "forward"
+                as_in_pytorch = {"linear_before_reset": 1} if op.cell == "GRU" else {}
+                self.emit(op.cell, x, *stored, hidden_size=op.units, direction=direction, **as_in_pytorch)
+            case ops.CumSum():
+                self.emit("CumSum", x, self.literal(op.axis))
+            case ops.STFT():
+                self.emit("STFT", x, self.literal(op.step), self.literal(np.hanning(op.length), "float32"))
+            case ops.GridSample():
+                self.emit("GridSample", *inputs, mode=op.mode if op.mode == "nearest" else f"bi{op.mode}")
+            case ops.TopK():
+                self.emit("TopK", x, self.literal([op.count]), axis=op.axis)
+                self.target.node[-1].output.append(self._part_name())  # The indices may not be left out.
+            case ops.GatherND():
+                self.emit("GatherND", *inputs, batch_dims=op.batch_axes)
+            case ops.Tile():
+                self.emit("Tile", x, self.literal(op.repeats))
+            case ops.DepthToSpace():
+                self.emit("DepthToSpace", x, blocksize=op.block, mode="CRD")
+            case ops.SpaceToDepth():
+                self.emit("SpaceToDepth", x, blocksize=op.block)
+            case ops.Opaque("Cast"):
+                self.emit("Cast", x, to=element_type(op.dtype))
+            case ops.Opaque("Expand"):
+                self.emit("Expand", x, self.literal(op.shape))
+            case ops.Opaque() if can_write(op):
+                self.emit(op.label, *inputs)
             case ops.Quantize():
                 self._quantize(x)
             case ops.LRN():
                 self.emit("LRN", x, size=op.size, alpha=op.alpha, beta=op.beta, bias=op.bias)
-            case ops.Softmax() | ops.Concat() | ops.Gather():
+            case ops.Softmax() | ops.Concat() | ops.Gather() | ops.GatherElements() | ops.ScatterElements():
                 self.emit(op.label, *inputs, axis=op.axis)
             case ops.Reduce(function="Mean", axes=(2, 3), keep=True) if len(shape) == 4:
                 self.emit("GlobalAveragePool", x)
@@ -236,7 +293,8 @@ class _NodeWriter:
             case "Clip":
                 self.emit("Clip", x, *map(self.scalar, op.parameters))
             case "Swish":
-                self.emit("Mul", x, self.emit("Sigmoid", x))
+                scaled = self.emit("Mul", x, self.scalar(*op.parameters)) if op.parameters else x
+                self.emit("Mul", x, self.emit("Sigmoid", scaled))
             case "HardSwish" if self.opset < _FIRST_OPSET_WITH_HARD_SWISH:
                 # OpenVINO fuses this spelling as it does opset 14's HardSwish, but runs HardSigmoid apart.
                 ramp = self.emit("Clip", self.emit("Add", x, self.scalar(3)), self.scalar(0), self.scalar(6))
@@ -258,6 +316,44 @@ class _NodeWriter:
         deviation = self.emit("Sqrt", self.emit("Add", variance, self.scalar(op.epsilon)))
         normalised = self.emit("Div", centred, deviation)
         self.emit("Add", self.emit("Mul", normalised, scale), bias)
+
+    def _rms_norm(self, op: ops.RmsNorm, x: str, scale: str) -> None:
+        axes = list(range(op.axis - len(self.node.output.shape), 0))
+        mean_square = self.emit("ReduceMean", self.emit("Pow", x, self.scalar(2)), axes=axes)
+        root = self.emit("Sqrt", self.emit("Add", mean_square, self.scalar(op.epsilon)))
+        self.emit("Mul", scale, self.emit("Mul", x, self.emit("Div", self.scalar(1), root)))
+
+    def _group_norm(self, op: ops.GroupNorm, x: str, scale: str, bias: str) -> None:
+        """Groups of several channels are spelled as PyTorch spells them: as an instance norm of a reshaped image."""
+        batch, channels, *sides = self.node.output.shape
+        if op.groups == channels:
+            self.emit("InstanceNormalization", x, scale, bias, epsilon=op.epsilon)
+            return
+        ones = self.literal(np.ones(op.groups), "float32")
+        zeros = self.literal(np.zeros(op.groups), "float32")
+        groups = self.emit(
+            "InstanceNormalization", self.reshape(x, batch, op.groups, -1), ones, zeros, epsilon=op.epsilon
+        )
+        per_channel = (channels, *[1] * len(sides))
+        scaled = self.emit("Mul", self.reshape(groups, batch, channels, *sides), self.reshape(scale, *per_channel))
+        self.emit("Add", scaled, self.reshape(bias, *per_channel))
+
+    def _compressed_product(self, op: ops.CompressedDense, x: str) -> str:
+        """The weights are nominal, as those of every quantised graph are."""
+        depth, features = self.node.layer.weights["weight"]
+        weights = self.weights[self.node.weight_name("weight")]
+        rounded = (weights / _WEIGHT_SCALE).clip(-_LARGEST_INT8, _LARGEST_INT8).astype("int8")
+        if not _is_matmul_n_bits(op):
+            scales = self.literal(np.full(features, _WEIGHT_SCALE), "float32")
+            zero_points = self.literal(np.zeros(features), "int8")
+            expanded = self.emit("DequantizeLinear", self.literal(rounded, "int8"), scales, zero_points, axis=1)
+            return self.emit("MatMul", x, expanded)
+        blocks = ceil(depth / _WEIGHTS_PER_SCALE)
+        packed = np.resize(rounded.view("uint8"), (features, blocks, _WEIGHTS_PER_SCALE * op.bits // 8))
+        scales = self.literal(np.full(features * blocks, _WEIGHT_SCALE), "float32")
+        sizes = {"K": depth, "N": features, "bits": op.bits, "block_size": _WEIGHTS_PER_SCALE}
+        level = {"accuracy_level": 4} if op.int8_products else {}
+        return self.emit("MatMulNBits", x, self.literal(packed, "uint8"), scales, domain=_MICROSOFT, **sizes, **level)
 
     def _correlation(self, op: ops.Correlation, left: str, right: str) -> None:
         """A large frame goes in strips of rows, since its intermediate tensors would not fit the NCS2 all at once."""

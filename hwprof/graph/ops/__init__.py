@@ -6,7 +6,7 @@ The latency table stores the names of the classes and of their fields, so those 
 Besides its class, a new operator needs:
 
 1. Its name in `__all__` below, by which `graph/serialize.py` finds it.
-2. A handler in `graph/onnx_io/translate.py`, or a pattern in `graph/onnx_io/patterns.py` if ONNX spells it as several
+2. A handler in `graph/onnx_io/translate/`, or a pattern in `graph/onnx_io/patterns.py` if ONNX spells it as several
    nodes. Without either, it is read as `Opaque`.
 3. A case in `graph/onnx_io/writer.py`, if hwprof is to write graphs that have it.
 4. A place in `profiler/collect/sampling/`, so that `collect` times it.
@@ -24,48 +24,59 @@ opset 13 has it.
 """
 
 from hwprof.graph.ops.arithmetic import (
-    LRN,
     Activation,
     ArgMax,
-    BatchNorm,
     Binary,
+    CompressedDense,
     Correlation,
     Dense,
-    LayerNorm,
     MatMul,
     Quantize,
     Reduce,
     Softmax,
 )
 from hwprof.graph.ops.base import Op, Shape
+from hwprof.graph.ops.indexing import Gather, GatherElements, GatherND, GridSample, ScatterElements, ScatterND, TopK
 from hwprof.graph.ops.layout import (
     ChannelShuffle,
     Concat,
     Constant,
-    Gather,
+    DepthToSpace,
     Opaque,
     Pad,
     Reshape,
     Resize,
     Slice,
+    SpaceToDepth,
+    Tile,
     Transpose,
 )
+from hwprof.graph.ops.norms import LRN, BatchNorm, GroupNorm, LayerNorm, RmsNorm
+from hwprof.graph.ops.recurrent import STFT, CumSum, Recurrent
 from hwprof.graph.ops.windowed import Conv, ConvTranspose, Pool, Windowed
 
 __all__ = [
     "LRN",
+    "STFT",
     "Activation",
     "ArgMax",
     "BatchNorm",
     "Binary",
     "ChannelShuffle",
+    "CompressedDense",
     "Concat",
     "Constant",
     "Conv",
     "ConvTranspose",
     "Correlation",
+    "CumSum",
     "Dense",
+    "DepthToSpace",
     "Gather",
+    "GatherElements",
+    "GatherND",
+    "GridSample",
+    "GroupNorm",
     "LayerNorm",
     "MatMul",
     "Op",
@@ -73,12 +84,19 @@ __all__ = [
     "Pad",
     "Pool",
     "Quantize",
+    "Recurrent",
     "Reduce",
     "Reshape",
     "Resize",
+    "RmsNorm",
+    "ScatterElements",
+    "ScatterND",
     "Shape",
     "Slice",
     "Softmax",
+    "SpaceToDepth",
+    "Tile",
+    "TopK",
     "Transpose",
     "Windowed",
 ]

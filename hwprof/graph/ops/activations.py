@@ -9,6 +9,9 @@ from math import erf
 
 import numpy as np
 
+# CLIP approximates Gelu by a Swish with this factor inside its sigmoid.
+QUICK_GELU_FACTOR = 1.702
+
 
 @dataclass(frozen=True)
 class _Definition:
@@ -53,7 +56,7 @@ _ACTIVATIONS = {
     "Softplus": _Definition(lambda x: np.logaddexp(x, 0)),
     "Softsign": _Definition(),
     "Sqrt": _Definition(),
-    "Swish": _Definition(lambda x: x * _sigmoid(x)),
+    "Swish": _Definition(lambda x, alpha=1.0: x * _sigmoid(alpha * x)),
     "Tanh": _Definition(np.tanh),
     "Elu": _Definition(_elu, {"alpha": 1.0}),
     "HardSigmoid": _Definition(lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), {"alpha": 0.2, "beta": 0.5}),

@@ -39,6 +39,24 @@ class Dense(Op):
 
 
 @dataclass(frozen=True)
+class CompressedDense(Dense):
+    """A dense layer on floats, whose weights are stored in `bits` bits and are expanded in every call.
+
+    With `int8_products`, the file lets the runtime round the floats, and multiply in 8 bits.
+    """
+
+    bits: int = 8
+    int8_products: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"Dense{self.bits}Bit"
+
+    def kind(self, inputs: Shapes) -> str:
+        return f"{super().kind(inputs)}_{self.bits}bit"
+
+
+@dataclass(frozen=True)
 class MatMul(Op):
     """A matrix product of two operands, by NumPy's rules for vectors and batches."""
 
@@ -60,7 +78,8 @@ class MatMul(Op):
 class Activation(Op):
     """A function of one tensor, by its ONNX name.
 
-    `parameters` holds Clip's bounds, or the values of the function's attributes as `activations.py` lists them.
+    `parameters` holds Clip's bounds, or the values of the function's attributes as `activations.py` lists them. A
+    Swish has one only if it multiplies the input of its sigmoid by a factor.
     """
 
     family = "elementwise"
@@ -98,20 +117,6 @@ class Binary(Op):
 
 
 @dataclass(frozen=True)
-class BatchNorm(Op):
-    """Batch normalisation with stored statistics, as at inference."""
-
-    family = "elementwise"
-    epsilon: float = 1e-5
-
-    def weight_shapes(self, inputs: Shapes) -> dict[str, Shape]:
-        return dict.fromkeys(("scale", "bias", "mean", "variance"), inputs[0][1:2])
-
-    def fusion_role(self, operands: Sequence["Tensor"]) -> str | None:
-        return "affine"
-
-
-@dataclass(frozen=True)
 class Quantize(Op):
     """Rounds to 8 bits. A layer that reads the result runs in int8, weights included."""
 
@@ -119,29 +124,6 @@ class Quantize(Op):
 
     def output_dtype(self, input_dtype: str) -> str:
         return QUANTISED
-
-
-@dataclass(frozen=True)
-class LayerNorm(Op):
-    """Normalises every axis from `axis` on, then scales and shifts."""
-
-    family = "layernorm"
-    axis: int
-    epsilon: float = 1e-5
-
-    def weight_shapes(self, inputs: Shapes) -> dict[str, Shape]:
-        return dict.fromkeys(("scale", "bias"), inputs[0][self.axis :])
-
-
-@dataclass(frozen=True)
-class LRN(Op):
-    """Local response normalisation over `size` neighbouring channels. The fields are ONNX's attributes."""
-
-    family = "lrn"
-    size: int
-    alpha: float = 1e-4
-    beta: float = 0.75
-    bias: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,16 @@ if TYPE_CHECKING:
 FURTHER_RESULT = "Result"
 # An opaque type that passes an operator's result on, and reads the weights or scales that the network computes for it.
 COMPUTED_OPERANDS = "ComputedOperands"
+# ONNX's comparisons and logical operators, which have no attributes.
+LOGICAL = ("And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual", "Not", "Or", "Where", "Xor")
+_OTHER_ELEMENTWISE = (
+    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr",
+    "BitwiseXor", "Cast", "CastLike", "Celu", "Clip", "Cosh", "DequantizeLinear", "Expand", "IsInf", "Mean", "Mod",
+    "RotaryEmbedding", "Shrink", "Sinh", "Tan", "ThresholdedRelu", "Trilu",
+)  # fmt: skip
 # Opaque operators that do the same work as a kind that is sampled.
 _EQUIVALENT_KINDS = {
-    **dict.fromkeys(("And", "Cast", "Equal", "Expand", "Greater", "GreaterOrEqual", "IsNaN"), "elementwise"),
-    **dict.fromkeys(("Less", "LessOrEqual", "Not", "Or", "Where", "Xor", "DequantizeLinear"), "elementwise"),
+    **dict.fromkeys((*LOGICAL, *_OTHER_ELEMENTWISE), "elementwise"),
     **dict.fromkeys((FURTHER_RESULT, COMPUTED_OPERANDS), "reshape"),
 }
 
@@ -156,15 +162,43 @@ class Resize(Op):
 
 
 @dataclass(frozen=True)
-class Gather(Op):
-    """Picks entries along one axis of its first operand, at the indices in its second."""
+class Tile(Op):
+    """Repeats a tensor `repeats[axis]` times along each axis."""
 
-    family = "gather"
-    axis: int = 0
+    family = "tile"
+    repeats: Shape
 
     def output_shape(self, inputs: Shapes) -> Shape:
-        table, indices = inputs
-        return table[: self.axis] + indices + table[self.axis + 1 :]
+        require(len(self.repeats) == len(inputs[0]), f"{self.repeats} are not the repeats of shape {inputs[0]}")
+        return tuple(size * count for size, count in zip(inputs[0], self.repeats, strict=True))
+
+
+@dataclass(frozen=True)
+class DepthToSpace(Op):
+    """Spreads an image's channels over squares of `block` by `block` pixels, as PyTorch's PixelShuffle does."""
+
+    family = "depth_to_space"
+    block: int
+
+    def output_shape(self, inputs: Shapes) -> Shape:
+        batch, channels, height, width = inputs[0]
+        require(
+            channels % self.block**2 == 0, f"{channels} channels do not fill blocks of {self.block} by {self.block}"
+        )
+        return (batch, channels // self.block**2, height * self.block, width * self.block)
+
+
+@dataclass(frozen=True)
+class SpaceToDepth(Op):
+    """The inverse of `DepthToSpace`, and of the same kind."""
+
+    family = "depth_to_space"
+    block: int
+
+    def output_shape(self, inputs: Shapes) -> Shape:
+        batch, channels, height, width = inputs[0]
+        require(height % self.block == width % self.block == 0, f"blocks of {self.block} do not tile {inputs[0]}")
+        return (batch, channels * self.block**2, height // self.block, width // self.block)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from hwprof.profiler.collect.sampling.uncertainty import UncertaintyTracker
 from hwprof.profiler.collect.sampling.user_models import FAMILY as USER_FAMILY
 from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 
-_LONE_SHARE = 0.35
 # Each draw is the most uncertain of this many graphs.
 _GRAPHS_COMPARED = 3
 _MOST_ATTEMPTS = 2000
@@ -37,7 +36,7 @@ _SPEED_HISTORY = 25
 # Moving a byte counts as this much work.
 _MACS_PER_BYTE = 3
 
-_MOST_PARAMETERS = 25_000_000
+_MOST_PARAMETERS = 40_000_000
 _MOST_BYTES = 600 << 20
 _WEIGHT_BYTES = 4
 # A compiled graph holds its weights as given and repacked, and a few of its largest tensors.
@@ -127,7 +126,7 @@ class Sampler:
             allowed_ms = min(_USER_MODEL_ALLOWANCE * self._longest_ms, affordable_ms)
             return self._in_precision(self._draw_user_model(rng, allowed_ms))
 
-        lone = rng.random() < _LONE_SHARE
+        lone = rng.random() < FAMILIES[family].lone_share
         large = rng.random() < FAMILIES[family].large_share
         share_of_longest = 1 if large else log_uniform(rng, 0.05, 0.3)
         most_ms = min(self._longest_ms * share_of_longest, affordable_ms)
