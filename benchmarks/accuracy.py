@@ -102,9 +102,9 @@ def forget_tested_lengths(workdir, profile):
                 db.execute("DELETE FROM timings WHERE graph = ?", key)
 
 
-def true_times(device, paths, where, bursts):
+def true_times(device, paths, where, bursts, settings=None):
     level_ms = read_predictor(Workdir(where["workdir"]).predictor(where["device"])).fast_level_ms
-    visits, disturbed_share, witness_ms = time_networks(device, paths, bursts, level_ms)
+    visits, disturbed_share, witness_ms = time_networks(device, paths, bursts, level_ms, settings)
     with open_table(Workdir(where["workdir"]).table) as table:
         readings_ms = [reading.latency_ms for reading in table.probe_readings(where["device"])]
     collected_ms = np.median([ms for ms in readings_ms if is_calm(ms, level_ms)])

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hwprof.graph.loader import open_model
-from hwprof.graph.onnx_io.inputs import settle_inputs
+from hwprof.graph.onnx_io.inputs import array_of, settle_inputs
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 from hwprof.profiler.timing.probe import probe_graph
@@ -24,18 +24,20 @@ _FAST_RATIO = 1.10
 _LONGEST_S = 900
 
 
-def time_networks(device, paths, count, level_ms):
+def time_networks(device, paths, count, level_ms, settings=None):
     """Each network's bursts in the fast state, the share of the time in which the device was slower, and the witness.
 
     A slow spell can last for minutes. So the probe runs between the bursts as a witness, and a burst counts only if the
     witness was within 10% of the profile's `level_ms` on both sides. That picks the moments, and scales no time. Of a
     network's `count` such bursts, those within 10% of the fastest tenth are kept.
+
+    `settings` has the `shapes` and `values` of the files that need any, by path.
     """
     with tempfile.TemporaryDirectory() as scratch:
         probe, probe_file = probe_graph(device.kind.probe_batch), Path(scratch, "probe.onnx")
         probe_file.write_bytes(to_onnx(probe, random_weights(probe)).SerializeToString())
         witness = _burst_of(device, probe_file, _WITNESS_MS)
-    burst = {path: _burst_of(device, path, _BURST_MS) for path in paths}
+    burst = {path: _burst_of(device, path, _BURST_MS, **(settings or {}).get(path, {})) for path in paths}
     bursts_ms = {path: [] for path in paths}
     rng, allowed = np.random.default_rng(0), os.sched_getaffinity(0)
     turns = deque(paths[place] for _ in range(count) for place in rng.permutation(len(paths)))
@@ -60,9 +62,9 @@ def time_networks(device, paths, count, level_ms):
     return fast, 1 - calm_s / (time.monotonic() - start), np.median(calm_readings_ms)
 
 
-def _burst_of(device, path, span_ms):
+def _burst_of(device, path, span_ms, shapes=None, values=None):
     """A function that calls the network for `span_ms`, and gives the median of the later half of the calls."""
-    inputs = settle_inputs(open_model(path), {})[0]
+    inputs = settle_inputs(open_model(path), shapes or {}, values)[0]
     if (device.profile.kind, device.profile.precision) not in (("cpu", "float32"), ("ort", "float32")):
         model = device.load_user_model(path, inputs)
         return lambda: device.visit(model, span_ms).median_ms
@@ -71,7 +73,8 @@ def _burst_of(device, path, span_ms):
         t.name: rng.standard_normal(t.shape).astype(t.dtype) if "float" in t.dtype else np.ones(t.shape, t.dtype)
         for t in inputs
     }
-    call = (_openvino if device.profile.kind == "cpu" else _onnx_runtime)(path, device.profile.threads)
+    feed |= {t.name: array_of(t) for t in inputs if t.values}
+    call = (_openvino if device.profile.kind == "cpu" else _onnx_runtime)(path, device.profile.threads, feed)
 
     def burst():
         calls_ms = []
@@ -84,16 +87,20 @@ def _burst_of(device, path, span_ms):
     return burst
 
 
-def _openvino(path, threads):
+def _openvino(path, threads, feed):
     sys.modules["openvino_telemetry"] = None
     import openvino
 
     config = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
     config["ENABLE_CPU_PINNING"] = threads > 1
-    return openvino.compile_model(str(path), "CPU", config).create_infer_request().infer
+    core = openvino.Core()
+    model = core.read_model(str(path))
+    if model.is_dynamic():
+        model.reshape({name: list(values.shape) for name, values in feed.items()})
+    return core.compile_model(model, "CPU", config).create_infer_request().infer
 
 
-def _onnx_runtime(path, threads):
+def _onnx_runtime(path, threads, feed):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 

@@ -18,10 +18,11 @@ from hwprof.cli.options import (
     PrecisionOption,
     ShapeOption,
     TileOption,
+    ValueOption,
     WorkdirOption,
 )
 from hwprof.cli.output import EXIT_NO, print_json, print_warnings, say
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import parse_shapes, parse_values
 
 if TYPE_CHECKING:
     from hwprof.profiler.check import Checked
@@ -31,6 +32,7 @@ def check(
     model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")],
     device: DeviceOption = None,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     blob: Annotated[str | None, Option(metavar="FILE", help="On ncs2: save the compiled model.")] = None,
     precision: PrecisionOption = None,
     host: HostOption = None,
@@ -51,6 +53,7 @@ def check(
         model,
         device,
         shapes=parse_shapes(shape),
+        values=parse_values(value),
         blob=blob,
         precision=precision,
         host=host,

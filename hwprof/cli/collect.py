@@ -22,10 +22,11 @@ from hwprof.cli.options import (
     ShapeOption,
     ThreadsOption,
     TileOption,
+    ValueOption,
     WorkdirOption,
 )
 from hwprof.cli.output import EXIT_NO, print_json, print_warnings, progress_display, say
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import parse_shapes, parse_values
 
 if TYPE_CHECKING:
     from hwprof.profiler.collect.dry_run import DryRun
@@ -38,13 +39,15 @@ def collect(
     device: DeviceOption = None,
     budget: BudgetOption = DEFAULT_BUDGET,
     space: Annotated[
-        str | None, Option(help="Sample only one family of networks: cnn, stereo, transformer or rcnet.")
+        str | None,
+        Option(help="Sample only one family of networks: published, operators, cnn, stereo, transformer or rcnet."),
     ] = None,
     like: Annotated[
         list[str] | None,
         Option(metavar="MODEL", help="Time this ONNX file and variations of it. Repeat it for others."),
     ] = None,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     name: Annotated[str | None, Option(help="The profile's name. Default: the device and its settings.")] = None,
     threads: ThreadsOption = None,
     precision: PrecisionOption = None,
@@ -75,6 +78,7 @@ def collect(
             space=space,
             like=like or (),
             shapes=parse_shapes(shape),
+            values=parse_values(value),
             name=name,
             threads=threads,
             precision=precision,

@@ -14,6 +14,7 @@ from hwprof.cli.options import (
     OverwriteOption,
     ShapeOption,
     TileOption,
+    ValueOption,
     WorkdirOption,
 )
 from hwprof.cli.output import (
@@ -26,7 +27,7 @@ from hwprof.cli.output import (
     say,
 )
 from hwprof.errors import HwprofError
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import parse_shapes, parse_values
 from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ def hls(
     ] = None,
     verify: Annotated[bool, Option("--verify", help="Compile the C, and compare every layer's result.")] = False,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
@@ -68,6 +70,7 @@ def hls(
             calibration=calibration,
             verify=verify,
             shapes=parse_shapes(shape),
+            values=parse_values(value),
             overwrite=overwrite,
             workdir=workdir,
             progress=progress,

@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hwprof
-from hwprof.cli.options import JsonOption, PrecisionOption, ShapeOption, WorkdirOption
+from hwprof.cli.options import JsonOption, PrecisionOption, ShapeOption, ValueOption, WorkdirOption
 from hwprof.cli.output import print_json, print_warnings, progress_display, say
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import parse_shapes, parse_values
 
 
 def import_(
@@ -19,6 +19,7 @@ def import_(
         Path | None, Option(metavar="FILE", help="The ONNX file that reports are of. Default: the one named like each.")
     ] = None,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     times: Annotated[str, Option(help="What a table of models holds: call, or device if without transfers.")] = "call",
     hardware: Annotated[str | None, Option(metavar="TEXT", help="The hardware, for the profile.")] = None,
     runtime: Annotated[str | None, Option(metavar="TEXT", help="The runtime and its version, likewise.")] = None,
@@ -51,6 +52,7 @@ def import_(
             device,
             model=model,
             shapes=parse_shapes(shape),
+            values=parse_values(value),
             times=times,
             hardware=hardware,
             runtime=runtime,

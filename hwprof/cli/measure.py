@@ -16,11 +16,12 @@ from hwprof.cli.options import (
     PrecisionOption,
     ShapeOption,
     ThreadsOption,
+    ValueOption,
     WorkdirOption,
 )
 from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say, say_slow_state
 from hwprof.errors import HwprofError
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import parse_shapes, parse_values
 from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def measure(
     models: ModelsArgument,
     device: DeviceOption = None,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     budget: Annotated[
         str | None,
         Option(metavar="TIME", help="How long to run. Default: 4s for each model, and up to 2m more in a slow spell."),
@@ -53,6 +55,7 @@ def measure(
             models,
             device,
             shapes=parse_shapes(shape),
+            values=parse_values(value),
             budget=budget,
             threads=threads,
             precision=precision,

@@ -31,7 +31,16 @@ EnvOption = Annotated[
     Option("--env", metavar="PATH", help="The Python, environment or OpenVINO installation that has the runtime."),
 ]
 ShapeOption = Annotated[
-    list[str] | None, Option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input. Repeat it for others.")
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="NAME=1x3x224x224",
+        help="The shape of an input, or the size of an axis by its name. Repeat it for others.",
+    ),
+]
+ValueOption = Annotated[
+    list[str] | None,
+    Option("--value", metavar="INPUT=16000", help="The value of an input on which a size or a branch depends."),
 ]
 DataOption = Annotated[
     Path | None,

@@ -1,6 +1,5 @@
 """The `predict` command: prints predictions, and checks them against limits."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,16 +12,16 @@ from hwprof.cli.options import (
     ModelsArgument,
     SafeOption,
     ShapeOption,
+    ValueOption,
     WorkdirOption,
 )
 from hwprof.cli.output import EXIT_NO, error_entry, print_json, print_table, print_warnings, say, say_slow_state
 from hwprof.errors import InputError
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import GivenShapes, GivenValues, parse_shapes, parse_values
 from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
     from hwprof import Prediction, Predictor
-    from hwprof.graph.ops import Shape
     from hwprof.predictors.gate import Gate
 
 _MOST_NODES_SHOWN = 3
@@ -32,6 +31,7 @@ def predict(
     models: ModelsArgument,
     device: DeviceOption = None,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     max_latency: Annotated[float | None, Option(metavar="MS", help="Exit with 3 if a model is slower.")] = None,
     safe: SafeOption = False,
     baseline: Annotated[str | None, Option(metavar="MODEL", help="An ONNX file to compare with.")] = None,
@@ -60,18 +60,19 @@ def predict(
         raise InputError(f"{option} needs a model to compare with. Name it with --baseline.")
     slowdown_limit = None if max_slowdown is None else parse_percentage(max_slowdown)
     shapes = parse_shapes(shape)
+    values = parse_values(value)
     predictor = hwprof.load_predictor(device, workdir=workdir)
     baseline_predictor = hwprof.load_predictor(baseline_device, workdir=workdir) if baseline_device else predictor
     gate = Gate(
         max_latency_ms=max_latency,
         safe=safe,
-        baseline=None if baseline is None else _predict_baseline(baseline_predictor, baseline, shapes),
+        baseline=None if baseline is None else _predict_baseline(baseline_predictor, baseline, shapes, values),
         max_slowdown=slowdown_limit,
         allow_unknown=allow_unknown,
     )
 
     entries: list[dict[str, Any]] = []
-    for model, result in zip(models, predictor.predict_many(models, shapes), strict=True):
+    for model, result in zip(models, predictor.predict_many(models, shapes, values), strict=True):
         if gate.baseline and not isinstance(result, InputError):
             result = _beside_baseline(result, gate.baseline)
         if isinstance(result, InputError):
@@ -92,9 +93,9 @@ def predict(
         raise Exit(EXIT_NO)
 
 
-def _predict_baseline(predictor: "Predictor", model: str, shapes: "Mapping[str, Shape] | None") -> "Prediction":
+def _predict_baseline(predictor: "Predictor", model: str, shapes: GivenShapes, values: GivenValues) -> "Prediction":
     try:
-        return predictor.predict(model, shapes)
+        return predictor.predict(model, shapes, values)
     except InputError as error:
         raise InputError(f"--baseline {model}: {error}") from error
 

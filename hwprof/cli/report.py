@@ -5,10 +5,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import hwprof
-from hwprof.cli.options import JsonOption, OverwriteOption, ShapeOption, WorkdirOption
+from hwprof.cli.options import JsonOption, OverwriteOption, ShapeOption, ValueOption, WorkdirOption
 from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say
 from hwprof.errors import InputError
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import parse_shapes, parse_values
 
 
 def report(
@@ -19,6 +19,7 @@ def report(
         Option(help="A profile, a starter or a predictor file. Repeat it for others. Default: every profile."),
     ] = None,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
@@ -33,6 +34,7 @@ def report(
             models or (),
             devices=device or (),
             shapes=parse_shapes(shape),
+            values=parse_values(value),
             overwrite=overwrite,
             workdir=workdir,
             progress=progress,

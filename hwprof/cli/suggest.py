@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hwprof
-from hwprof.cli.options import DeviceOption, JsonOption, OverwriteOption, ShapeOption, WorkdirOption
+from hwprof.cli.options import DeviceOption, JsonOption, OverwriteOption, ShapeOption, ValueOption, WorkdirOption
 from hwprof.cli.output import print_json, say
-from hwprof.graph.sizes import parse_shapes
+from hwprof.graph.sizes import parse_shapes, parse_values
 
 
 def suggest(
@@ -20,6 +20,7 @@ def suggest(
     device: DeviceOption = None,
     count: Annotated[int, Option(help="How many networks to choose.")] = 10,
     shape: ShapeOption = None,
+    value: ValueOption = None,
     overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
@@ -29,7 +30,14 @@ def suggest(
     Example: hwprof suggest models/*.onnx --device old.json --out to-measure
     """
     result = hwprof.suggest(
-        device, out, models=models or (), count=count, shapes=parse_shapes(shape), overwrite=overwrite, workdir=workdir
+        device,
+        out,
+        models=models or (),
+        count=count,
+        shapes=parse_shapes(shape),
+        values=parse_values(value),
+        overwrite=overwrite,
+        workdir=workdir,
     )
     if as_json:
         print_json(result)

@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node
 from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 
-# One kernel as a worker reports it: its `names`, its `role`, and its `inputs` as indices of other kernels.
+# One kernel as a worker reports it: its `names`, its `role`, and its `inputs` as indices of other kernels. One
+# whose name says nothing may have the `operator` that it stands for, with the `shape` of its result.
 _Launched = Mapping[str, Any]
 
 # Our writer and the runtimes name a node's parts by adding to its name.
@@ -68,6 +70,7 @@ class CounterMap:
     def _charge(self, launched: Sequence[_Launched]) -> list[str | None]:
         """Returns for each of the runtime's kernels the node or boundary to which its time belongs."""
         charged = self._charge_by_name(launched)
+        self._charge_by_operator(launched, charged)
         self._charge_renamed(launched, charged)
         # What is left goes to the kernel that reads it.
         for index in reversed(range(len(launched))):
@@ -117,6 +120,17 @@ class CounterMap:
         outputs = {tensor.name for tensor in self._graph.outputs}
         owners = (self.owner(name) for kernel in kernels for name in kernel["names"])
         return next((owner for owner in owners if owner and owner in outputs), self._graph.outputs[-1].name)
+
+    def _charge_by_operator(self, launched: Sequence[_Launched], charged: list[str | None]) -> None:
+        """Charges a kernel that tells only its operator to the first such node of its size that no kernel has named."""
+        unnamed = defaultdict(list)
+        for node in reversed(self._graph.nodes):
+            if node.name not in self._leaders:
+                unnamed[node.op.label, node.output.elements].append(node.name)
+        for index, kernel in enumerate(launched):
+            if charged[index] is None and (names := unnamed[kernel.get("operator", ""), prod(kernel.get("shape", ()))]):
+                charged[index] = name = names.pop()
+                self._leaders[name] = name
 
     def _charge_renamed(self, launched: Sequence[_Launched], charged: list[str | None]) -> None:
         """Charges a kernel with a name that the runtime made up to the unnamed node that follows its input."""

@@ -20,12 +20,17 @@ ITEM_BYTES = {
 
 
 class Tensor(NamedTuple):
-    """An input of a graph, or the result of the node with the same name. A `constant` one is stored in the model."""
+    """An input of a graph, or the result of the node with the same name.
+
+    A `constant` one is stored in the model. `values` is for an input of a user's file that is a setting, such as a
+    sample rate: one number for all of its elements, or one for each.
+    """
 
     name: str
     shape: Shape
     dtype: str = "float32"
     constant: bool = False
+    values: tuple[float, ...] = ()
 
     @property
     def elements(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from hwprof.graph.graph import Graph, Layer, Node, Tensor
+from hwprof.graph.graph import ITEM_BYTES, Graph, Layer, Node, Tensor
 from hwprof.graph.ops.base import QUANTISED
 
 # The kinds of the kernels that convert a graph's inputs and outputs.
@@ -13,6 +13,11 @@ INPUT = "input"
 OUTPUT = "output"
 # Ends the kind of a kernel that computes in 8 bits.
 INT8 = "/int8"
+# A CPU's runtime gives the results of these kinds a layout with the channels last or in blocks. A kernel that needs the
+# other layout than that of its input pays for a conversion.
+_BLOCKED_KINDS = frozenset(("conv", "pointwise", "depthwise", "grouped", "deconv"))
+# These kinds work in either layout, and keep that of their inputs.
+_KINDS_OF_ANY_LAYOUT = frozenset(("elementwise", "pool", "concat", "resize", "pad", "slice", "shuffle", "quantize"))
 # A kernel's siblings are looked for among only so many readers of each of its inputs.
 _MOST_SIBLINGS_PER_INPUT = 8
 
@@ -45,6 +50,7 @@ class Kernel(NamedTuple):
         output: Its result.
         producer: The kind of the kernel that produces its first input.
         consumer: The kind of the first kernel that reads its result, or `OUTPUT` if that leaves the graph.
+        blocked_bytes: How many bytes of its inputs are in the layout of convolutions, and not in ONNX's plain one.
         wiring: All of its neighbours, once `with_wiring` has added them.
     """
 
@@ -54,6 +60,7 @@ class Kernel(NamedTuple):
     output: Tensor
     producer: str
     consumer: str
+    blocked_bytes: int = 0
     wiring: Wiring | None = None
 
     @property
@@ -103,6 +110,7 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
     # The kinds of the kernels that produce and that first read each tensor, without `INT8`.
     producers = {tensor.name: INPUT for tensor in graph.inputs}
     consumers = {tensor.name: OUTPUT for tensor in graph.outputs}
+    blocked: dict[str, int] = {}  # The bytes of each tensor that is in the layout of convolutions.
     parts = []
     for group in groups:
         first, last = group[0], group[-1]
@@ -111,18 +119,25 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
         inputs = first.inputs if first is last else _outside_inputs(group)
         kind = head.layer.kind
         producers[last.name] = kind
+        blocked_bytes = 0
         for tensor in inputs:
             consumers.setdefault(tensor.name, kind)
+            blocked_bytes += blocked.get(tensor.name, 0)
+        if kind in _BLOCKED_KINDS or (blocked_bytes and kind in _KINDS_OF_ANY_LAYOUT):
+            blocked[last.name] = last.layer.elements * ITEM_BYTES[last.output.dtype]
         if head.inputs[0].dtype == QUANTISED:
             kind += INT8
-        parts.append((kind, tuple(group), inputs, last.output))
+        parts.append((kind, tuple(group), inputs, last.output, blocked_bytes))
 
     kernels = [_boundary(INPUT, tensor, INPUT, consumers.get(tensor.name, OUTPUT)) for tensor in graph.inputs]
-    for kind, nodes, inputs, output in parts:
+    for kind, nodes, inputs, output, blocked_bytes in parts:
         producer = producers.get(inputs[0].name, INPUT)
         consumer = consumers.get(output.name, OUTPUT)
-        kernels.append(Kernel(kind, nodes, inputs, output, producer, consumer))
-    kernels += [_boundary(OUTPUT, tensor, producers.get(tensor.name, INPUT), OUTPUT) for tensor in graph.outputs]
+        kernels.append(Kernel(kind, nodes, inputs, output, producer, consumer, blocked_bytes))
+    for tensor in graph.outputs:
+        kernels.append(
+            _boundary(OUTPUT, tensor, producers.get(tensor.name, INPUT), OUTPUT, blocked.get(tensor.name, 0))
+        )
     return kernels
 
 
@@ -136,8 +151,16 @@ def _outside_inputs(group: Sequence[Node]) -> tuple[Tensor, ...]:
     return inputs
 
 
-def _boundary(kind: str, tensor: Tensor, producer: str, consumer: str) -> Kernel:
-    return Kernel(kind, nodes=(), inputs=(tensor,), output=tensor, producer=producer, consumer=consumer)
+def _boundary(kind: str, tensor: Tensor, producer: str, consumer: str, blocked_bytes: int = 0) -> Kernel:
+    return Kernel(
+        kind,
+        nodes=(),
+        inputs=(tensor,),
+        output=tensor,
+        producer=producer,
+        consumer=consumer,
+        blocked_bytes=blocked_bytes,
+    )
 
 
 def with_wiring(kernels: Sequence[Kernel]) -> list[Kernel]:

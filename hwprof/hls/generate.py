@@ -1,6 +1,6 @@
 """`hls`: from an ONNX file to a project, with its estimate and, if asked, its verification."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from hwprof.data.outputs import Outputs
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
 from hwprof.graph.loader import data_files, model_files, open_model, open_with_weights
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes, GivenValues
 from hwprof.hls.codegen.build import Build, build
 from hwprof.hls.codegen.project import FILE_NAMES, project_files
 from hwprof.hls.design import Design, choose_design
@@ -133,7 +133,8 @@ def generate_hls(
     tile: int | None = None,
     calibration: PathLike | None = None,
     verify: bool = False,
-    shapes: Mapping[str, Shape] | None = None,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
     overwrite: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
@@ -155,6 +156,7 @@ def generate_hls(
             input with a NumPy model and with ONNX Runtime.
         shapes: The shapes of inputs, by name, where the file leaves them open. They also resize a stereo network
             that hwprof wrote.
+        values: The values of the inputs on which a size or a branch depends, by name.
         overwrite: Whether to write into a folder of other files, and to replace edited ones.
         workdir: The work folder, whose reports and board times of the same engine recalibrate the estimate.
             Default: `$HWPROF_WORKDIR`, or `./hwprof-work`.
@@ -177,7 +179,7 @@ def generate_hls(
     if verify:
         find_compiler()
 
-    source = _read_model(model_path, shapes or {})
+    source = _read_model(model_path, shapes or {}, values or {})
     result = _describe_design(str(model), design)
     try:
         plan = source.plan(design)
@@ -226,13 +228,13 @@ def _check_folder(folder: Path, outputs: Outputs) -> None:
         outputs.check(path)
 
 
-def _read_model(path: Path, shapes: Mapping[str, Shape]) -> SourceModel:
+def _read_model(path: Path, shapes: GivenShapes, values: GivenValues) -> SourceModel:
     if named_architecture(path):
-        return SourceModel(open_named(path, shapes), shapes)
+        return SourceModel(open_named(path, shapes), shapes, values)
     external_bytes = sum((path.parent / name).stat().st_size for name in data_files(open_model(path), path))
     if external_bytes >= _MAX_WEIGHT_BYTES:
         raise InputError(f"{path} has over 2 GB of weights, which is the limit, and more than any board can hold.")
-    return SourceModel(at_shapes(open_with_weights(path), path, shapes), shapes)
+    return SourceModel(at_shapes(open_with_weights(path), path, shapes), shapes, values)
 
 
 def _describe_design(model: str, design: Design) -> HlsProject:

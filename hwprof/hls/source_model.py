@@ -10,11 +10,12 @@ from onnx import helper, numpy_helper
 from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Node
-from hwprof.graph.onnx_io.inputs import settle_inputs
+from hwprof.graph.onnx_io.inputs import applying_to, settle_inputs, with_settings_stored
 from hwprof.graph.onnx_io.reader import from_onnx, inlined
 from hwprof.graph.onnx_io.runtime import open_session
-from hwprof.graph.ops import Shape
+from hwprof.graph.onnx_io.translate import operator_name
 from hwprof.graph.ops.layout import COMPUTED_OPERANDS
+from hwprof.graph.sizes import GivenShapes, GivenValues
 from hwprof.hls.design import Design
 from hwprof.hls.lowering.layers import Layer, UnfitError
 from hwprof.hls.lowering.plan import Plan, make_plan
@@ -25,6 +26,7 @@ Feed = Mapping[str, np.ndarray]
 # A file may spell a dense layer as a product, then operators that change nothing, then the addition of its bias.
 _PRODUCTS = ("MatMul", "Gemm")
 _PASS_THROUGH = ("Identity", "Dropout", "Cast")
+_UNPLAIN = ("Einsum", "If", "Loop", "Scan")
 _ADDITIONS = ("Add", "Sum")
 # Any from 4 on would do. Before that, every weight had to be declared as an input.
 _IR_VERSION = 7
@@ -41,8 +43,14 @@ class SourceModel:
         output_names: The file's names for the graph's outputs.
     """
 
-    def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Shape] | None = None) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, shapes: GivenShapes | None = None, values: GivenValues | None = None
+    ) -> None:
         self._model = inlined(model)
+        if values:
+            # The engine runs one fixed network, so a setting becomes a constant of it.
+            self._model = with_settings_stored(self._model, settle_inputs(self._model, shapes or {}, values)[0])
+            shapes = applying_to(self._model, shapes or {})
         imported = from_onnx(self._model, shapes)
         self.graph = imported.graph
         self.notes = imported.notes
@@ -115,6 +123,13 @@ class SourceModel:
     def _problem_in_file(self, layer: Layer) -> str | None:
         if any(node.name not in self._file_tensors for node in layer.nodes):
             return "it does several operators' work. Export it as separate nodes"
+        for node in layer.nodes:
+            # The weights are taken from the file's node, so that must have the operands of the plain operator.
+            producer = self._producers.get(self._file_tensors[node.name])
+            if producer is None or producer.op_type in _UNPLAIN or not onnx.defs.has(operator_name(producer)):
+                return (
+                    "it stands in a branch, a loop, or an Einsum or a runtime's own operator. Export it as a plain node"
+                )
         attributes = self._producer(layer.head).attribute
         if any(attribute.name == "select_last_index" and attribute.i for attribute in attributes):
             return "it selects the last of equal values. Export it without select_last_index"

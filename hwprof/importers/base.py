@@ -11,6 +11,7 @@ from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.inputs import declared_inputs, settle_inputs, with_free_sizes
 from hwprof.graph.onnx_io.reader import ConvertedModel, from_onnx
 from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenValues
 from hwprof.zoo.stereo.resizing import at_shapes
 
 _CACHED_MODELS = 64
@@ -49,12 +50,19 @@ class ImportContext:
         device_times: Whether the times in a table of models leave out transfers.
         clock_mhz: The clock for HLS reports, from `--clock`.
         device: The name of the profile, which chooses the rows of a table that has several devices.
+        values: The values of inputs, from `--value`.
     """
 
     def __init__(
-        self, shapes: Mapping[str, Shape], device_times: bool, clock_mhz: float | None = None, device: str = ""
+        self,
+        shapes: Mapping[str, Shape],
+        device_times: bool,
+        clock_mhz: float | None = None,
+        device: str = "",
+        values: GivenValues | None = None,
     ) -> None:
         self.shapes = shapes
+        self._values = values
         self.device_times = device_times
         self.clock_mhz = clock_mhz
         self.device = device
@@ -89,7 +97,7 @@ class ImportContext:
                 has_dynamic_batch = declared[tensor.name].shape.dim[0].dim_value <= 0
                 if has_dynamic_batch:
                     shapes[tensor.name] = (batch, *tensor.shape[1:])
-        converted = from_onnx(model, shapes)
+        converted = from_onnx(model, shapes, self._values)
         self.warnings += converted.notes
         return converted
 

@@ -1,6 +1,6 @@
 """`import`: stores other tools' measurements under a profile, all or nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from hwprof.budget import Progress, no_progress
 from hwprof.data.table import open_table
 from hwprof.data.workdir import PathLike, Workdir, as_paths
 from hwprof.errors import InputError
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes, GivenValues, as_shape
 from hwprof.importers.base import ImportContext
 from hwprof.importers.conditions import ProfileMatcher
 from hwprof.importers.formats import read_files
@@ -25,7 +25,8 @@ def import_files(
     device: str,
     *,
     model: PathLike | None = None,
-    shapes: Mapping[str, Shape] | None = None,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
     times: str = "call",
     hardware: str | None = None,
     runtime: str | None = None,
@@ -46,6 +47,7 @@ def import_files(
         device: The name of the profile to add to, or to make.
         model: The ONNX file that the reports are of. By default, the one beside each report that is named like it.
         shapes: The shapes of the models' dynamic inputs, by input name.
+        values: The values of the inputs on which a size or a branch depends, by name.
         times: What a table of models holds: "call" for whole calls, or "device" for times without transfers.
         hardware: The hardware, to describe the profile.
         runtime: The runtime and its version, to describe the profile.
@@ -74,7 +76,13 @@ def import_files(
     }
     stated = {name: value for name, value in options.items() if value}
     paths = [Path(file) for file in as_paths(files)]
-    context = ImportContext(shapes or {}, device_times=times == "device", clock_mhz=clock_mhz, device=device)
+    context = ImportContext(
+        {name: as_shape(shape) for name, shape in (shapes or {}).items()},
+        device_times=times == "device",
+        clock_mhz=clock_mhz,
+        device=device,
+        values=values,
+    )
     with open_table(Workdir(workdir).table) as table, table.transaction():
         matcher = ProfileMatcher(table, device, stated, merge)
         run = ImportRun(table, device, paths, progress)

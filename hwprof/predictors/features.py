@@ -16,7 +16,15 @@ import numpy as np
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node
 from hwprof.graph.kernel import INT8, Kernel
-from hwprof.predictors.operator_features import contiguous_run, geometry, variant
+from hwprof.predictors.operator_features import (
+    OPERATOR_FEATURES,
+    OPERATOR_TERMS,
+    contiguous_run,
+    geometry,
+    inside_share,
+    operator_columns,
+    variant,
+)
 
 # Amounts of work. The physical base is a sum of these, each at a fitted, non-negative rate.
 TERMS = (
@@ -25,6 +33,8 @@ TERMS = (
     "single_row_weights", "cold_launch", "cold_weights", "softmax_elements", "sigmoid_elements", "gelu_elements",
     "mish_elements", "gate_elements", "unaligned_macs", "odd_macs", "odd_patches", "unaligned_bytes", "bias_elements",
     "clip_elements", "leaky_elements", "hard_swish_elements", "ragged_macs", "ragged_patches", "ragged_bytes",
+    "inside_macs", "narrow_lane_macs", "misfit_macs", "misfit_bytes", "blocked_bytes", "planar_bytes",
+    "aliased_blocked_bytes", "aliased_planar_bytes", *OPERATOR_TERMS,
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -32,7 +42,8 @@ FEATURES = (
     "log_width", "log_depth", "log_channels", "log_group_depth", "log_group_channels", "log_groups", "log_window",
     "log_window_width", "stride", "dilation", "padded", "depth_fill", "channel_fill", "block_fill", "depth_twos",
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
-    "log_work", "sigmoids", "gates", "not_planar", "biased", "ragged",
+    "log_work", "sigmoids", "gates", "not_planar", "biased", "ragged", "inside_share", "narrow_fill", "blocked_share",
+    "plane_twos", "rank", *OPERATOR_FEATURES,
 )  # fmt: skip
 # Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of the runtime's.
 _UNFUSED_TERMS = ("nodes", "node_elements")
@@ -45,6 +56,8 @@ _in_column_order = itemgetter(*COLUMNS)
 
 _MIB = 1 << 20
 _FLOAT_BYTES = 4
+_PAGE_BYTES = 4096
+_CACHE_WAYS = 8
 # The floats in a vector register, and in a block of four such vectors.
 _AVX2_LANES = 8
 _AVX512_LANES = 16
@@ -63,7 +76,7 @@ _FEW_OUTPUT_ROWS = 8
 _CHEAP_FUNCTIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Add", "Sub", "Mul", "Max", "Min", "Neg", "Abs", "HardSwish"}
 _ELEMENTWISE_OPS = (ops.Activation, ops.Binary)
 # These read only the elements that they pick.
-_PICKING_OPS = (ops.Gather, ops.Slice)
+_PICKING_OPS = (ops.Gather, ops.GatherElements, ops.GatherND, ops.Slice)
 
 # The code of a neighbouring kernel's kind. Kinds that share a code tend to share a memory layout.
 _NEIGHBOUR_CODES = {
@@ -78,7 +91,8 @@ _NEIGHBOUR_CODES = {
     "shuffle": 8, "slice": 8, "pad": 8, "resize": 8,
     "reduce": 9, "lrn": 9,
     "reshape": 10, "transpose": 10,
-    "dense": 11, "projection": 11, "matmul": 11,
+    "dense": 11, "projection": 11, "matmul": 11, "dense_8bit": 11, "projection_8bit": 11, "dense_4bit": 11,
+    "projection_4bit": 11,
 }  # fmt: skip
 _OTHER_NEIGHBOUR_CODE = -1
 _WIRING_CODES = _NEIGHBOUR_CODES | {"merge": 12}
@@ -105,9 +119,12 @@ def columns(names: Sequence[str]) -> list[int]:
 
 def context_of(graph: Graph) -> NetworkContext:
     """Returns the context that all of a graph's kernels share."""
-    sizes = [node.layer.elements for node in graph.nodes] or [1]
+    sizes = [node.layer.elements for node in graph.nodes if node.inputs] or [1]
     # Shared weights count each time: an ONNX file is read without tracking them, and must get the same prediction.
     parameters = sum([node.layer.parameters for node in graph.nodes])
+    # A call reads only a few rows of an embedding table.
+    tables = {node.inputs[0] for node in graph.nodes if node.layer.kind == "gather" and node.inputs[0].constant}
+    parameters -= sum([table.elements for table in tables if table.elements > 1])
     # All the weights, and an input and an output as large as the largest tensor.
     footprint = _FLOAT_BYTES * (parameters + 2 * max(sizes))
     work = graph.macs + _WORK_PER_ELEMENT * (sum(sizes) + parameters)
@@ -140,16 +157,24 @@ def _describe(kernel: Kernel, context: NetworkContext) -> dict[str, float]:
         read = min(read, written)
     traffic = read + written
     weights = kernel.parameters * (1 if kernel.kind.endswith(INT8) else _FLOAT_BYTES)
+    if isinstance(op, ops.CompressedDense):
+        weights = kernel.parameters * op.bits // 8
     # An eager runtime adds a bias in a pass of its own.
     biased = len(kernel.nodes) == 1 and getattr(op, "bias", False)
     groups = getattr(op, "groups", 1)
     depthwise = head is not None and head.kind == "depthwise"
+    inside = inside_share(op, source) if isinstance(op, ops.Conv) else 1
     return {
         **_context_columns(context, weights),
         **_channel_columns(depth, channels, groups, depthwise, macs=macs, traffic=traffic),
         **_window_columns(op, elements),
         **_fused_node_columns(kernel.nodes, elements),
         **_neighbour_columns(kernel),
+        **_layout_columns(kernel, source, read),
+        **operator_columns(head, elements),
+        # Runtimes skip the taps of a window that fall on its padding, which are most of a widely dilated one.
+        "inside_share": inside,
+        "inside_macs": macs * inside,
         "launch": 1,  # Its rate is the fixed cost of any kernel.
         "macs": macs,
         "read_bytes": read,
@@ -208,7 +233,12 @@ def _channel_columns(
     # Without AVX-512 a vector has eight lanes, so groups of 8 or 24 channels keep to the fast path.
     ragged = grouped and (group_depth % _AVX2_LANES > 0 or group_channels % _AVX2_LANES > 0)
     patch_elements = macs / max(group_channels, 1)
+    narrow_fill = _fill(vector_channels, _AVX2_LANES) * (1 if depthwise else _fill(vector_depth, _AVX2_LANES))
     return {
+        "narrow_fill": narrow_fill,
+        "narrow_lane_macs": macs / narrow_fill,
+        "misfit_macs": macs if narrow_fill < 1 else 0,
+        "misfit_bytes": traffic if narrow_fill < 1 else 0,
         "lane_macs": macs / channel_fill,  # The MACs if idle lanes count too.
         "unaligned_macs": macs if unaligned else 0,
         "unaligned_bytes": traffic if unaligned else 0,
@@ -286,6 +316,25 @@ def _neighbour_columns(kernel: Kernel) -> dict[str, float]:
         "sources": _kinds_code(wiring.sources) if wiring else 0,
         "readers": _kinds_code(wiring.readers) if wiring else 0,
         "siblings": _kinds_code(wiring.siblings) if wiring else 0,
+    }
+
+
+def _layout_columns(kernel: Kernel, source: ops.Shape, read_bytes: int) -> dict[str, float]:
+    """Returns the columns for converting a kernel's inputs between the layout of convolutions and the plain one."""
+    blocked_bytes = min(kernel.blocked_bytes, read_bytes)
+    planar_bytes = read_bytes - blocked_bytes
+    plane_bytes = _FLOAT_BYTES * prod(source[2:])
+    # A conversion goes through all channels at each pixel. If they lie whole pages apart, they compete for one set of
+    # the cache, and it takes many times as long.
+    is_aliased = len(source) > 2 and plane_bytes % _PAGE_BYTES == 0 and source[1] > _CACHE_WAYS
+    return {
+        "blocked_bytes": blocked_bytes,
+        "planar_bytes": planar_bytes,
+        "aliased_blocked_bytes": blocked_bytes if is_aliased else 0,
+        "aliased_planar_bytes": planar_bytes if is_aliased else 0,
+        "blocked_share": blocked_bytes / max(read_bytes, 1),
+        "plane_twos": (plane_bytes & -plane_bytes).bit_length(),
+        "rank": len(source),
     }
 
 

@@ -1,6 +1,6 @@
 """`check`: whether a device can run a user's file. Each `DeviceKind` reaches its own verdict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError, ShapeError, WorkerLostError
 from hwprof.graph.loader import model_files
 from hwprof.graph.onnx_io.reader import from_onnx
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes, GivenValues
 from hwprof.profiler.devices.base import DeviceOptions, Verdict
 from hwprof.profiler.devices.registry import built_in_names, open_device, select_device
 from hwprof.profiler.user_model import UserModel
@@ -47,7 +47,8 @@ def check(
     model: PathLike,
     device: str | None = None,
     *,
-    shapes: Mapping[str, Shape] | None = None,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
     blob: PathLike | None = None,
     precision: str | None = None,
     host: str | None = None,
@@ -65,6 +66,7 @@ def check(
         model: The ONNX file.
         device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
         shapes: The shapes of inputs, by name.
+        values: The values of the inputs on which a size or a branch depends, by name.
         blob: On ncs2, a file in which to save the compiled model, if it is supported.
         precision: The precision to compute in. By default, the profile's or the device's first.
         host: An SSH destination, if the device is on another machine.
@@ -84,7 +86,7 @@ def check(
         HwprofError: The device did not start, or its runtime crashed or hung before it gave a verdict.
     """
     # Damage is bad input and says nothing of the device, so the file is read first.
-    user_model = UserModel(Path(model), shapes or {})
+    user_model = UserModel(Path(model), shapes or {}, values or {})
     folder = Workdir(workdir)
     outputs = Outputs("blob", model_files(user_model.path), folder, overwrite)
     if blob and outputs.check(blob).suffix.lower() == ".onnx":
@@ -128,7 +130,7 @@ def _result(model: PathLike, verdict: Verdict, *, device: str, runtime: str, war
 def _require_fitting_shapes(model: UserModel) -> None:
     """Raises `InputError` for a wrong --shape. The reader's other objections say nothing of the device."""
     try:
-        from_onnx(model.proto, model.shapes)
+        from_onnx(model.proto, model.shapes, model.values)
     except InputError as error:
         if isinstance(error.__cause__, ShapeError):
             raise

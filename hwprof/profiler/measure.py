@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from hwprof.data.workdir import PathLike, Workdir, as_paths
 from hwprof.errors import DeviceError, DeviceGoneError, HwprofError, InputError, WorkerLostError
 from hwprof.graph.graph import Tensor
 from hwprof.graph.onnx_io.quantisers import has_quantisers
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes, GivenValues
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.device import Device
 from hwprof.profiler.devices.registry import open_device
@@ -36,7 +36,8 @@ def measure(
     models: Iterable[PathLike],
     device: str | None = None,
     *,
-    shapes: Mapping[str, Shape] | None = None,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
     budget: str | float | None = None,
     threads: int | None = None,
     precision: str | None = None,
@@ -53,6 +54,7 @@ def measure(
         models: The ONNX files, or one of them.
         device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
         shapes: The shapes of inputs, by name.
+        values: The values of the inputs on which a size or a branch depends, by name.
         budget: The time for all models together, in seconds or as text such as "90s". By default, four seconds for
             each model, and up to two minutes more while one lacks calm visits.
         threads: The runtime's threads. By default, the profile's, or one.
@@ -87,6 +89,7 @@ def measure(
             as_paths(models),
             shapes or {},
             clock,
+            values=values,
             overtime_s=0 if clock else _OVERTIME_S,
             level_ms=stored_level_ms(opened, device, folder),
             progress=progress,
@@ -96,9 +99,10 @@ def measure(
 def measure_on(
     device: Device,
     models: Sequence[PathLike],
-    shapes: Mapping[str, Shape],
+    shapes: GivenShapes,
     clock: Budget | None,
     *,
+    values: GivenValues | None = None,
     overtime_s: float,
     level_ms: float | None,
     progress: Progress = no_progress,
@@ -110,7 +114,7 @@ def measure_on(
     """
     entries = [_Entry(str(model)) for model in models]
     for entry in entries:
-        entry.read(shapes, device)
+        entry.read(shapes, values or {}, device)
     waiting = [entry for entry in entries if entry.error is None]
     timer = Timer(device, lowest_level(level_ms, recent_level_ms(device)))
     try:
@@ -137,10 +141,11 @@ class _Entry:
     faults: int = 0
     error: HwprofError | None = None
 
-    def read(self, shapes: Mapping[str, Shape], device: Device) -> None:
+    def read(self, shapes: GivenShapes, values: GivenValues, device: Device) -> None:
         """Finds the file's inputs, or else sets `error`."""
         try:
-            user_model = UserModel(Path(self.path), shapes)
+            user_model = UserModel(Path(self.path), shapes, values)
+            user_model.require_values()
             user_model.require_room(device.memory_bytes)
             self.inputs = user_model.inputs
             self.warnings = user_model.notes

@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -15,10 +15,10 @@ from hwprof.data.workdir import PathLike, Workdir, as_paths
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
 from hwprof.graph.loader import open_model
+from hwprof.graph.onnx_io.inputs import applying_to, require_all_used
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
-from hwprof.graph.ops import Shape
-from hwprof.graph.sizes import format_sizes
+from hwprof.graph.sizes import GivenShapes, GivenValues, format_sizes
 from hwprof.graph.weights import random_weights
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.fit.networks.dataset import build_network_dataset
@@ -55,7 +55,8 @@ def suggest(
     *,
     models: PathLike | Iterable[PathLike] = (),
     count: int = 10,
-    shapes: Mapping[str, Shape] | None = None,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
     overwrite: bool = False,
     workdir: PathLike | None = None,
 ) -> Suggested:
@@ -71,6 +72,7 @@ def suggest(
             chooses among random CNNs, and writes the chosen ones as `network-01.onnx` and so on.
         count: How many networks to choose. If there are fewer, it takes all.
         shapes: The shapes of inputs with dynamic sizes, by name. Each applies to the models that have such an input.
+        values: The values of the inputs on which a size or a branch depends, by name.
         overwrite: Whether to replace files in `out` other than unedited earlier suggestions.
         workdir: The work folder. By default it is $HWPROF_WORKDIR, or else ./hwprof-work.
 
@@ -86,6 +88,7 @@ def suggest(
     latency_model = LatencyModel(read_predictor(predictor))
     paths = list(dict.fromkeys(map(Path, as_paths(models))))
     shapes = shapes or {}
+    values = values or {}
     outputs = Outputs("suggestion", [predictor, *paths], folder, overwrite=overwrite)
     table = outputs.check(Path(out, "latency.csv"))
     if len(paths) > _MOST_MODELS:
@@ -93,9 +96,9 @@ def suggest(
     if count < 1:
         raise InputError("--count must be positive.")
 
-    graphs = [_read_graph(path, shapes) for path in paths] if paths else _random_graphs(latency_model)
-    if unused := shapes.keys() - {tensor.name for graph in graphs for tensor in graph.inputs}:
-        raise InputError(f"--shape names {min(unused)!r}, which is no input of any model. Check the name.")
+    used: set[str] = set()
+    graphs = [_read_graph(path, shapes, values, used) for path in paths] if paths else _random_graphs(latency_model)
+    require_all_used(shapes, values, used)
     indices = _most_informative(_latency_covariance(graphs, latency_model), min(count, len(graphs)))
     chosen = [graphs[index] for index in indices]
 
@@ -105,12 +108,14 @@ def suggest(
     return Suggested(models=[str(path) for path in files], table=str(table))
 
 
-def _read_graph(path: Path, shapes: Mapping[str, Shape]) -> Graph:
-    """Reads a model with those of `shapes` that name its inputs."""
+def _read_graph(path: Path, shapes: GivenShapes, values: GivenValues, used: set[str]) -> Graph:
+    """Reads a model with those of `shapes` and `values` that are for it, and adds their names to `used`."""
     model = open_model(path)
-    inputs = {value.name for value in model.graph.input}
+    shapes = applying_to(model, shapes)
+    values = applying_to(model, values)
+    used.update(shapes, values)
     try:
-        return from_onnx(model, {name: shape for name, shape in shapes.items() if name in inputs}).graph
+        return from_onnx(model, shapes, values).graph
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -160,16 +165,17 @@ def _write_networks(graphs: Sequence[Graph], out: PathLike, outputs: Outputs) ->
     return files
 
 
-def _table_rows(
-    files: Sequence[Path], graphs: Sequence[Graph], shapes: Mapping[str, Shape], folder: Path
-) -> list[list[str]]:
+def _table_rows(files: Sequence[Path], graphs: Sequence[Graph], shapes: GivenShapes, folder: Path) -> list[list[str]]:
     """Returns the header and rows of a table in `folder`. It has a column of shapes only if any were given."""
     rows = [["model", "latency_ms", "shape"] if shapes else ["model", "latency_ms"]]
     for path, graph in zip(files, graphs, strict=True):
         # With the leading dot, a spreadsheet never takes a file's name for a formula.
         row = [f"./{os.path.relpath(path.resolve(), folder.resolve())}", ""]
         if shapes:
-            given = [f"{tensor.name}={format_sizes(tensor.shape)}" for tensor in graph.inputs if tensor.name in shapes]
+            # The size of an axis may hold for any input.
+            has_axes = not shapes.keys() <= {tensor.name for other in graphs for tensor in other.inputs}
+            inputs = [tensor for tensor in graph.inputs if tensor.name in shapes or (has_axes and tensor.shape)]
+            given = [f"{tensor.name}={format_sizes(tensor.shape)}" for tensor in inputs]
             row.append(as_text(" ".join(given)))
         rows.append(row)
     return rows

@@ -1,6 +1,6 @@
 """`write_report`, which gathers a work folder, and predictions for some models, into one page."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,7 @@ from hwprof.data.table import open_table
 from hwprof.data.workdir import PathLike, Workdir, as_paths
 from hwprof.errors import HwprofError, InputError
 from hwprof.graph.onnx_io.reader import from_onnx
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes, GivenValues, as_options
 from hwprof.nas.results.journal import FILE_NAME
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.fit.saved_scores import read_comparison
@@ -54,7 +54,8 @@ def write_report(
     models: Iterable[PathLike] = (),
     *,
     devices: Iterable[PathLike] = (),
-    shapes: Mapping[str, Shape] | None = None,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
     overwrite: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
@@ -68,6 +69,7 @@ def write_report(
         models: ONNX files or names of built-in networks, to predict on each device that has a predictor.
         devices: Profiles, starters or predictor files, to show in place of all the work folder's profiles.
         shapes: The shapes of the models' inputs, by name, where a model leaves them open.
+        values: The values of the inputs on which a size or a branch depends, by name.
         overwrite: Replaces `out` even if it is not an unedited earlier report.
         workdir: The work folder. Default: `$HWPROF_WORKDIR`, or `./hwprof-work`.
         progress: Is called with the fraction done and a line of status.
@@ -95,7 +97,7 @@ def write_report(
     if not (profiles or searches):
         cure = "Run `hwprof collect` or `hwprof import`, or name a predictor with --device."
         raise InputError(" ".join([*warnings, f"{folder.root} holds nothing to report. {cure}"]))
-    rows = _model_rows(list(map(str, models)), shapes or {}, profiles, progress)
+    rows = _model_rows(list(map(str, models)), shapes or {}, values or {}, profiles, progress)
 
     progress(_MODELS_PROGRESS_SHARE, "drawing")
     page = render(profiles, rows, searches, warnings)
@@ -164,7 +166,11 @@ def _search_sections(folder: Workdir, warnings: list[str]) -> list[SearchSection
 
 
 def _model_rows(
-    names: Sequence[str], shapes: Mapping[str, Shape], profiles: Sequence[ProfileSection], progress: Progress
+    names: Sequence[str],
+    shapes: GivenShapes,
+    values: GivenValues,
+    profiles: Sequence[ProfileSection],
+    progress: Progress,
 ) -> list[ModelRow]:
     """Predicts each model once on every profile that has a predictor."""
     fitted = [section for section in profiles if section.latency_model]
@@ -173,13 +179,13 @@ def _model_rows(
     rows: list[ModelRow] = []
     for name in dict.fromkeys(names):
         progress(_MODELS_PROGRESS_SHARE * len(rows) / len(names), name)
-        rows.append(_model_row(name, shapes, fitted))
+        rows.append(_model_row(name, shapes, values, fitted))
     return rows
 
 
-def _model_row(name: str, shapes: Mapping[str, Shape], fitted: Sequence[ProfileSection]) -> ModelRow:
+def _model_row(name: str, shapes: GivenShapes, values: GivenValues, fitted: Sequence[ProfileSection]) -> ModelRow:
     try:
-        imported = from_onnx(open_named(Path(name), shapes), shapes)
+        imported = from_onnx(open_named(Path(name), shapes), shapes, values, allow_tail=True)
     except InputError as error:
         return ModelRow(name, error=str(error))
     graph = imported.graph
@@ -188,7 +194,7 @@ def _model_row(name: str, shapes: Mapping[str, Shape], fitted: Sequence[ProfileS
         assert section.latency_model
         notes = [*section.stale, *imported.notes]
         try:
-            answers.append(section.latency_model.predict(graph, name, notes, shapes))
+            answers.append(section.latency_model.predict(graph, name, notes, as_options(shapes, values), imported.tail))
         except InputError as error:  # Such as a quantised model on a float profile.
             answers.append(str(error))
     return ModelRow(name, macs=graph.macs, parameters=graph.learned_parameters, answers=answers)

@@ -250,8 +250,11 @@ class Session:
 
 
 def feed_of(inputs: List[List[Any]]) -> Feed:
-    """Returns sample values for inputs that are each given as a name, a shape and a type."""
-    return {name: sample_input(shape, dtype) for name, shape, dtype in inputs}
+    """Returns the arrays for inputs that are each given as a name, a shape, a type and any values to repeat."""
+    return {
+        name: np.resize(np.array(values, dtype), shape) if values else sample_input(shape, dtype)
+        for name, shape, dtype, values in inputs
+    }
 
 
 def set_alarm(seconds: int) -> None:

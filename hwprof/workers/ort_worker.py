@@ -15,8 +15,20 @@ from ort_events import COLD_CALLS, Event, node_name, own_microseconds, profiled_
 MAX_PROFILED_CALLS = 5
 MAX_PROFILING_MS = 120.0
 LOG_ONLY_FATAL = 4
-# The names of the layout conversions that the optimiser inserts.
-CONVERSION = re.compile(r"(ReorderInput|ReorderOutput|Transpose)(_token_\d+)?$")
+# The names of the layout conversions and reshapes that the optimiser inserts.
+CONVERSION = re.compile(r"(ReorderInput|ReorderOutput|Transpose|gemm_(in|out)put_reshape)(_token_\d+)?$")
+# The optimiser makes up names for these fused operators. Each stands for one of hwprof's, with the additions before it.
+FUSED_OPERATORS = {
+    "BiasGelu": "Gelu",
+    "FastGelu": "Gelu",
+    "Gelu": "Gelu",
+    "QuickGelu": "Swish",
+    "EmbedLayerNormalization": "LayerNorm",
+    "LayerNormalization": "LayerNorm",
+    "SkipLayerNormalization": "LayerNorm",
+    "SimplifiedLayerNormalization": "RmsNorm",
+    "SkipSimplifiedLayerNormalization": "RmsNorm",
+}
 
 
 class OrtModel(Model):
@@ -40,9 +52,15 @@ class OrtModel(Model):
         total = sum(times)
         self.shares = [0.0, *(time / total for time in times), 0.0]
         names = [node_name(event["name"]) for event in warm_calls[0]]
-        return in_sequence(
+        kernels = in_sequence(
             self.feed, [([name], "conversion" if CONVERSION.match(name) else "compute") for name in names]
         )
+        for kernel, event in zip(kernels[1:], warm_calls[0]):
+            details = event.get("args", {})
+            if details.get("op_name") in FUSED_OPERATORS and details.get("output_type_shape"):
+                (shape,) = details["output_type_shape"][0].values()
+                kernel.update(operator=FUSED_OPERATORS[details["op_name"]], shape=shape)
+        return kernels
 
     def profile(self) -> List[Event]:
         """Makes a few calls, ends the profiler, and returns its events."""

@@ -35,7 +35,7 @@ ACTIVATIONS: Dict[str, Step] = {
     "Softplus": F.softplus,
     "Softsign": F.softsign,
     "Sqrt": torch.sqrt,
-    "Swish": F.silu,
+    "Swish": lambda x, factor=None: F.silu(x) if factor is None else x * torch.sigmoid(factor * x),
     "Tanh": torch.tanh,
     "HardSigmoid": lambda x, alpha, beta: (x * alpha + beta).clamp_(0, 1),
     "Selu": lambda x, alpha, gamma: F.elu(x, alpha).mul_(gamma),
@@ -57,6 +57,8 @@ REDUCTIONS: Dict[str, Step] = {
     "Min": torch.amin,
     "L2": lambda x, axes, keep: torch.norm(x, 2, axes, keep),
 }
+# For each of PyTorch's gates, its place in ONNX's weights.
+GATE_ORDERS = {"RNN": (0,), "GRU": (1, 0, 2), "LSTM": (0, 2, 3, 1)}
 # ONNX operators that hwprof keeps no attributes of, and that need none.
 PLAIN: Dict[str, Step] = {
     "And": torch.logical_and,
@@ -79,6 +81,8 @@ def step_for(node: Any) -> Step:
     `node` has the operator's attributes, and `name`, `op`, `source` (the first input's shape), `shape` and `dtype`
     (the result's), `weights` and `device`.
     """
+    if node.op not in _STEP_BUILDERS:
+        raise _unsupported(node, node.op)
     return _STEP_BUILDERS[node.op](node)
 
 
@@ -202,7 +206,48 @@ def _layer_norm(node: Any) -> Step:
     return lambda x: F.layer_norm(x, scale.shape, scale, bias, node.epsilon)
 
 
+def _rms_norm(node: Any) -> Step:
+    scale = node.weights["scale"]
+    if hasattr(F, "rms_norm"):  # From PyTorch 2.4 on.
+        return lambda x: F.rms_norm(x, scale.shape, scale, node.epsilon)
+    axes = list(range(node.axis, len(node.shape)))
+    return lambda x: x * torch.rsqrt(x.square().mean(axes, keepdim=True) + node.epsilon) * scale
+
+
+def _group_norm(node: Any) -> Step:
+    return lambda x: F.group_norm(x, node.groups, node.weights["scale"], node.weights["bias"], node.epsilon)
+
+
+def _recurrent(node: Any) -> Step:
+    """Returns PyTorch's own layer, with ONNX's weights in its order of gates."""
+    steps, directions, batch, units = node.shape
+    layer = getattr(torch.nn, node.cell)(node.source[2], units, bias=node.bias, bidirectional=directions == 2)
+    order = GATE_ORDERS[node.cell]
+    state = {}
+    for direction, suffix in enumerate(("_l0", "_l0_reverse")[:directions]):
+        arrays = {"weight_ih": node.weights["weight"][direction], "weight_hh": node.weights["recurrence"][direction]}
+        if node.bias:
+            arrays["bias_ih"], arrays["bias_hh"] = node.weights["bias"][direction].chunk(2)
+        for name, values in arrays.items():
+            state[name + suffix] = torch.cat([values.chunk(len(order))[gate] for gate in order])
+    layer.to(node.device, node.dtype).requires_grad_(False).eval().load_state_dict(state)
+    return lambda x: layer(x)[0].reshape(steps, batch, directions, units).transpose(1, 2).contiguous()
+
+
+def _grid_sample(node: Any) -> Step:
+    mode = node.mode if node.mode == "nearest" else "bi" + node.mode
+    return partial(F.grid_sample, mode=mode, align_corners=False)
+
+
+def _gather_nd(node: Any) -> Step:
+    if node.batch_axes:
+        raise _unsupported(node, "GatherND with batch_dims")
+    return lambda table, indices: table[indices.long().unbind(-1)]
+
+
 def _reduce(node: Any) -> Step:
+    if node.function not in REDUCTIONS:
+        raise _unsupported(node, "Reduce" + node.function)
     function = REDUCTIONS[node.function]
     return lambda x: function(x, node.axes, node.keep)
 
@@ -297,8 +342,14 @@ _STEP_BUILDERS: Dict[str, Callable[[Any], Step]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "Correlation": _correlation,
+    "CumSum": lambda node: partial(torch.cumsum, dim=node.axis),
     "Dense": _dense,
+    "DepthToSpace": lambda node: partial(F.pixel_shuffle, upscale_factor=node.block),
     "Gather": _gather,
+    "GatherElements": lambda node: lambda x, indices: x.gather(node.axis, indices.long()),
+    "GatherND": _gather_nd,
+    "GridSample": _grid_sample,
+    "GroupNorm": _group_norm,
     "LRN": lambda node: lambda x: F.local_response_norm(x, node.size, node.alpha, node.beta, node.bias),
     "LayerNorm": _layer_norm,
     "MatMul": lambda node: torch.matmul,
@@ -306,10 +357,17 @@ _STEP_BUILDERS: Dict[str, Callable[[Any], Step]] = {
     "Pad": _pad,
     "Pool": _pool,
     "Quantize": _quantize,
+    "Recurrent": _recurrent,
     "Reduce": _reduce,
     "Reshape": lambda node: lambda x: x.reshape(node.shape),
     "Resize": _resize,
+    "RmsNorm": _rms_norm,
+    "ScatterElements": lambda node: lambda x, indices, updates: x.scatter(node.axis, indices.long(), updates),
+    "ScatterND": lambda node: lambda x, indices, updates: x.index_put(indices.long().unbind(-1), updates),
     "Slice": _slice,
     "Softmax": lambda node: partial(torch.softmax, dim=node.axis),
+    "SpaceToDepth": lambda node: partial(F.pixel_unshuffle, downscale_factor=node.block),
+    "Tile": lambda node: lambda x: x.repeat(node.repeats),
+    "TopK": lambda node: lambda x: x.topk(node.count, node.axis)[0],
     "Transpose": lambda node: lambda x: x.permute(node.order).contiguous(),
 }

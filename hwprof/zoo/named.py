@@ -1,7 +1,6 @@
 """Opens a model that may be given by name instead of as a file."""
 
 import os
-from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from hwprof.errors import InputError
 from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.inputs import with_free_sizes
 from hwprof.graph.onnx_io.writer import to_onnx
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes
 from hwprof.graph.weights import random_weights
 from hwprof.zoo.rcnet.network import NAMED, Architecture, find_architecture, rcnet_graph
 from hwprof.zoo.stereo.resizing import at_shapes
@@ -25,7 +24,7 @@ def named_architecture(path: Path) -> Architecture | None:
     return find_architecture(str(path))
 
 
-def open_named(path: Path, shapes: Mapping[str, Shape] | None = None) -> onnx.ModelProto:
+def open_named(path: Path, shapes: GivenShapes | None = None) -> onnx.ModelProto:
     """Returns the model that a file holds or that a name stands for.
 
     A named network gets random weights, and takes any `shapes`. A stereo file that hwprof wrote is rebuilt for them.

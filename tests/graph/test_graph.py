@@ -31,7 +31,8 @@ def test_sampled_graphs_have_the_runtimes_shapes_and_survive_onnx_and_json(seed)
     assert own_shapes(graph) == runtime_shapes(graph)
     model = to_onnx(graph, random_weights(graph))
     onnx.checker.check_model(model, full_check=True)
-    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 13)]
+    if not any(node.op.label in ("GridSample", "STFT", "Dense4Bit", "Dense8Bit") for node in graph.nodes):
+        assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 13)]
     assert all(np.isfinite(output).all() for output in run_onnx(model, random_feed(graph)))
     assert structure(from_onnx(model).graph) == structure(graph)
     restored = graph_from_json(graph_to_json(graph))

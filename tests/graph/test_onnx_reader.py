@@ -100,7 +100,7 @@ def test_a_dynamic_batch_becomes_one_with_a_note():
 
 
 def test_other_dynamic_sizes_need_a_shape():
-    with pytest.raises(InputError, match="--shape x=1x16x<H>x<W>"):
+    with pytest.raises(InputError, match="--shape H=<size> --shape W=<size>"):
         from_onnx(conv_model("1,16,H,W"))
     assert from_onnx(conv_model("N,16,H,W"), {"x": (2, 16, 5, 7)}).graph.outputs[0].shape == (2, 32, 5, 7)
 
@@ -109,7 +109,7 @@ def test_other_dynamic_sizes_need_a_shape():
     ("body", "shapes", "message"),
     [
         ("a = Relu(y) y = Relu(a)", None, "cycle"),
-        ("[finder] y = NonZero(x)", None, "'finder'.*only known when the model runs"),
+        ("[finder] y = NonZero(x)", None, "'finder'.*depends on the data"),
         (ints("s", 1, 616) + " y = Reshape(x, s)", {"x": (1, 4, 8, 8)}, "dynamic axes"),
         (ints("s", 1, 4, 9, 9) + ' y = Resize(x, "", "", s)', {"x": (8, 4, 11, 14)}, "dynamic axes"),
         ("y = Relu(x)", {"z": (1,)}, "inputs are 'x'"),
@@ -143,7 +143,7 @@ def test_damaged_files_give_a_graph_or_our_own_error():
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ('y = Concat<axis=1>(x, "")', "an input has no name"),
+        ('y = Concat<axis=1>(x, "")', "input 1 is missing"),
         ("pads = Constant<value=float[4] {0, 1, 0, 1}>() y = Pad(x, pads)", "not whole numbers"),
     ],
 )

@@ -58,10 +58,12 @@ def own_shapes(graph):
 
 
 def parse(text, opset=13, **weights):
-    """A model from ONNX's text syntax. Each keyword gives the shape of a stored float tensor."""
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "custom": 1]> g {text}')
+    """A model from ONNX's text syntax. Each keyword gives a stored array, or the shape of a stored float tensor."""
+    domains = f'"": {opset}, "custom": 1, "com.microsoft": 1'
+    model = onnx.parser.parse_model(f"<ir_version: 8, opset_import: [{domains}]> g {text}")
     for name, shape in weights.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape, np.float32), name))
+        values = shape if isinstance(shape, np.ndarray) else np.ones(shape, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
     return model
 
 

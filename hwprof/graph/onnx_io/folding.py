@@ -15,6 +15,7 @@ from hwprof.graph.onnx_io.values import (
     MOST_DEFERRED_ELEMENTS,
     MOST_FOLDED_ELEMENTS,
     Stored,
+    Value,
     as_modelled,
     dtype_name,
     from_initializer,
@@ -67,6 +68,11 @@ def _fold(node: SourceNode, operands: Sequence[Stored]) -> list[Stored] | None:
         return [_constant_of_shape(proto, tuple(sizes.tolist()))]
     if op_type in ("QuantizeLinear", "DequantizeLinear"):
         return [quantised_weights(node)]
+
+    if op_type == "Range" and any(value.shape and value.values is not None for value in operands):
+        # Runtimes take a list of one number for a scalar here, and ONNX's shape inference does not.
+        scalars = [value if value.values is None else Stored.of(value.values.reshape(())) for value in operands]
+        return _fold(node.with_inputs(*scalars), scalars)
 
     computable = all(value.is_computable for value in operands)
     evaluate = cache(partial(_evaluate, proto, node.inputs, node.opsets))
@@ -132,11 +138,13 @@ def _result_at(evaluate: Callable[[], list[np.ndarray]], index: int) -> np.ndarr
     return results[index] if results else None
 
 
-def _evaluate(node: onnx.NodeProto, inputs: Sequence[Stored | None], opsets: Mapping[str, int]) -> list[np.ndarray]:
+def _evaluate(node: onnx.NodeProto, inputs: Sequence[Value | None], opsets: Mapping[str, int]) -> list[np.ndarray]:
     """Computes a node's results with ONNX's reference implementation. There are none if that lacks the operator."""
     from onnx.reference import ReferenceEvaluator  # Slow to import, and most CNNs never need it.
 
-    arrays = {name: value.numbers() for name, value in zip(node.input, inputs, strict=True) if value is not None}
+    arrays = {
+        name: value.numbers() for name, value in zip(node.input, inputs, strict=True) if isinstance(value, Stored)
+    }
     if any(values is None for values in arrays.values()):
         return []
     # The evaluator honours `opsets` for a graph, but not for a bare node.

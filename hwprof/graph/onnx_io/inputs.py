@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeVar
 
@@ -42,6 +42,14 @@ def declared_inputs(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
     return {value.name: value.type.tensor_type for value in model.graph.input if value.name not in stored}
 
 
+def has_dynamic_sizes(model: onnx.ModelProto) -> bool:
+    """Returns whether the file leaves any size of an input open."""
+    return any(
+        not tensor_type.HasField("shape") or any(dim.dim_value <= 0 for dim in tensor_type.shape.dim)
+        for tensor_type in declared_inputs(model).values()
+    )
+
+
 def with_free_sizes(model: onnx.ModelProto, inputs: Iterable[str]) -> onnx.ModelProto:
     """Makes every size of these inputs dynamic, in place, as a runtime does that is told to reshape a model."""
     declared = declared_inputs(model)
@@ -58,8 +66,17 @@ def applying_to(model: onnx.ModelProto, given: Mapping[str, _Given]) -> dict[str
     return {name: entry for name, entry in given.items() if name in names}
 
 
-def settle_inputs(model: onnx.ModelProto, shapes: GivenShapes) -> tuple[list[Tensor], list[str]]:
-    """Returns the model's inputs with `shapes` applied, and notes on the sizes that were assumed.
+def require_all_used(shapes: GivenShapes, values: GivenValues, used: Collection[str]) -> None:
+    """Raises `InputError` unless each shape and value is among those that were `applying_to` one of several models."""
+    for option, names in (("--shape", shapes), ("--value", values)):
+        if unused := [name for name in names if name not in used]:
+            raise InputError(f"{option} names {unused[0]!r}, which is no input of any model. Check the name.")
+
+
+def settle_inputs(
+    model: onnx.ModelProto, shapes: GivenShapes, values: GivenValues | None = None
+) -> tuple[list[Tensor], list[str]]:
+    """Returns the model's inputs with `shapes` and `values` applied, and notes on the sizes that were assumed.
 
     The inputs have the file's exact data types. A dynamic batch that `shapes` does not give is taken as 1.
     """
@@ -95,6 +112,7 @@ def settle_inputs(model: onnx.ModelProto, shapes: GivenShapes) -> tuple[list[Ten
         for name, sizes in sizes_by_input.items()
     ]
     _require_usable_sizes(inputs)
+    inputs = _with_values(inputs, values or {})
     if not with_assumed_batch:
         return inputs, []
     return inputs, [f"The dynamic batch of {_inputs_called(with_assumed_batch)} was taken as 1; --shape sets it."]
@@ -105,10 +123,24 @@ def may_be_setting(tensor: Tensor) -> bool:
     return tensor.elements <= (MOST_FOLDED_ELEMENTS if "float" in tensor.dtype else MOST_DEFERRED_ELEMENTS)
 
 
-def settle_values(inputs: Sequence[Tensor], values: GivenValues) -> dict[str, np.ndarray]:
-    """Returns the array for each input that `values` names. A single number fills its whole input."""
+def array_of(setting: Tensor) -> np.ndarray:
+    """Returns the whole array of an input that was given a value."""
+    return np.resize(np.array(setting.values, setting.dtype), setting.shape)
+
+
+def with_settings_stored(model: onnx.ModelProto, inputs: Sequence[Tensor]) -> onnx.ModelProto:
+    """Returns the model with stored tensors in place of those of its settled inputs that have values."""
+    settings = [onnx.numpy_helper.from_array(array_of(tensor), tensor.name) for tensor in inputs if tensor.values]
+    if not settings:
+        return model
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model)
+    fixed.graph.initializer.extend(settings)
+    return fixed
+
+
+def _with_values(inputs: Sequence[Tensor], values: GivenValues) -> list[Tensor]:
     tensors = {tensor.name: tensor for tensor in inputs}
-    arrays = {}
     for name, given in values.items():
         if name not in tensors:
             raise InputError(f"--value names {name!r}, but the model has {_inputs_called(list(tensors))}.")
@@ -118,8 +150,8 @@ def settle_values(inputs: Sequence[Tensor], values: GivenValues) -> dict[str, np
         numbers = _as_numbers(tensor, given)
         if numbers.size not in (1, tensor.elements):
             raise InputError(f"--value gives {name!r} {numbers.size} numbers. Give it one, or all {tensor.elements}.")
-        arrays[name] = np.resize(numbers, tensor.shape)
-    return arrays
+        tensors[name] = tensor._replace(values=tuple(numbers.tolist()))
+    return list(tensors.values())
 
 
 def _as_numbers(tensor: Tensor, given: Any) -> np.ndarray:
@@ -254,7 +286,7 @@ def _require_usable_sizes(inputs: Sequence[Tensor]) -> None:
                 f"Input {tensor.name!r} has more than {MOST_ELEMENTS:,} elements, which is the limit. Make it smaller."
             )
     if inputs and not any(tensor.elements for tensor in inputs):
-        raise InputError("Every input would be empty. Give --shape positive sizes; 0 is only for a cache.")
+        raise InputError("Every input is empty, which is not supported. Give --shape positive sizes; 0 is for a cache.")
 
 
 def _inputs_called(names: Sequence[str]) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-import numpy as np
 import onnx
 import onnx.inliner
 
@@ -13,7 +12,7 @@ from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
 from hwprof.graph.graph import Graph, Node, Tensor
 from hwprof.graph.onnx_io.folding import folded
-from hwprof.graph.onnx_io.inputs import axis_sizes_of, may_be_setting, settle_inputs, settle_values
+from hwprof.graph.onnx_io.inputs import array_of, axis_sizes_of, has_dynamic_sizes, may_be_setting, settle_inputs
 from hwprof.graph.onnx_io.patterns import recognise_patterns
 from hwprof.graph.onnx_io.soundness import (
     MOST_ELEMENTS,
@@ -92,8 +91,8 @@ def from_onnx(
         allow_tail: Whether the caller can use the model's body alone, if its end has sizes that depend on the data.
     """
     model = inlined(model)
-    inputs, notes = settle_inputs(model, shapes or {})
-    reader = _Reader(model, inputs, settle_values(inputs, values or {}), resized=bool(shapes or values))
+    inputs, notes = settle_inputs(model, shapes or {}, values)
+    reader = _Reader(model, inputs, resized=bool(shapes) and has_dynamic_sizes(model))
     graph, tail = split_tail(recognise_patterns(reader.read(), reader.correlation_parts), reader.bounded)
     if tail and not allow_tail:
         raise InputError(
@@ -121,13 +120,10 @@ def _numbered_names(model: onnx.ModelProto) -> dict[str, str]:
 class _Reader:
     """Goes through a model's nodes, and builds the graph. It is the `Reading` of every `SourceNode`.
 
-    `settings` has the inputs whose values the user gave. With `resized`, the user gave shapes or values, so the fixed
-    shapes that the file declares may no longer hold.
+    With `resized`, the user gave dynamic sizes, so the fixed shapes that the file declares may no longer hold.
     """
 
-    def __init__(
-        self, model: onnx.ModelProto, inputs: Sequence[Tensor], settings: Mapping[str, np.ndarray], resized: bool
-    ) -> None:
+    def __init__(self, model: onnx.ModelProto, inputs: Sequence[Tensor], resized: bool) -> None:
         self.opsets: Mapping[str, int] = _opsets(model)
         self.rounds_activations = False
         self.correlation_parts: set[str] = set()
@@ -144,7 +140,9 @@ class _Reader:
             tensor.name: self._builder.input(tensor.name, tensor.shape, modelled_dtype(tensor.dtype))
             for tensor in inputs
         }
-        self._values |= {name: replace(Stored.of(values), from_setting=True) for name, values in settings.items()}
+        for tensor in inputs:
+            if tensor.values or (not tensor.elements and "int" in tensor.dtype):
+                self._values[tensor.name] = replace(Stored.of(array_of(tensor)), from_setting=True)
         self._used_names = set(self._values)
         # The stored values that have become `Constant` nodes.
         self._constants: dict[Stored, Tensor] = {}
@@ -175,7 +173,7 @@ class _Reader:
                 f"Cannot read {self._reading}: it is malformed ({error}). Export the model again."
             ) from error
         values = [item for output in outputs for item in (output.items if isinstance(output, Parts) else [output])]
-        return self._builder.build(*(value for value in values if isinstance(value, Tensor)))
+        return _without_unread_results(self._builder.build(*(value for value in values if isinstance(value, Tensor))))
 
     def notes(self) -> list[str]:
         """Returns a sentence for each operator of which a result's shape was guessed."""
@@ -231,8 +229,6 @@ class _Reader:
 
     def add(self, name: str, op: ops.Op, operands: Sequence[Value]) -> Tensor:
         """Adds an operator that stands for the file's node `name`, or for a part of it, and returns its result."""
-        if any(value is None for value in operands):
-            raise ValueError("an input has no name")
         tensors = [value if isinstance(value, Tensor) else self._constant(value) for value in operands]
         output = self._builder.add(op, *tensors, name=self._unique(name), sources=(name,))
         if any(isinstance(size, float) for size in output.shape):
@@ -264,6 +260,8 @@ class _Reader:
             return "Its sizes depend on the data in a way that is not supported. Export the model without that part."
         if self._resized:
             return "Check --shape; if it contradicts constants inside the model, export that again with dynamic axes."
+        if any(isinstance(value, Stored) and value.from_setting for value in self._values.values()):
+            return "Check --value."
         return "The file is inconsistent; export it again."
 
     def _not_static_error(self, error: NotStaticError) -> InputError:
@@ -335,7 +333,7 @@ class _Reader:
         further = []
         for inferred in infer_outputs(node.proto, node.inputs, self.opsets)[len(results) :]:
             # One that ONNX cannot infer has no name, or is the mask or the statistics of an old opset.
-            shape, dtype = inferred or StaticType((), "float32")
+            shape, dtype = inferred or StaticType(results[0].shape, "float32")
             further.append(node.add(ops.Opaque(FURTHER_RESULT, shape, dtype), results[0]))
         return further
 
@@ -386,6 +384,15 @@ class _Reader:
             name = f"{name}~{len(self._used_names)}"
         self._used_names.add(name)
         return name
+
+
+def _without_unread_results(graph: Graph) -> Graph:
+    """Drops the further results that a file names and never uses, such as a dropout's mask."""
+    further = {node.name for node in graph.nodes if isinstance(node.op, ops.Opaque) and node.op.label == FURTHER_RESULT}
+    if not further:
+        return graph
+    unread = further - graph.consumers().keys() - {tensor.name for tensor in graph.outputs}
+    return replace(graph, nodes=tuple(node for node in graph.nodes if node.name not in unread))
 
 
 def _opsets(model: onnx.ModelProto) -> dict[str, int]:

@@ -54,10 +54,12 @@ def to_onnx(
         graph: The network.
         weights: The values of all its stored arrays.
         metadata: The model's `metadata_props`.
-        opset: 13 or 14, which differs only in having HardSwish. It is 17 if the graph has an operator that needs that.
+        opset: The latest that the runtime is sure to read: 13, 14 for HardSwish, or 17 for LayerNormalization too. The
+            model declares 17 only if it needs that, but then in any case if its operators exist in no earlier one.
     """
-    if any(isinstance(node.op, _OF_LATER_OPSETS) for node in graph.nodes):
-        opset = _LATEST_OPSET
+    needs_latest = _OF_LATER_OPSETS + ((ops.LayerNorm,) if opset >= _LATEST_OPSET else ())
+    has_such = any(isinstance(node.op, needs_latest) for node in graph.nodes)
+    opset = _LATEST_OPSET if has_such else min(opset, _FIRST_OPSET_WITH_HARD_SWISH)
     imports = [helper.make_opsetid("", opset)]
     if any(_is_matmul_n_bits(node.op) for node in graph.nodes):
         imports.append(helper.make_opsetid(_MICROSOFT, 1))
@@ -196,6 +198,8 @@ class _NodeWriter:
                 self._activation(op, x)
             case ops.BatchNorm():
                 self.emit("BatchNormalization", x, *stored, epsilon=op.epsilon)
+            case ops.LayerNorm() if self.opset >= _LATEST_OPSET:
+                self.emit("LayerNormalization", x, *stored, axis=op.axis - len(shape), epsilon=op.epsilon)
             case ops.LayerNorm():
                 self._layer_norm(op, x, stored)
             case ops.RmsNorm():

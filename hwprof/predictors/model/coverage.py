@@ -2,14 +2,12 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hwprof.graph.kernel import INT8, Kernel
-from hwprof.graph.ops import Shape
-from hwprof.graph.sizes import format_sizes
 from hwprof.predictors.model.uncertainty import WATCHED_SIZES, Uncertainty
 from hwprof.profile import IMPORTED, Profile
 
@@ -123,13 +121,11 @@ def label_of(kernel: Kernel) -> str:
     return f"{operator} ({', '.join(details)})" if details else operator
 
 
-def how_to_cover(profile: Profile, model: str, shapes: Mapping[str, Shape] | None) -> str:
+def how_to_cover(profile: Profile, model: str, options: Sequence[str]) -> str:
     """Returns a sentence that tells the user how to add the rows that a model lacks."""
     if profile.kind == IMPORTED:
         return "To cover this model, measure some like it on the device, `hwprof import` them, and fit again."
-    words = ["hwprof", "collect", "--device", profile.name, "--like", model]
-    for name, shape in (shapes or {}).items():
-        words += ["--shape", f"{name}={format_sizes(shape)}"]
+    words = ["hwprof", "collect", "--device", profile.name, "--like", model, *options]
     command = f"{shlex.join(words)} --budget 2m && hwprof fit --device {shlex.quote(profile.name)}"
     return f"To cover this model, run `{command}`."
 

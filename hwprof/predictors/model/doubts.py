@@ -1,24 +1,31 @@
 """How far off the parts of a prediction could be that the table does not cover. A gate allows for the worst."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx
 
 from hwprof.graph import ops
 from hwprof.graph.kernel import OUTPUT, Kernel
+from hwprof.graph.onnx_io.tail import Tail
 from hwprof.graph.sizes import format_sizes
 from hwprof.predictors.model.coverage import CoverageGaps, label_of
+from hwprof.predictors.model.kernel_model import LEAST_MS
 from hwprof.predictors.prediction import Doubt
+from hwprof.units import milliseconds
 
 # An operator without rows is predicted from its memory traffic. One that sorts or gathers takes tens of times as long,
 # and one with products that hwprof does not count hundreds of times.
 _UNKNOWN_FACTOR = 100.0
 _UNCOUNTED_PRODUCTS_FACTOR = 1000.0
-_OPS_WITH_UNCOUNTED_PRODUCTS = {"Attention", "DeformConv", "Det", "DFT", "Einsum", "GRU", "LSTM", "RNN", "STFT"}
+_OPS_WITH_UNCOUNTED_PRODUCTS = {"DeformConv", "Det", "DFT", "Einsum", "STFT"}
 # For each doubling of a size beyond the table, on top of the interval.
 _FACTOR_PER_OCTAVE = 1.25
 # For the part that is unlike every network from whose sums the kernels' latencies were learnt.
 _UNFAMILIAR_FACTOR = 5.0
+# A tail's selections go element by element, so it may take this many times as long as copying its largest tensors.
+_TAIL_FACTOR = 20.0
+# Comparing two boxes counts as reading one more.
+_BYTES_PER_COMPARISON = 16
 
 
 def find_doubts(
@@ -68,11 +75,36 @@ def find_doubts(
     return doubts
 
 
+def bound_tail(tail: Tail, roofline: Mapping[str, float]) -> tuple[Doubt, str]:
+    """Returns the doubt and the warning for a tail, which the latency leaves out."""
+    amounts = {
+        "launch": tail.node_count,
+        "macs": tail.macs,
+        "read_bytes": tail.traffic_bytes + _BYTES_PER_COMPARISON * tail.comparisons,
+    }
+    base_ms = max(sum(roofline.get(term, 0) * amount for term, amount in amounts.items()), LEAST_MS)
+    operators = ", ".join(tail.operators)
+    doubt = Doubt(
+        op=operators,
+        part=f"a tail of {tail.node_count} nodes with {tail.comparisons} comparisons",
+        reason="an end whose sizes depend on the data",
+        latency_ms=base_ms,
+        factor=_TAIL_FACTOR,
+    )
+    # A gate adds all of a doubt's worst case but its own latency.
+    most_ms = base_ms * (_TAIL_FACTOR - 1)
+    warning = (
+        f"The latency leaves out the model's end, from {operators} on, whose time depends on the data. "
+        f"If every candidate passes, that could add up to {milliseconds(most_ms)} ms, and a limit is checked with this."
+    )
+    return doubt, warning
+
+
 def _unknown_factor(kernel: Kernel) -> float | None:
     """Returns how many times its predicted time a kernel without rows could take, or None if there is no bound."""
     op = kernel.head.op
     if not isinstance(op, ops.Opaque):
-        return _UNKNOWN_FACTOR
+        return _UNCOUNTED_PRODUCTS_FACTOR if op.label in _OPS_WITH_UNCOUNTED_PRODUCTS else _UNKNOWN_FACTOR
     if onnx.defs.has(op.onnx_type):
         return _UNCOUNTED_PRODUCTS_FACTOR if op.onnx_type in _OPS_WITH_UNCOUNTED_PRODUCTS else _UNKNOWN_FACTOR
     # The size of a custom operator's result may be a guess, and so may all that follows it.

@@ -1,6 +1,6 @@
 """Predicts a graph's latency: the sum of its kernels' times and the overhead of a call."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from math import exp, isfinite
 from operator import attrgetter, mul
 
@@ -10,12 +10,12 @@ from hwprof.built_in_devices import facts_of
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import INT8, Kernel, with_wiring
-from hwprof.graph.ops import Shape
+from hwprof.graph.onnx_io.tail import Tail
 from hwprof.graph.quantise import quantise
 from hwprof.predictors.features import COLUMNS, NetworkContext, context_of, describe_all
 from hwprof.predictors.model.call import CALL_TERMS, call_amounts
 from hwprof.predictors.model.coverage import CoverageGaps, find_gaps, how_to_cover
-from hwprof.predictors.model.doubts import find_doubts
+from hwprof.predictors.model.doubts import bound_tail, find_doubts
 from hwprof.predictors.model.kernel_model import physical_ms, predict_rows
 from hwprof.predictors.model.launches import with_waits
 from hwprof.predictors.model.parameters import FittedParameters
@@ -35,11 +35,12 @@ _tensor_type_of = attrgetter("dtype", "constant")
 
 def kernel_key(kernel: Kernel, context: NetworkContext) -> Hashable:
     """Returns a key that is equal only for kernels with the same features, and is much quicker to make than those."""
-    kind, nodes, inputs, output, producer, consumer, wiring = kernel
+    kind, nodes, inputs, output, producer, consumer, blocked_bytes, wiring = kernel
     return (
         kind,
         producer,
         consumer,
+        blocked_bytes,
         wiring,
         context,
         output.shape,
@@ -113,7 +114,12 @@ class LatencyModel:
         return float(with_waits(running_ms, launches_ms).sum())
 
     def predict(
-        self, graph: Graph, name: str = "", notes: Sequence[str] = (), shapes: Mapping[str, Shape] | None = None
+        self,
+        graph: Graph,
+        name: str = "",
+        notes: Sequence[str] = (),
+        options: Sequence[str] = (),
+        tail: Tail | None = None,
     ) -> Prediction:
         """Returns a graph's latency with its interval, its kernels, its doubts and its warnings.
 
@@ -121,7 +127,8 @@ class LatencyModel:
             graph: The network.
             name: What the prediction and its warnings call the model.
             notes: Warnings to put before the prediction's own.
-            shapes: The shapes that the user gave, which a suggested `collect` command repeats.
+            options: The --shape and --value that the user gave, which a suggested `collect` command repeats.
+            tail: The end of the model that `graph` leaves out, since its sizes depend on the data.
         """
         fitted = self.parameters
         kernels, context, call_ms = self.split(graph)
@@ -148,9 +155,14 @@ class LatencyModel:
         unconfirmed = is_unchecked_sum or self._spread_without_gaps(kinds, shares, gaps) > _WIDE_SPREAD
 
         as_int8 = fitted.profile.precision == "int8" and not graph.runs_in_int8
-        problems = gaps.warnings(how_to_cover(fitted.profile, name, shapes))
+        problems = gaps.warnings(how_to_cover(fitted.profile, name, options))
         if spread > _WIDE_SPREAD and not problems:
             problems = ["The predictor missed held-out rows by far, so the interval is wide. Fit it to more networks."]
+        doubts = find_doubts(kernels, times_ms, gaps, total_ms=total_ms, spread=spread, unconfirmed=unconfirmed)
+        if tail:
+            doubt, warning = bound_tail(tail, fitted.roofline)
+            doubts.append(doubt)
+            problems.insert(0, warning)
         disturbance = fitted.disturbance
         disturbed_ms = total_ms * disturbance.slowdown if disturbance else None
         return Prediction(
@@ -171,7 +183,7 @@ class LatencyModel:
             disturbed_ms=disturbed_ms,
             disturbed_share=disturbance.share if disturbance else 0.0,
             sustained_ms=disturbed_ms if disturbance and disturbance.throttles else None,
-            doubts=find_doubts(kernels, times_ms, gaps, total_ms=total_ms, spread=spread, unconfirmed=unconfirmed),
+            doubts=doubts,
             priced_as_int8=as_int8,
         )
 

@@ -1,7 +1,7 @@
 """`collect`: opens a device and the table, and fills the one from the other."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from random import Random
 
@@ -10,7 +10,7 @@ from hwprof.data.fast_state import level_of
 from hwprof.data.records import Record
 from hwprof.data.table import open_table
 from hwprof.data.workdir import PathLike, Workdir
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes, GivenValues
 from hwprof.profiler.collect.dry_run import compile_planned_graphs
 from hwprof.profiler.collect.loop import Collected, CollectionRun, collect_from
 from hwprof.profiler.collect.pool import GraphPool
@@ -31,7 +31,8 @@ def collect(
     budget: str | float = DEFAULT_BUDGET,
     space: str | None = None,
     like: Iterable[PathLike] = (),
-    shapes: Mapping[str, Shape] | None = None,
+    shapes: GivenShapes | None = None,
+    values: GivenValues | None = None,
     name: str | None = None,
     threads: int | None = None,
     precision: str | None = None,
@@ -54,10 +55,11 @@ def collect(
     Args:
         device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
         budget: How long to run, in seconds or as text such as "90s", "5m" or "2h".
-        space: The one family of networks to sample: "cnn", "stereo", "transformer" or "rcnet". By default, a mix of
-            the first three.
+        space: The one family of networks to sample: "published", "operators", "cnn", "stereo", "transformer" or
+            "rcnet". By default, a mix of all but the last.
         like: ONNX files to time, along with variations of them. With `space` too, the two share the draws.
         shapes: The shapes of the inputs of the `like` models, by name. Dynamic axes vary around them.
+        values: The values of the inputs on which a size or a branch depends, by name.
         name: The profile's name. By default, it is made from the device and its settings.
         threads: The runtime's threads. By default, the profile's, or one.
         precision: The precision to compute in. By default, the profile's or the device's first.
@@ -85,7 +87,7 @@ def collect(
     """
     clock = Budget(parse_duration(budget))
     folder = Workdir(workdir)
-    user_models = read_user_models(like, shapes or {})
+    user_models = read_user_models(like, shapes or {}, values or {})
     sampler = Sampler(space, clock.seconds, user_models)
     options = DeviceOptions(
         threads=threads,
@@ -153,8 +155,8 @@ def _require_loadable(device: Device, user_models: Sequence[UserModelSampler]) -
     """Raises `InputError` if the device refuses one of the user's files as it is."""
     for user_model in user_models:
         original = user_model.original
-        assert original.file
-        device.unload(device.load_user_model(original.file, original.inputs))
+        if original.file:
+            device.unload(device.load_user_model(original.file, original.inputs))
 
 
 def _collection_lock(folder: Workdir, host: str | None) -> AbstractContextManager[None]:

@@ -121,6 +121,7 @@ class DeviceKind:
     specific_options: ClassVar[tuple[str, ...]] = ()
     # If false, a user's file is read into a `Graph` too, and reaches the worker through `write`.
     reads_onnx: ClassVar[bool] = True
+    # The latest opset in which graphs may be written for it.
     opset: ClassVar[int] = 14
     # The families of networks that it can run, if not all.
     families: ClassVar[tuple[str, ...] | None] = None

@@ -13,6 +13,7 @@ from hwprof.profiler.devices.launch import WORKERS
 class _HostCpu(DeviceKind):
     """A runtime on the host's own processor."""
 
+    opset = 17
     shares_host_memory = True
 
 
@@ -32,6 +33,8 @@ ORT = _HostCpu(
 
 class _OpenVino(DeviceKind):
     """Any of OpenVINO's devices, which the unit must name."""
+
+    opset = 17
 
     def for_unit(self, unit: str) -> UnitChoice:
         if not unit:

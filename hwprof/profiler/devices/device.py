@@ -182,7 +182,9 @@ class Device:
             weight_files = data_files(open_model(path), path) if self.host else ()
             yield self._deliver(path, inputs, weight_files)
             return
-        graph = from_onnx(open_model(path), {tensor.name: tensor.shape for tensor in inputs}).graph
+        shapes = {tensor.name: tensor.shape for tensor in inputs}
+        values = {tensor.name: tensor.values for tensor in inputs if tensor.values}
+        graph = from_onnx(open_model(path), shapes, values).graph
         with self._delivered_graph(graph) as delivered:
             yield delivered
 
@@ -200,7 +202,8 @@ class Device:
                 worker_path = worker.upload(path.parent, [path.name, *weight_files])
         else:
             worker_path = str(path.absolute())
-        return {"path": worker_path, "inputs": [(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs]}
+        fed = [(tensor.name, tensor.shape, tensor.dtype, tensor.values) for tensor in inputs]
+        return {"path": worker_path, "inputs": fed}
 
     def _cool_down(self, model: LoadedModel, cooling_time: Budget) -> None:
         self.warn("The device grew too hot, and timing waited for it to cool. A fan would save that time.")

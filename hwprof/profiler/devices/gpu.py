@@ -19,6 +19,7 @@ from hwprof.profiler.devices.launch import WORKERS
 
 # The share of the sampled graphs that are timed at one of the larger batches.
 _BATCHED_SHARE = 0.4
+_NOT_IN_WORKER = (ops.CompressedDense, ops.STFT)
 _BATCHES = (2, 4, 8, 16, 32, 64)
 
 
@@ -26,6 +27,10 @@ class _Torch(DeviceKind):
     """Any back end of PyTorch. The worker builds a network from the file that `write_plan` writes."""
 
     reads_onnx = False
+
+    def adapt(self, graph: Graph, rng: Random) -> Graph | None:
+        """Leaves out the graphs with operators that the worker does not have."""
+        return None if any(isinstance(node.op, _NOT_IN_WORKER) for node in graph.nodes) else graph
 
     def write(self, graph: Graph, folder: Path) -> Path:
         return write_plan(graph, random_weights(graph), folder / "model.npz")
@@ -49,6 +54,8 @@ class _Gpu(_Torch):
 
     def adapt(self, graph: Graph, rng: Random) -> Graph | None:
         """Batches some graphs. Single images leave a large card waiting for the host, and say little of its kernels."""
+        if super().adapt(graph, rng) is None:
+            return None
         if rng.random() > _BATCHED_SHARE:
             return graph
         batched = rescale(graph, rng.choice(_BATCHES), lambda size: size, width=1)

@@ -1,6 +1,5 @@
 """Rebuilds a stereo network that hwprof wrote, for frames of another size."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -8,7 +7,7 @@ import onnx
 from hwprof.errors import InputError
 from hwprof.graph.onnx_io.network_file import ALTERED, frame_of, read_metadata, read_weights
 from hwprof.graph.onnx_io.writer import to_onnx
-from hwprof.graph.ops import Shape
+from hwprof.graph.sizes import GivenShapes, as_shape
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
 
@@ -17,12 +16,13 @@ METADATA_KEY = "hwprof.stereo"
 FORMAT_VERSION = 1
 
 
-def at_shapes(model: onnx.ModelProto, path: Path, shapes: Mapping[str, Shape]) -> onnx.ModelProto:
+def at_shapes(model: onnx.ModelProto, path: Path, shapes: GivenShapes) -> onnx.ModelProto:
     """Returns a stereo model rebuilt for the frame in `shapes`, and any other model as it is.
 
     The shape of either view sets the frame of both.
     """
-    frames = {(shape[2], shape[3]) for name, shape in shapes.items() if name in ("left", "right") and len(shape) == 4}
+    views = [as_shape(shape) for name, shape in shapes.items() if name in ("left", "right")]
+    frames = {(shape[2], shape[3]) for shape in views if len(shape) == 4}
     if not frames:
         return model
     try:

@@ -110,6 +110,7 @@ HANDLERS: Handlers = {
     **{f"Reduce{function}": _reduce for function in _REDUCTIONS},
     **{f"com.microsoft.{name}": _gelu_with_bias for name in ("Gelu", "FastGelu", "BiasGelu")},
     "ArgMax": _arg_max,
+    "BitCast": lambda node: node.add(ops.Opaque("Cast", node[0].shape, dtype_name(node.attribute("to"))), node[0]),
     "Clip": _clip,
     "Dropout": lambda node: node[0],
     "Swish": lambda node: _swish(node, default_factor=1),

@@ -10,7 +10,6 @@ from hwprof.graph.onnx_io.values import Stored, Value
 from hwprof.graph.ops import Shape
 from hwprof.graph.ops.base import require
 
-_MATRIX_TRANSPOSE = ops.Transpose((1, 0))
 # Einsum's letters are ASCII, so these can stand for the axes of its ellipsis.
 _FIRST_ELLIPSIS_LABEL = 0x100
 
@@ -19,7 +18,7 @@ def product(node: SourceNode, left: Value, right: Value, transposed: bool = Fals
     """Adds a dense layer if `right` is a stored matrix, and else a `MatMul`. `transposed` is about `right`."""
     if not isinstance(right, Stored) or len(right.shape) != 2:
         if transposed:
-            right = node.add(_MATRIX_TRANSPOSE, right)
+            right = _transposed(node, right)
         return with_bias(node, node.add(ops.MatMul(), left, right), bias)
     depth, features = right.shape[::-1] if transposed else right.shape
     require(left.shape[-1] == depth, f"its weights expect {depth} features, not {left.shape[-1]}")
@@ -32,9 +31,16 @@ def product(node: SourceNode, left: Value, right: Value, transposed: bool = Fals
     return with_bias(node, node.add(op, left), None if has_stored_bias else bias)
 
 
+def _transposed(node: SourceNode, matrices: Value) -> Value:
+    if len(matrices.shape) == 1:
+        return matrices
+    *batch, rows, columns = range(len(matrices.shape))
+    return node.transpose(matrices, *batch, columns, rows)
+
+
 def gemm(node: SourceNode) -> Value:
     """Adds the product of a node that has Gemm's inputs and attributes."""
-    left = node.add(_MATRIX_TRANSPOSE, node[0]) if node.attribute("transA") else node[0]
+    left = _transposed(node, node[0]) if node.attribute("transA") else node[0]
     return product(node, left, node[1], transposed=bool(node.attribute("transB")), bias=node.optional(2))
 
 

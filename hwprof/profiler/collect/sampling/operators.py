@@ -7,6 +7,7 @@ from random import Random
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.graph import Graph, Tensor
+from hwprof.graph.ops import Shape
 from hwprof.profiler.collect.sampling.draws import (
     channels_near,
     image_size,
@@ -61,7 +62,7 @@ def _compressed(net: GraphBuilder, rng: Random) -> list[Tensor]:
     return [x]
 
 
-def _window(rank: int, size: int, stride: int = 1, dilation: int = 1) -> tuple[ops.Shape, ...]:
+def _window(rank: int, size: int, stride: int = 1, dilation: int = 1) -> tuple[Shape, Shape, Shape, Shape]:
     """Returns the kernel, stride, pads and dilation of a window that is the same along every axis."""
     return (size,) * rank, (stride,) * rank, (dilation * (size - 1) // 2,) * 2 * rank, (dilation,) * rank
 
@@ -88,7 +89,7 @@ def _layers_of_any_rank(net: GraphBuilder, rng: Random, x: Tensor, kernels: tupl
 
 def _signal(net: GraphBuilder, rng: Random) -> list[Tensor]:
     """Spectrograms, and layers along time."""
-    sound = net.input("sound", (1, _count(rng, 4096, 48_000), 1))
+    sound = net.input("sound", (1, _count(rng, 2500, 24_000), 1))
     lengths = rng.sample(_FRAME_LENGTHS, 2)
     spectra = [net.add(ops.STFT(length, step=length // rng.choice((2, 3, 4))), sound) for length in lengths]
     frames = net.input("frames", (1, rng.choice((1, 13, 40, 64, 80, 128)), _count(rng, 32, 8000)))
@@ -114,21 +115,40 @@ def _image(net: GraphBuilder, rng: Random) -> list[Tensor]:
         y = net.add(op, x, *operands)
         return net.add(conv2d(_width(rng, 4, 64), kernel=1), y) if rng.random() < 0.6 else y
 
-    scale = rng.choice((2, 2, 4)) if height * width < 100 * 100 else 2
-    mode = weighted_choice(rng, {"nearest": 2, "linear": 4, "cubic": 1})
-    coordinates = "asymmetric" if mode == "nearest" else rng.choice(("half_pixel", "align_corners"))
     grid = net.input("grid", (1, height, _count(rng, 4, 1.5 * width), 2))
     results = [after_conv(ops.GridSample(weighted_choice(rng, {"linear": 5, "nearest": 1})), grid)]
     others: list[ops.Op] = [
         ops.DepthToSpace(2),
         ops.SpaceToDepth(2),
         ops.GroupNorm(rng.choice((1, 4, channels // 4, channels))),
-        ops.Resize((1, channels, height * scale, width * scale), mode, coordinates),
         conv2d(channels, kernel=rng.choice((9, 11, 13, 21, 31)), groups=channels),
         conv2d(channels, kernel=rng.choice(((1, 7), (11, 1), (1, 21), (9, 1))), groups=channels),
         conv2d(_width(rng, 8, 160), kernel=1),
     ]
     return results + [after_conv(op) for op in rng.sample(others, 4)]
+
+
+def _segmentation(net: GraphBuilder, rng: Random) -> list[Tensor]:
+    """Widely dilated convolutions on a small map, and the enlarging of maps into large outputs."""
+    side = rng.choice((16, 32, 64, _count(rng, 10, 64), _count(rng, 10, 64)))
+    x = net.add(conv2d(_width(rng, 64, 320), kernel=1), net.input("features", (1, 32, side, side)))
+    for _ in range(2):
+        dilated = conv2d(_width(rng, 48, 192), kernel=3, dilation=_count(rng, side / 6, min(side * 1.3, 36)))
+        x = net.add(_RELU, net.add(dilated, x))
+
+    def enlarged(x: Tensor, most_elements: int, modes: dict[str, float]) -> Tensor:
+        scales = [scale for scale in (2, 3, 4, 8, 16) if scale == 2 or x.elements * scale**2 <= most_elements]
+        size = side * rng.choice(scales[-3:])
+        mode = weighted_choice(rng, modes)
+        coordinates = "asymmetric" if mode == "nearest" else rng.choice(("half_pixel", "align_corners"))
+        return net.add(ops.Resize((*x.shape[:2], size, size), mode, coordinates), x)
+
+    classes = net.add(conv2d(rng.choice((2, 19, 21, 150, _count(rng, 3, 200))), kernel=1), x)
+    image = net.input("image", (1, rng.choice((3, 3, 16)), side, side))
+    return [
+        enlarged(classes, 8_000_000, {"linear": 4, "nearest": 1}),
+        enlarged(image, 100_000, {"cubic": 3, "linear": 1}),
+    ]
 
 
 def _indexing(net: GraphBuilder, rng: Random) -> list[Tensor]:
@@ -159,7 +179,8 @@ _FORMS: dict[Callable[[GraphBuilder, Random], list[Tensor]], float] = {
     _compressed: 2.5,
     _signal: 2,
     _volume: 1,
-    _image: 2.5,
+    _image: 2,
+    _segmentation: 1.6,
     _indexing: 1.2,
 }
 

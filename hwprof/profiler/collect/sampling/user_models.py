@@ -1,6 +1,6 @@
 """`collect --like`: a user's model as it is, at other sizes of its dynamic axes, and rescaled."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -10,12 +10,13 @@ import onnx
 from hwprof.data.records import Record
 from hwprof.data.workdir import PathLike, as_paths
 from hwprof.errors import InputError
-from hwprof.graph import ops
 from hwprof.graph.loader import open_model
-from hwprof.graph.onnx_io.inputs import settle_inputs
+from hwprof.graph.onnx_io.inputs import applying_to, declared_inputs, require_all_used, settle_inputs
 from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.graph.onnx_io.writer import can_write
 from hwprof.graph.ops import Shape
 from hwprof.graph.rescale import rescale
+from hwprof.graph.sizes import GivenShapes, GivenValues
 from hwprof.profiler.collect.sampling.draws import batch_size, log_uniform, nearest_multiple
 from hwprof.profiler.collect.sampling.sampled_graph import SampledGraph
 
@@ -32,20 +33,24 @@ class UserModelSampler:
     """A user's model, from which it draws variations to time.
 
     Attributes:
-        original: The file as it is, with those of the given shapes that name its inputs.
+        original: The file as it is, with those of the given shapes and values that are for it.
+        used: The names of those.
     """
 
-    def __init__(self, path: Path, shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, path: Path, shapes: GivenShapes, values: GivenValues) -> None:
         self._path = path
         self._model = open_model(path)
-        declared = {value.name: value.type.tensor_type.shape.dim for value in self._model.graph.input}
+        shapes = applying_to(self._model, shapes)
+        self._values = applying_to(self._model, values)
+        self.used = {*shapes, *self._values}
         try:
-            self.original = self._file_at({name: shape for name, shape in shapes.items() if name in declared})
+            self.original = self._file_at(shapes)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         # For each input, whether each of its axes is dynamic.
         self._dynamic_axes = {
-            tensor.name: [dim.dim_value <= 0 for dim in declared[tensor.name]] for tensor in self.original.inputs
+            name: [dim.dim_value <= 0 for dim in tensor_type.shape.dim]
+            for name, tensor_type in declared_inputs(self._model).items()
         }
 
     def check_precision(self, precision: str) -> None:
@@ -56,8 +61,7 @@ class UserModelSampler:
             )
         graph = self.original.record.graph
         needs_quantising = precision == "int8" and not graph.runs_in_int8
-        # A graph with an opaque operator cannot be written as ONNX again.
-        if needs_quantising and any(isinstance(node.op, ops.Opaque) for node in graph.nodes):
+        if needs_quantising and not all(can_write(node.op) for node in graph.nodes):
             raise InputError(f"hwprof cannot quantise {self._path} for an int8 profile. Give --like a quantised file.")
 
     def draw(self, rng: Random) -> SampledGraph:
@@ -81,7 +85,7 @@ class UserModelSampler:
         for tensor in self.original.inputs:
             sizes = list(tensor.shape)
             for axis, is_dynamic in enumerate(self._dynamic_axes[tensor.name]):
-                if is_dynamic:
+                if is_dynamic and sizes[axis]:
                     sizes[axis] = sizes[axis] * batch if axis == 0 else nearest_multiple(sizes[axis] * factor, step)
             shapes[tensor.name] = tuple(sizes)
         return shapes
@@ -100,20 +104,23 @@ class UserModelSampler:
             return SampledGraph(Record(variation, FAMILY, lone=False))
         return self.original
 
-    def _file_at(self, shapes: Mapping[str, Shape]) -> SampledGraph:
-        """Returns the user's own file, to be fed inputs of these shapes."""
-        converted = from_onnx(self._model, shapes)
-        if not converted.graph.nodes:
+    def _file_at(self, shapes: GivenShapes) -> SampledGraph:
+        """Returns the user's own file, to be fed inputs of these shapes. Of one with a tail, it returns the body."""
+        converted = from_onnx(self._model, shapes, self._values, allow_tail=True)
+        graph = converted.graph
+        if not graph.nodes:
             raise InputError("It computes nothing. Name another model.")
-        inputs, _ = settle_inputs(self._model, shapes)
-        record = Record(converted.graph, FAMILY, lone=False)
-        return SampledGraph(record, file=self._path, inputs=inputs, producers=converted.producers)
+        inputs, _ = settle_inputs(self._model, shapes, self._values)
+        record = Record(graph, FAMILY, lone=False)
+        if not converted.tail:
+            return SampledGraph(record, file=self._path, inputs=inputs, producers=converted.producers)
+        if not all(can_write(node.op) for node in graph.nodes):
+            raise InputError(f"Its time depends on the data. Export it without {converted.tail.operators[0]}.")
+        return SampledGraph(record, inputs=inputs)
 
 
-def read_user_models(paths: Iterable[PathLike], shapes: Mapping[str, Shape]) -> list[UserModelSampler]:
-    """Opens the models of --like. Each of `shapes` applies to the models that have an input of that name."""
-    models = [UserModelSampler(Path(path), shapes) for path in as_paths(paths)]
-    input_names = {tensor.name for model in models for tensor in model.original.inputs}
-    if unused := shapes.keys() - input_names:
-        raise InputError(f"--shape names {min(unused)!r}, which is no input of a --like model. Check the name.")
+def read_user_models(paths: Iterable[PathLike], shapes: GivenShapes, values: GivenValues) -> list[UserModelSampler]:
+    """Opens the models of --like. Each shape and value applies to the models that have an input or axis of its name."""
+    models = [UserModelSampler(Path(path), shapes, values) for path in as_paths(paths)]
+    require_all_used(shapes, values, used={name for model in models for name in model.used})
     return models

@@ -109,7 +109,7 @@ class _Zynq(DeviceKind):
         target = find_target(stored, ZynqOptions(**options.specific))
         if keep_blob or options.precision not in (None, PRECISION):
             raise InputError(f"The engine computes in {PRECISION} and has no blobs. Leave --precision and --blob out.")
-        source_model = SourceModel(model.proto, model.shapes)
+        source_model = SourceModel(model.proto, model.shapes, model.values)
         try:
             verdict = Verdict(memory_bytes=source_model.plan(target.design).memory_bytes)
         except UnfitError as error:
