@@ -3,8 +3,12 @@ DATA ?= ../shared/data
 MINILM ?=
 SEED ?= 41
 BENCH_WORK ?= bench-work
-BENCHMARKS := cpu ort disturbed repeats lone speed import stereo scenarios refinements rcnet strategies greedy workers \
+BENCHMARKS := real real-ort cpu ort disturbed repeats lone speed import stereo scenarios refinements rcnet strategies greedy workers \
 	public ncs2 zynq zynq-stereo kills report install
+
+# A Python that has the packages of benchmarks/real/requirements.txt, which hwprof's own environment does not.
+EXPORT_PYTHON ?= python3
+REAL := $(BENCH_WORK)/real-models
 
 RUN := $(BIN)/python -u benchmarks
 KITTI := $(DATA)/stereo/kitti2015
@@ -16,6 +20,10 @@ RANDOM_WINNER := $(BENCH_WORK)/stereo/stereo-0/winner-of-a-random-search.onnx
 .PHONY: $(BENCHMARKS:%=bench-%)
 $(BENCHMARKS:%=bench-%): $(VENV)/.installed-bench
 
+bench-real: $(REAL)/.exported
+	$(RUN)/real_models.py $(WORK) --device cpu --collect 10m --exports $(REAL)/exports --shipped $(REAL)/shipped
+bench-real-ort: $(REAL)/.exported
+	$(RUN)/real_models.py $(WORK) --device ort --collect 10m --exports $(REAL)/exports --shipped $(REAL)/shipped
 bench-cpu:
 	$(RUN)/accuracy.py $(WORK) --device cpu --collect 10m --networks 100 --seed $(SEED) --no-lone-operators --real $(MINILM:%=--minilm %)
 bench-ort:
@@ -61,3 +69,8 @@ bench-install:
 
 $(RANDOM_WINNER):
 	$(MAKE) bench-stereo
+
+$(REAL)/.exported:
+	$(EXPORT_PYTHON) benchmarks/real/export.py held-out $(REAL)/exports
+	$(EXPORT_PYTHON) benchmarks/real/shipped_files.py $(REAL)/shipped
+	touch $@

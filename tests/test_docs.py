@@ -56,6 +56,10 @@ def _readers_files(workdir, kitti, monkeypatch):
     for name in ("model", "new", "old", "net", "small", "large", "resnet50"):
         save(conv_model(), f"{name}.onnx")
     save(parse("(int64[1,N] input_ids) => (float[?,?,?] y) { y = Gather(w, input_ids) }", w=(9, 8)), "encoder.onnx")
+    decoder = "(float[sequence_length,8] x, float[past_sequence_length,8] past) => (y) { y = Concat<axis=0>(past, x) }"
+    save(parse(decoder), "decoder.onnx")
+    vad = "(float[B,N] input, float[2,B,128] state, int64 sr) => (y, z) { y = Relu(input) z = Relu(state) }"
+    save(parse(vad), "vad.onnx")
     Path("models").mkdir()
     sizes = range(8, 104, 8)
     rows = [f"{save(conv_model(channels=size), f'models/{size}.onnx')},{size / 10}\n" for size in sizes]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -95,3 +97,16 @@ def test_newer_networks_and_checkpoints_are_refused(expected, cli):
         assert "newer hwprof" in cli("train", save(model), "--out", "a.onnx", status=2).stderr
     np.savez("a.onnx.checkpoint.npz", about='{"version": 99}')
     assert "newer hwprof" in cli("train", "valid3x32", "--out", "a.onnx", status=2).stderr
+
+
+def test_a_table_of_version_1_says_version_2_once_it_gains_a_run(expected):
+    def version():
+        with closing(sqlite3.connect("work/latency.sqlite")) as db:
+            return db.execute("PRAGMA user_version").fetchone()[0]
+
+    before = version()
+    assert len(stored("kernels")) == 8
+    assert version() == before
+    Path("times.csv").write_text(f"model,latency_ms\n{save(conv_model())},2\n")
+    hwprof.import_files("times.csv", "other")
+    assert (version(), len(stored("kernels"))) == (2, 8)

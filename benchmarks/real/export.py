@@ -153,7 +153,7 @@ FORMS = {
 }
 
 
-def _make_like_trained(model):
+def make_like_trained(model):
     """Fresh biases and scales are all 0 or 1, which exporters would merge or drop, as they cannot after training."""
     for name, tensor in model.state_dict().items():
         is_uniform = tensor.is_floating_point() and tensor.numel() > 1 and tensor.min() == tensor.max()
@@ -164,7 +164,7 @@ def _make_like_trained(model):
 def export(architecture, exporter, path):
     torch.manual_seed(0)
     model, inputs = FORMS[architecture.form](architecture.name, architecture.size, architecture.settings)
-    _make_like_trained(model.eval())
+    make_like_trained(model.eval())
     draft = path.with_suffix(".draft")
     if exporter == "dynamo":
         torch.onnx.export(model, inputs, draft, dynamo=True, external_data=False, verbose=False)

@@ -1,7 +1,7 @@
 """Writes models in the forms that people ship, and settings.json with the shapes and values that each needs.
 
-It runs in the environment of `export.py`, with ultralytics, onnxruntime and silero-vad too. MiniLM and SmolLM2 come from
-Hugging Face. YOLO has random weights.
+It runs in the environment of `export.py`, with ultralytics, onnxruntime and silero-vad too. MiniLM comes from Hugging
+Face. YOLO and the decoder have random weights.
 """
 
 import argparse
@@ -15,6 +15,8 @@ os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false", "ORT_DISABLE_TE
 
 import onnx
 import onnxruntime
+import torch
+from export import FORMS, make_like_trained
 from huggingface_hub import hf_hub_download
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.optimizer import optimize_model
@@ -35,6 +37,21 @@ SETTINGS = {
     "Decoder, prefill": {"file": "decoder.onnx", "shapes": {"sequence_length": 64, "past_sequence_length": 0}},
     "Decoder, one token": {"file": "decoder.onnx", "shapes": {"sequence_length": 1, "past_sequence_length": 128}},
 }
+
+
+def export_decoder(path):
+    """A small Qwen2, with a cache, and with the dynamic axes of Hugging Face's own exports."""
+    sizes = {"hidden_size": 448, "num_attention_heads": 7, "num_key_value_heads": 1, "intermediate_size": 2432}
+    with torch.no_grad():
+        model, (_, _, *past) = FORMS["token"]("qwen2", 5, sizes | {"num_hidden_layers": 6, "vocab_size": 32000})
+        make_like_trained(model.eval())
+    inputs = (torch.ones(1, 3, dtype=torch.int64), torch.ones(1, 8, dtype=torch.int64), *past)
+    caches = [f"past_key_values.{index // 2}.{('key', 'value')[index % 2]}" for index in range(len(past))]
+    axes = [{1: "sequence_length"}, {1: "past_sequence_length + sequence_length"}]
+    axes += [{2: "past_sequence_length"}] * len(past)
+    names = ["input_ids", "attention_mask", *caches]
+    dynamic_axes = dict(zip(names, axes, strict=True))
+    torch.onnx.export(model, inputs, path, dynamo=False, opset_version=17, input_names=names, dynamic_axes=dynamic_axes)
 
 
 def main():
@@ -59,7 +76,7 @@ def main():
     quantiser.model.save_model_to_file("minilm-int4.onnx")
 
     Path("settings.json").write_text(json.dumps(SETTINGS, indent=1))
-    shutil.copy(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "onnx/model.onnx"), "decoder.onnx")
+    export_decoder("decoder.onnx")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from hwprof.documents import DAMAGE
 from hwprof.errors import HwprofError, InputError, ShapeError, require_known_version
 from hwprof.git_lfs import refuse_lfs_pointer
 
-FORMAT_VERSION = 1
+# Version 2 has the schema of version 1, and more operators in its graphs.
+FORMAT_VERSION = 2
 # How long SQLite itself waits for a busy file before a statement is tried again.
 _ATTEMPT_S = 0.25
 _ATTEMPTS_BEFORE_WARNING = 8

@@ -15,7 +15,8 @@ from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 from hwprof.graph.serialize import graph_from_json, graph_to_json
 from hwprof.profile import Profile
 
-FORMAT_VERSION = 1
+# Version 2 differs from version 1 only in having more operators.
+FORMAT_VERSION = 2
 # Decompression stops here, so that a small cell cannot fill the memory.
 _MOST_BYTES = 64 << 20
 # In an unpacked record, this stands for each kernel time that must be read from another row of the export.

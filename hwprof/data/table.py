@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from hwprof.data.database import committing, connect, decoding_rows
+from hwprof.data.database import FORMAT_VERSION, committing, connect, decoding_rows
 from hwprof.data.fingerprints import fingerprints
 from hwprof.data.records import PROBE_NAME, KernelRecord, ProbeReading, Record, RunSummary, StoredRun, Timing
 from hwprof.documents import decode
@@ -78,6 +78,8 @@ class Table:
                 f"Profile {profile.name!r} was collected under other conditions ({'; '.join(differences)}). "
                 "Start another profile with --name."
             )
+        # An older hwprof would take this run's graphs for damage, so the table must say that it is newer.
+        self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         started = datetime.now(UTC).isoformat(timespec="seconds")
         self._db.execute("INSERT OR IGNORE INTO profiles VALUES (?, ?)", (profile.name, json.dumps(asdict(profile))))
         return self._insert("INSERT INTO runs VALUES (NULL, ?, ?, ?)", (profile.name, started, json.dumps(settings)))

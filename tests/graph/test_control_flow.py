@@ -15,7 +15,7 @@ BY_RATE = """(float[64,256] x, int64 rate) => (float[64,?] y) {
     y = If(wide) <then_branch = a () => (float[64,?] p) { p = MatMul(x, large) },
                   else_branch = b () => (float[64,?] q) { q = MatMul(x, small) }>
 }"""
-DECODER = """(float[batch,4,new,32] x, float[batch,4,old,32] past, float[batch,"old + new"] mask) => (float[?,?,?,?] y) {
+DECODER = """(float[batch,4,new,32] x, float[batch,4,old,32] past, float[batch,"old + new"] mask) => (y) {
     keys = Concat<axis=2>(past, x)
     t = Transpose<perm=[0,1,3,2]>(keys)
     s = MatMul(x, t)
@@ -88,7 +88,8 @@ def test_a_mask_gets_its_size_from_the_lengths():
 
 
 def test_a_size_may_follow_from_a_long_range():
-    body = "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) e = Gather(r, back) c = Slice(t, start, e) y = Mul(c, g)"
+    body = "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) e = Gather(r, back)"
+    body += " c = Slice(t, start, e) y = Mul(c, g)"
     constants = {"zero": np.array(0), "one": np.array(1), "back": np.array([-1]), "start": np.array([0]), "t": (900, 4)}
     graph = read(f"(float[n,4] x, float[4] g) => (float[?,?] y) {{ {body} }}", shapes={"n": 700}, **constants)
     assert graph.outputs[0].shape == (699, 4)

@@ -16,8 +16,8 @@ from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.ops.activations import ATTRIBUTES
 from hwprof.graph.weights import random_weights
-from hwprof.profiler.collect.sampling.sampler import Sampler
-from hwprof.profiler.devices.gpu import write_plan
+from hwprof.profiler.collect.sampling.sampler import Sampler, Target
+from hwprof.profiler.devices.gpu import GPU, write_plan
 from hwprof.profiler.devices.launch import WORKERS
 
 sys.path.append(str(WORKERS))
@@ -66,9 +66,23 @@ CASES = [
     (ops.Reshape((12, 99)), X),
     (ops.Transpose((3, 0, 2, 1)), X),
     (ops.ChannelShuffle(2), X),
+    (ops.Activation("Swish", (1.702,)), X),
+    (ops.RmsNorm(3), X),
+    *[(ops.GroupNorm(groups), X) for groups in (2, 6)],
+    *[(ops.Recurrent(cell, 5, directions), (7, 2, 4)) for cell in ("LSTM", "GRU", "RNN") for directions in (1, 2)],
+    *[(ops.GridSample(mode), X, (2, 4, 5, 2)) for mode in ("linear", "cubic")],
+    (ops.CumSum(2), X),
+    (ops.TopK(3, 4), X),
+    (ops.Tile((1, 2, 1, 3)), X),
+    (ops.DepthToSpace(2), (2, 8, 3, 5)),
+    (ops.SpaceToDepth(2), (2, 1, 4, 6)),
 ]
 TEXTS = [
     "(float[5,3] x, int64[2,4] i) => (y) { y = Gather<axis=1>(x, i) }",
+    "(float[5,3] x, int64[2,3] i) => (y) { y = GatherElements(x, i) }",
+    "(float[5,3,4] x, int64[6,2] i) => (y) { y = GatherND(x, i) }",
+    "(float[5,3] x, int64[1,3] i, float[1,3] u) => (y) { y = ScatterElements(x, i, u) }",
+    "(float[5,3,4] x, int64[1,2] i, float[1,4] u) => (y) { y = ScatterND(x, i, u) }",
     "(float[1,3] x) => (y) <int64[2] s = {4, 3}> { y = Expand(x, s) }",
     "(float[9] x) => (y) { i = Cast<to=6>(x) y = Cast<to=1>(i) }",
     "(float[9] x) => (y) { l = Log(x) n = IsNaN(l) y = Not(n) }",
@@ -112,13 +126,16 @@ def test_operators_that_only_files_have(text):
 
 def test_no_operator_is_left_out():
     tested = [case[0] for case in CASES] + [node.op for text in TEXTS for node in read(text).nodes]
-    assert set(ops.__all__) - {type(op).__name__ for op in tested} == {"Op", "Shape", "Windowed", "Quantize"}
+    lacking = {"Quantize", "CompressedDense", "STFT"}
+    assert set(ops.__all__) - {type(op).__name__ for op in tested} == {"Op", "Shape", "Windowed", *lacking}
     assert {op.label for op in tested} >= {*torch_steps.PLAIN, *torch_steps.ACTIVATIONS}
 
 
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20))])
 def test_sampled_networks(seed):
-    graph = Sampler(None, 5).draw(Random(seed)).record.graph
+    sampler = Sampler(None, 5)
+    sampler.prepare(Target(adapt=GPU.for_unit("CPU").device_kind.adapt), [])
+    graph = sampler.draw(Random(seed)).record.graph
     if isinstance(graph.nodes[-1].op, ops.ArgMax):  # Near ties may fall either way.
         graph = graph.part(graph.nodes[:-1] or graph.nodes)
     assert_like_the_runtime(graph)

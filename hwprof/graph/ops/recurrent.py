@@ -1,6 +1,6 @@
 """Operators that go through a sequence step by step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from hwprof.graph.ops.base import Op, Shape, Shapes, require
@@ -44,6 +44,9 @@ class Recurrent(Op):
 
     def macs(self, inputs: Shapes, output: Shape) -> int:
         return prod(output) * self.gates * (inputs[0][2] + self.units)
+
+    def rescaled(self, old: Shape, new: Shape, width: float) -> Op:
+        return replace(self, units=max(round(self.units * width), 1))
 
 
 @dataclass(frozen=True)

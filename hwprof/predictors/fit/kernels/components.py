@@ -10,13 +10,14 @@ from scipy.optimize import nnls
 
 from hwprof.graph.kernel import INPUT, OUTPUT
 from hwprof.predictors.fit.kernels.dataset import KernelDataset
-from hwprof.predictors.fit.kernels.regressors import REGRESSORS, Regressor
+from hwprof.predictors.fit.kernels.regressors import REGRESSORS, Regressor, boosted_on
 from hwprof.predictors.fit.kernels.roofline import BYTE_TERMS, ROOFLINE_TERMS, KernelSamples, fit_rates
 from hwprof.predictors.model.call import CALL_TERMS
 from hwprof.predictors.model.kernel_model import LEAST_MS, KernelModel, physical_ms
 from hwprof.predictors.model.launches import LaunchModel
 
-# A kind needs this many rows for a regressor of its own.
+# A kind needs rows of this many shapes for a regressor of its own, and this many rows for any trees.
+_FEWEST_SHAPES = 6
 _FEWEST_ROWS = 6
 # Rows of one kind past this many cost time and memory, and teach nothing more.
 _MOST_ROWS = 200_000
@@ -29,15 +30,18 @@ _LEAST_OVERHEAD_SHARE = 0.01
 
 
 def fit_kinds(data: KernelDataset, regressor: Regressor, chosen: np.ndarray) -> dict[str, KernelModel]:
-    """Returns a model for each kind among the chosen kernels. One with too few rows gets the roofline, scaled."""
+    """Returns a model for each kind among the chosen kernels.
+
+    Rows of only a few shapes, however many, cannot show how time grows with size. Such a kind grows as the roofline.
+    """
     masks = {kind: chosen & (data.kinds == kind) for kind in np.unique(data.kinds[chosen]).tolist()}
     # A table of single operators leaves out inputs and outputs, so they are no part of what it predicts.
     models = {kind: KernelModel(rates={"launch": LEAST_MS}) for kind in (INPUT, OUTPUT) if kind not in masks}
-    needs_roofline = any(mask.sum() < _FEWEST_ROWS for mask in masks.values())
-    roofline = fit_roofline(data, chosen) if needs_roofline else {}
+    of_few_shapes = {kind for kind, mask in masks.items() if len(np.unique(data.shapes[mask])) < _FEWEST_SHAPES}
+    roofline = fit_roofline(data, chosen) if of_few_shapes else {}
     for kind, mask in masks.items():
         samples = _limited_samples(data, mask)
-        models[kind] = regressor(samples) if len(samples) >= _FEWEST_ROWS else _scaled_roofline(roofline, samples)
+        models[kind] = _scaled_roofline(roofline, samples) if kind in of_few_shapes else regressor(samples)
     return models
 
 
@@ -91,10 +95,11 @@ def _limited_samples(data: KernelDataset, chosen: np.ndarray) -> KernelSamples:
 
 
 def _scaled_roofline(rates: dict[str, float], samples: KernelSamples) -> KernelModel:
-    """Returns the roofline times one factor, which is all that a handful of rows can tell."""
+    """Returns the roofline times one factor, which is all that a handful of rows can tell. More rows correct it."""
     log_ratios = np.log(samples.latency_ms / physical_ms(rates, samples.rows))
     factor = float(np.exp(np.average(log_ratios, weights=samples.weight)))
-    return KernelModel(rates={term: rate * factor for term, rate in rates.items()})
+    scaled = {term: rate * factor for term, rate in rates.items()}
+    return boosted_on(scaled, samples) if len(samples) >= _FEWEST_ROWS else KernelModel(rates=scaled)
 
 
 def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:

@@ -50,7 +50,11 @@ def _physical(samples: KernelSamples) -> KernelModel:
     """Fits a physical base, and then boosted trees to the ratio of each measured time to that base."""
     # A kernel that the runtime sometimes absorbs takes no time, and would pull every relative fit down to nothing.
     ran = samples.latency_ms > 2 * LEAST_MS
-    rates = fit_rates(samples[ran] if ran.mean() > 0.5 else samples)
+    return boosted_on(fit_rates(samples[ran] if ran.mean() > 0.5 else samples), samples)
+
+
+def boosted_on(rates: dict[str, float], samples: KernelSamples) -> KernelModel:
+    """Returns the base at these rates, times boosted trees that are fitted to the ratio of each time to it."""
     scaling = _fit_scaling(samples.rows)
     base_ms = physical_ms(rates, samples.rows)
     weight = np.sqrt(samples.share * base_ms / samples.latency_ms)

@@ -93,7 +93,7 @@ class UserModelSampler:
     def _rescaled(self, rng: Random, batch: int, step: int) -> SampledGraph:
         """Returns the graph at another size and width, or the original if that leaves too little or too much."""
         factor = log_uniform(rng, 0.5, 1.4)
-        width = rng.choice((1, 1, 0.5, 0.75, 1.25, 1.5))
+        width = rng.choice((1, 1, 0.25, 0.5, 0.75, 1.25, 1.5))
         variation = rescale(
             self.original.record.graph,
             batch=batch,
