@@ -46,7 +46,7 @@ class _Decoder:
     def decode(self, wanted: Any, value: Any) -> Any:
         if wanted in self.decoders:
             return self.decoders[wanted](value)
-        if wanted is Any:
+        if wanted is Any or (wanted is type(value) and wanted in (float, int, str, bool)):
             return value
         if dataclasses.is_dataclass(wanted):
             return self._decode_dataclass(wanted, _checked(dict, value))

@@ -85,7 +85,7 @@ def _kernel_rows(record: Record) -> Iterator[dict[str, Any]]:
     graph = record.graph
     nodes = {node.name: node for node in graph.nodes}
     groups = [[nodes[name] for name in kernel.nodes] for kernel in record.kernels if kernel.nodes[0] in nodes]
-    described = {kernel.name: kernel for kernel in kernels_of(graph, groups)}
+    described = {kernel.name: kernel for kernel in kernels_of(graph, groups, graph.read_counts())}
     for index, launched in enumerate(record.kernels):
         if timing := launched.timing:
             kernel = described[launched.nodes[0]]

@@ -11,7 +11,7 @@ from hwprof.graph.graph import Graph, Node
 from hwprof.graph.kernel import INPUT, OUTPUT, boundary_name
 
 # One kernel as a worker reports it: its `names`, its `role`, and its `inputs` as indices of other kernels. One
-# whose name says nothing may have the `operator` that it stands for, with the `shape` of its result.
+# whose name may be of no use also has the `operator` that it stands for, with the `shape` of its result.
 _Launched = Mapping[str, Any]
 
 # Our writer and the runtimes name a node's parts by adding to its name.
@@ -91,7 +91,9 @@ class CounterMap:
             if role == "compute":
                 charged[index] = self._join_named_nodes(kernel)
             elif role == "output":
-                charged[index] = boundary_name(OUTPUT, self._output_name([kernel, *sources]))
+                converted = [launched[index] for source in sources for index in source["inputs"]]
+                before = converted if sources and sources[0]["role"] == "conversion" else []
+                charged[index] = boundary_name(OUTPUT, self._output_name([kernel, *sources, *before]))
             elif role == "conversion" and sources and sources[0]["role"] == "input" and self._graph.inputs:
                 charged[index] = boundary_name(INPUT, self._input_name(sources[0]))
         return charged
@@ -122,15 +124,26 @@ class CounterMap:
         return next((owner for owner in owners if owner and owner in outputs), self._graph.outputs[-1].name)
 
     def _charge_by_operator(self, launched: Sequence[_Launched], charged: list[str | None]) -> None:
-        """Charges a kernel that tells only its operator to the first such node of its size that no kernel has named."""
-        unnamed = defaultdict(list)
+        """Charges a kernel that tells its operator to the first such node of its size that no kernel has named.
+
+        That is for a kernel with a made-up name, or with the name of an earlier one, which OpenVINO gives to some.
+        """
+        # The nodes that wait for a kernel, last first, by operator and by the elements of that kernel's result.
+        waiting = defaultdict(list)
         for node in reversed(self._graph.nodes):
             if node.name not in self._leaders:
-                unnamed[node.op.label, node.output.elements].append(node.name)
+                operator = "Dense" if isinstance(node.op, ops.Dense) else node.op.label
+                waiting[operator, node.output.elements].append(node.name)
+                # Each direction of a recurrent layer may be a kernel of its own.
+                if isinstance(node.op, ops.Recurrent) and node.op.directions == 2:
+                    waiting[operator, node.output.elements // 2] += [node.name, node.name]
+        earlier: set[str | None] = {None}
         for index, kernel in enumerate(launched):
-            if charged[index] is None and (names := unnamed[kernel.get("operator", ""), prod(kernel.get("shape", ()))]):
+            names = waiting[kernel.get("operator", ""), prod(kernel.get("shape", ()))]
+            if names and charged[index] in earlier:
                 charged[index] = name = names.pop()
                 self._leaders[name] = name
+            earlier.add(charged[index])
 
     def _charge_renamed(self, launched: Sequence[_Launched], charged: list[str | None]) -> None:
         """Charges a kernel with a name that the runtime made up to the unnamed node that follows its input."""

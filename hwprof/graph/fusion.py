@@ -58,18 +58,25 @@ class FusionRules:
         return host.partition("+")[0] in _DEFAULT_HOSTS and follower.startswith(_DEFAULT_FOLLOWERS)
 
     @cached_property
-    def _cached_allows(self) -> Callable[[str, str], bool]:
-        return cache(self.allows)
+    def _joins(self) -> _Joins:
+        """`allows`, with its answers kept: a search asks it for every node of every candidate."""
+        answers: dict[tuple[str, str], bool] = {}
+
+        def joins(host: str, follower: str, producer: str, node: Node) -> bool:
+            if (answer := answers.get((host, follower))) is None:
+                answer = answers[host, follower] = self.allows(host, follower)
+            return answer
+
+        return joins
 
     def kernels(self, graph: Graph) -> list[Kernel]:
         """Returns the kernels that the runtime would launch for a graph."""
-        read_counts = _count_reads(graph)
-        if self.drops_dead_nodes and not read_counts.keys() >= {node.name for node in graph.nodes}:
+        read_counts = graph.read_counts()
+        # Every name that is counted is that of an input or a node, so the counts are short only if one is never read.
+        if self.drops_dead_nodes and len(read_counts) < len(graph.inputs) + len(graph.nodes):
             graph = graph.without_dead_nodes()
-            read_counts = _count_reads(graph)
-        allows = self._cached_allows
-        chains = _grow_chains(graph, read_counts, lambda host, follower, producer, node: allows(host, follower))
-        return kernels_of(graph, chains)
+            read_counts = graph.read_counts()
+        return kernels_of(graph, _grow_chains(graph, read_counts, self._joins), read_counts)
 
 
 def learn_fusion(reports: Iterable[tuple[Graph, Sequence[Sequence[str]]]]) -> FusionRules:
@@ -96,7 +103,7 @@ def _add_votes(votes: Counter[str], graph: Graph, kernel_of: Mapping[str, int]) 
                 votes[key] += 1 if fused else -1
         return fused
 
-    _grow_chains(graph, _count_reads(graph), follow_report)
+    _grow_chains(graph, graph.read_counts(), follow_report)
 
 
 @cache
@@ -112,12 +119,6 @@ def _rule_keys(host: str, follower: str) -> tuple[str, ...]:
     return (general,)
 
 
-def _count_reads(graph: Graph) -> Counter[str]:
-    """Counts how often each tensor is read. Being an output of the graph counts as one read."""
-    names = [tensor.name for node in graph.nodes for tensor in node.inputs]
-    return Counter(names + [tensor.name for tensor in graph.outputs])
-
-
 def _grow_chains(graph: Graph, read_counts: Counter[str], joins: _Joins) -> list[list[Node]]:
     """Returns the nodes of each kernel. A node joins the first chain among its inputs for which `joins` says so."""
     chains: list[list[Node]] = []
@@ -127,7 +128,7 @@ def _grow_chains(graph: Graph, read_counts: Counter[str], joins: _Joins) -> list
         name, layer, inputs, _, _, _ = node  # Quicker than reading the fields one by one.
         if not inputs:
             continue
-        role = layer.op.fusion_role(inputs) or layer.kind
+        role = layer.role or layer.op.fusion_role(inputs) or layer.kind
         for tensor in inputs:
             if tensor.name not in open_chains:
                 continue

@@ -1,6 +1,6 @@
 """An immutable network: tensors and nodes in running order, without weight values."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -54,6 +54,7 @@ class Layer:
         macs: Its multiply-accumulates.
         weights: The shapes of its stored arrays, by role.
         parameters: The number of elements in those arrays.
+        role: Its name in fusion rules, if it has one operand. With more, that depends on which of them are stored.
     """
 
     op: Op
@@ -64,6 +65,7 @@ class Layer:
     macs: int
     weights: dict[str, Shape]
     parameters: int
+    role: str | None
 
     @property
     def learned_parameters(self) -> int:
@@ -77,15 +79,17 @@ def layer_of(op: Op, inputs: tuple[Shape, ...]) -> Layer:
     output = op.output_shape(inputs)
     require(all(size >= 0 for size in output), f"the result would have shape {output}")
     weights = op.weight_shapes(inputs)
+    kind = op.kind(inputs)
     return Layer(
         op=op,
         inputs=inputs,
         output=output,
         elements=prod(output),
-        kind=op.kind(inputs),
+        kind=kind,
         macs=op.macs(inputs, output),
         weights=weights,
         parameters=sum(map(prod, weights.values())),
+        role=(op.fusion_role(()) or kind) if len(inputs) == 1 else None,
     )
 
 
@@ -176,6 +180,11 @@ class Graph:
             for tensor in node.inputs:
                 readers[tensor.name].append(node)
         return readers
+
+    def read_counts(self) -> Counter[str]:
+        """Counts how often each tensor is read. Being an output of the graph counts as one read."""
+        names = [tensor.name for node in self.nodes for tensor in node.inputs]
+        return Counter(names + [tensor.name for tensor in self.outputs])
 
     def part(self, chain: Sequence[Node]) -> "Graph":
         """Returns a chain of this graph's nodes as a graph of its own."""

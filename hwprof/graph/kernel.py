@@ -1,9 +1,9 @@
 """A kernel: the nodes that a runtime launches as one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 from hwprof.graph.graph import ITEM_BYTES, Graph, Layer, Node, Tensor
 from hwprof.graph.ops.base import QUANTISED
@@ -17,7 +17,9 @@ INT8 = "/int8"
 # other layout than that of its input pays for a conversion.
 _BLOCKED_KINDS = frozenset(("conv", "pointwise", "depthwise", "grouped", "deconv"))
 # These kinds work in either layout, and keep that of their inputs.
-_KINDS_OF_ANY_LAYOUT = frozenset(("elementwise", "pool", "concat", "resize", "pad", "slice", "shuffle", "quantize"))
+_KINDS_OF_ANY_LAYOUT = frozenset(
+    ("elementwise", "pool", "concat", "resize", "pad", "slice", "shuffle", "depth_to_space", "quantize")
+)
 # A kernel's siblings are looked for among only so many readers of each of its inputs.
 _MOST_SIBLINGS_PER_INPUT = 8
 
@@ -51,6 +53,7 @@ class Kernel(NamedTuple):
         producer: The kind of the kernel that produces its first input.
         consumer: The kind of the first kernel that reads its result, or `OUTPUT` if that leaves the graph.
         blocked_bytes: How many bytes of its inputs are in the layout of convolutions, and not in ONNX's plain one.
+        shared_input: Whether other nodes read its first input too, which rules out some fusions and working in place.
         wiring: All of its neighbours, once `with_wiring` has added them.
     """
 
@@ -61,6 +64,7 @@ class Kernel(NamedTuple):
     producer: str
     consumer: str
     blocked_bytes: int = 0
+    shared_input: bool = False
     wiring: Wiring | None = None
 
     @property
@@ -92,6 +96,10 @@ class Kernel(NamedTuple):
         return self.nodes[0].name if self.nodes else boundary_name(self.kind, self.output.name)
 
 
+# Makes a `Kernel` from a tuple of all its fields, in half the time of its constructor.
+_kernel_of = cast(Callable[[tuple[Any, ...]], Kernel], partial(tuple.__new__, Kernel))
+
+
 def boundary_name(kind: str, tensor: str) -> str:
     """Returns the name of the kernel that converts one of a graph's inputs or outputs."""
     return f"<{kind} {tensor}>"
@@ -105,8 +113,11 @@ def head_of(nodes: Sequence[Node]) -> Node:
     return next((node for node in nodes if node.layer.kind not in ("reshape", "pad")), nodes[0])
 
 
-def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
-    """Returns one kernel for each group of nodes, between those of the graph's inputs and outputs."""
+def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]], read_counts: Mapping[str, int]) -> list[Kernel]:
+    """Returns one kernel for each group of nodes, between those of the graph's inputs and outputs.
+
+    `read_counts` says how often each tensor is read.
+    """
     # The kinds of the kernels that produce and that first read each tensor, without `INT8`.
     producers = {tensor.name: INPUT for tensor in graph.inputs}
     consumers = {tensor.name: OUTPUT for tensor in graph.outputs}
@@ -131,9 +142,11 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
 
     kernels = [_boundary(INPUT, tensor, INPUT, consumers.get(tensor.name, OUTPUT)) for tensor in graph.inputs]
     for kind, nodes, inputs, output, blocked_bytes in parts:
-        producer = producers.get(inputs[0].name, INPUT)
+        source = inputs[0].name
+        producer = producers.get(source, INPUT)
         consumer = consumers.get(output.name, OUTPUT)
-        kernels.append(Kernel(kind, nodes, inputs, output, producer, consumer, blocked_bytes))
+        shared_input = read_counts[source] > 1
+        kernels.append(_kernel_of((kind, nodes, inputs, output, producer, consumer, blocked_bytes, shared_input, None)))
     for tensor in graph.outputs:
         kernels.append(
             _boundary(OUTPUT, tensor, producers.get(tensor.name, INPUT), OUTPUT, blocked.get(tensor.name, 0))
@@ -144,10 +157,11 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]]) -> list[Kernel]:
 def _outside_inputs(group: Sequence[Node]) -> tuple[Tensor, ...]:
     """Returns the tensors that a group of nodes reads and does not produce."""
     inputs = group[0].inputs
-    for earlier, node in pairwise(group):
-        if len(node.inputs) > 1 or node.inputs[0].name != earlier.name:
+    for node in group[1:]:
+        # A later node with one operand reads a node of the group, or it would not be in it.
+        if len(node.inputs) > 1:
             inside = [member.name for member in group]
-            inputs += tuple(tensor for tensor in node.inputs if tensor.name not in inside)
+            inputs += tuple([tensor for tensor in node.inputs if tensor.name not in inside])
     return inputs
 
 

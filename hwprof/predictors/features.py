@@ -7,6 +7,8 @@ A predictor file names the columns that it reads. Add columns freely, but never 
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
 from math import log2, prod
 from operator import itemgetter
 from typing import NamedTuple
@@ -21,7 +23,7 @@ from hwprof.predictors.operator_features import (
     OPERATOR_TERMS,
     contiguous_run,
     geometry,
-    inside_share,
+    inside_shares_of,
     operator_columns,
     variant,
 )
@@ -33,8 +35,9 @@ TERMS = (
     "single_row_weights", "cold_launch", "cold_weights", "softmax_elements", "sigmoid_elements", "gelu_elements",
     "mish_elements", "gate_elements", "unaligned_macs", "odd_macs", "odd_patches", "unaligned_bytes", "bias_elements",
     "clip_elements", "leaky_elements", "hard_swish_elements", "ragged_macs", "ragged_patches", "ragged_bytes",
-    "inside_macs", "narrow_lane_macs", "misfit_macs", "misfit_bytes", "blocked_bytes", "planar_bytes",
-    "aliased_blocked_bytes", "aliased_planar_bytes", *OPERATOR_TERMS,
+    "inside_macs", "inside_row_macs", "narrow_lane_macs", "misfit_macs", "misfit_bytes", "blocked_bytes",
+    "planar_bytes", "aliased_blocked_bytes", "aliased_planar_bytes", "narrow_blocked_bytes", "narrow_aliased_bytes",
+    *OPERATOR_TERMS,
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -43,7 +46,7 @@ FEATURES = (
     "log_window_width", "stride", "dilation", "padded", "depth_fill", "channel_fill", "block_fill", "depth_twos",
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
     "log_work", "sigmoids", "gates", "not_planar", "biased", "ragged", "inside_share", "narrow_fill", "blocked_share",
-    "plane_twos", "rank", *OPERATOR_FEATURES,
+    "plane_twos", "rank", "shared_input", *OPERATOR_FEATURES,
 )  # fmt: skip
 # Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of the runtime's.
 _UNFUSED_TERMS = ("nodes", "node_elements")
@@ -54,6 +57,8 @@ COLUMNS = TERMS + FEATURES + _UNFUSED_TERMS + _WIRING
 CONTEXT_COLUMNS = ("weights_past_1m", "weights_past_16m", "cold_launch", "cold_weights", "log_footprint", "log_work")
 _in_column_order = itemgetter(*COLUMNS)
 
+# Kernels often differ only in their neighbours, so so many of each part of a row are kept.
+_CACHED_PARTS = 4096
 _MIB = 1 << 20
 _FLOAT_BYTES = 4
 _PAGE_BYTES = 4096
@@ -119,15 +124,25 @@ def columns(names: Sequence[str]) -> list[int]:
 
 def context_of(graph: Graph) -> NetworkContext:
     """Returns the context that all of a graph's kernels share."""
-    sizes = [node.layer.elements for node in graph.nodes if node.inputs] or [1]
     # Shared weights count each time: an ONNX file is read without tracking them, and must get the same prediction.
-    parameters = sum([node.layer.parameters for node in graph.nodes])
+    parameters = macs = elements = 0
+    largest = 1
+    tables = set()
+    for _, layer, inputs, _, _, _ in graph.nodes:  # One plain loop, since a search calls this for every candidate.
+        parameters += layer.parameters
+        if not inputs:
+            continue
+        macs += layer.macs
+        elements += layer.elements
+        if layer.elements > largest:
+            largest = layer.elements
+        if layer.kind == "gather" and inputs[0].constant:
+            tables.add(inputs[0])
     # A call reads only a few rows of an embedding table.
-    tables = {node.inputs[0] for node in graph.nodes if node.layer.kind == "gather" and node.inputs[0].constant}
     parameters -= sum([table.elements for table in tables if table.elements > 1])
     # All the weights, and an input and an output as large as the largest tensor.
-    footprint = _FLOAT_BYTES * (parameters + 2 * max(sizes))
-    work = graph.macs + _WORK_PER_ELEMENT * (sum(sizes) + parameters)
+    footprint = _FLOAT_BYTES * (parameters + 2 * largest)
+    work = macs + _WORK_PER_ELEMENT * (elements + parameters)
     log_footprint = min(round(2 * log2(footprint + 1)) / 2, _MOST_LOG_FOOTPRINT)
     log_work = min(round(2 * log2(work + 1)) / 2, _MOST_LOG_WORK)
     return NetworkContext(log_footprint, log_work)
@@ -136,7 +151,7 @@ def context_of(graph: Graph) -> NetworkContext:
 def describe_all(kernels: Sequence[tuple[Kernel, NetworkContext]]) -> np.ndarray:
     """Returns a row of `COLUMNS` for each kernel: an array of shape (kernels, len(COLUMNS))."""
     rows = [_in_column_order(_describe(kernel, context)) for kernel, context in kernels]
-    return np.array(rows, dtype=np.float64).reshape(-1, len(COLUMNS))
+    return np.fromiter(chain.from_iterable(rows), np.float64, len(rows) * len(COLUMNS)).reshape(-1, len(COLUMNS))
 
 
 def _describe(kernel: Kernel, context: NetworkContext) -> dict[str, float]:
@@ -163,7 +178,8 @@ def _describe(kernel: Kernel, context: NetworkContext) -> dict[str, float]:
     biased = len(kernel.nodes) == 1 and getattr(op, "bias", False)
     groups = getattr(op, "groups", 1)
     depthwise = head is not None and head.kind == "depthwise"
-    inside = inside_share(op, source) if isinstance(op, ops.Conv) else 1
+    inside_shares = inside_shares_of(op, source) if isinstance(op, ops.Conv) else ()
+    inside = prod(inside_shares)
     return {
         **_context_columns(context, weights),
         **_channel_columns(depth, channels, groups, depthwise, macs=macs, traffic=traffic),
@@ -175,6 +191,8 @@ def _describe(kernel: Kernel, context: NetworkContext) -> dict[str, float]:
         # Runtimes skip the taps of a window that fall on its padding, which are most of a widely dilated one.
         "inside_share": inside,
         "inside_macs": macs * inside,
+        "inside_row_macs": macs * prod(inside_shares[:-1]),  # Some skip only whole rows of taps.
+        "shared_input": kernel.shared_input,
         "launch": 1,  # Its rate is the fixed cost of any kernel.
         "macs": macs,
         "read_bytes": read,
@@ -202,6 +220,7 @@ def _describe(kernel: Kernel, context: NetworkContext) -> dict[str, float]:
     }
 
 
+@lru_cache(maxsize=_CACHED_PARTS)
 def _context_columns(context: NetworkContext, weight_bytes: int) -> dict[str, float]:
     """Returns the `CONTEXT_COLUMNS`: how much of the kernel the rest of the network pushes out of the caches."""
     log_footprint, log_work = context
@@ -216,6 +235,7 @@ def _context_columns(context: NetworkContext, weight_bytes: int) -> dict[str, fl
     }
 
 
+@lru_cache(maxsize=_CACHED_PARTS)
 def _channel_columns(
     depth: int, channels: int, groups: int, depthwise: bool, *, macs: int, traffic: int
 ) -> dict[str, float]:
@@ -262,6 +282,7 @@ def _channel_columns(
     }
 
 
+@lru_cache(maxsize=_CACHED_PARTS)
 def _window_columns(op: ops.Op | None, elements: int) -> dict[str, float]:
     """Returns the columns that describe the sliding window of a convolution or a pool."""
     window = op if isinstance(op, ops.Windowed) else None
@@ -327,11 +348,15 @@ def _layout_columns(kernel: Kernel, source: ops.Shape, read_bytes: int) -> dict[
     # A conversion goes through all channels at each pixel. If they lie whole pages apart, they compete for one set of
     # the cache, and it takes many times as long.
     is_aliased = len(source) > 2 and plane_bytes % _PAGE_BYTES == 0 and source[1] > _CACHE_WAYS
+    # OpenVINO converts maps of so many channels with a plain loop, which is slower than its usual code.
+    narrow_bytes = blocked_bytes if len(source) > 2 and _AVX512_LANES <= source[1] <= _BLOCK_LANES else 0
     return {
         "blocked_bytes": blocked_bytes,
         "planar_bytes": planar_bytes,
         "aliased_blocked_bytes": blocked_bytes if is_aliased else 0,
         "aliased_planar_bytes": planar_bytes if is_aliased else 0,
+        "narrow_blocked_bytes": narrow_bytes,
+        "narrow_aliased_bytes": narrow_bytes if is_aliased else 0,
         "blocked_share": blocked_bytes / max(read_bytes, 1),
         "plane_twos": (plane_bytes & -plane_bytes).bit_length(),
         "rank": len(source),

@@ -85,10 +85,12 @@ def variant(layer: Layer) -> int:
     return 0
 
 
-def inside_share(op: ops.Windowed, source: ops.Shape) -> float:
-    """Returns the share of a window's taps that fall inside its input, and not on the padding."""
+def inside_shares_of(op: ops.Windowed, source: ops.Shape) -> tuple[float, ...]:
+    """Returns for each axis the share of a window's taps that fall inside its input, and not on the padding."""
     rank = len(op.kernel)
-    return prod(map(_inside_share_along, source[2:], op.kernel, op.stride, op.dilation, op.pads[:rank], op.pads[rank:]))
+    return tuple(
+        map(_inside_share_along, source[2:], op.kernel, op.stride, op.dilation, op.pads[:rank], op.pads[rank:])
+    )
 
 
 @cache

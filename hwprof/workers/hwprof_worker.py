@@ -52,7 +52,8 @@ class Model:
     def kernels(self) -> List[Dict[str, Any]]:
         """Returns what the runtime launches, in running order.
 
-        Each entry has the `names` of its source nodes, its `role`, and its `inputs` as positions in this list.
+        Each entry has the `names` of its source nodes, its `role`, and its `inputs` as positions in this list. One
+        whose names may be of no use can add hwprof's name of its `operator`, and the `shape` of its result.
         """
         raise NotImplementedError
 

@@ -1,5 +1,6 @@
 """Runs models with OpenVINO: on the CPU, or on the device that the unit names."""
 
+import re
 import sys
 from typing import Any, Dict, List, Optional
 
@@ -15,6 +16,16 @@ PRECISIONS = {
 }
 # The types of the layers with which an accelerator converts tensors. Plugins differ in their case.
 CONVERSION_TYPES = ("Reorder", "Convert", "Parameter", "Result")
+
+
+def operator_of(node: Any) -> Dict[str, Any]:
+    """Returns the `operator` and `shape` of a recurrent or dense kernel, which may have lost its source's name."""
+    layer_type = node.get_rt_info()["layerType"].astype(str)
+    cell = re.match("LSTM|GRU|RNN", node.get_friendly_name()) if layer_type.startswith("RNN") else None
+    shape = node.get_output_partial_shape(0) if cell or layer_type == "FullyConnected" else None
+    if shape is None or not shape.is_static:
+        return {}
+    return {"operator": cell.group() if cell else "Dense", "shape": list(shape.to_shape())}
 
 
 class OpenVinoModel(CountedModel):
@@ -63,6 +74,7 @@ class CpuModel(OpenVinoModel):
                 "names": node.get_rt_info()["originalLayersNames"].astype(str).split(","),
                 "role": ROLES.get(node.get_rt_info()["layerType"].astype(str), "compute"),
                 "inputs": [position[value.get_node().get_name()] for value in node.input_values()],
+                **operator_of(node),
             }
             for node in nodes
         ]

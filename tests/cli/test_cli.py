@@ -111,7 +111,7 @@ def test_the_work_folder_comes_from_the_environment(workdir, cli, monkeypatch):
         ("predict m.onnx", "hwprof collect"),
         ("predict m.onnx --device gone.json", "hwprof fit"),
         ("predict m.onnx --shape 1x3", "--shape input=1x3x224x224"),
-        ("predict m.onnx --shape x=1x0", "--shape input=1x3x224x224"),
+        ("predict m.onnx --shape x=1x-2", "--shape input=1x3x224x224"),
         ("export --out a.csv", "hwprof collect"),
         ("export --out cpu.json", "ending in .csv"),
         ("search --safe", "--max-latency"),

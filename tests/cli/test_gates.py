@@ -99,7 +99,7 @@ def test_the_warnings_of_the_baseline_are_shown(predict):
 )
 def test_only_a_batch_is_taken_as_1(axes, is_batch, predict):
     answer = predict(save(parse(f"(float[{axes}] x) => (y) {{ y = Relu(x) }}")), status=0 if is_batch else 2)
-    assert answer["shape"] == {"x": [1, 4]} if is_batch else f"<{axes.partition(',')[0]}>" in answer["error"]
+    assert answer["shape"] == {"x": [1, 4]} if is_batch else f"--shape {axes.partition(',')[0]}=" in answer["error"]
 
 
 def test_one_shape_resizes_both_views_of_a_stereo_file(predict, tmp_path):

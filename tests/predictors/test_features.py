@@ -13,7 +13,7 @@ from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.fusion import FusionRules
 from hwprof.predictors.features import COLUMNS, context_of, describe_all
 from hwprof.predictors.model.latency import LatencyModel
-from hwprof.predictors.operator_features import inside_share
+from hwprof.predictors.operator_features import inside_shares_of
 
 
 def chain(shape, *operators):
@@ -36,7 +36,8 @@ def test_the_share_of_taps_inside_the_input(size, taps, stride, dilation, before
     op = ops.Conv((taps,), (stride,), (before, after), (dilation,), channels=1)
     (positions,) = op.positions((1, 1, size))
     places = [position * stride + tap * dilation - before for position, tap in product(range(positions), range(taps))]
-    assert inside_share(op, (1, 1, size)) == pytest.approx(sum(0 <= place < size for place in places) / len(places))
+    (share,) = inside_shares_of(op, (1, 1, size))
+    assert share == pytest.approx(sum(0 <= place < size for place in places) / len(places))
 
 
 @pytest.mark.parametrize(("side", "aliased"), [(128, True), (120, False)])

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import HELPERS, collect_until, read, recovered, stored
 from two_speed_device import Machine
@@ -16,9 +17,12 @@ from hwprof.data.records import KernelRecord, Record, Timing
 from hwprof.data.table import open_table
 from hwprof.data.workdir import Workdir
 from hwprof.errors import InputError
+from hwprof.graph import ops
+from hwprof.graph.builder import GraphBuilder
+from hwprof.graph.counter_map import CounterMap
 from hwprof.profile import Profile
 from hwprof.profiler.collect import pool
-from hwprof.profiler.devices.registry import KINDS
+from hwprof.profiler.devices.registry import KINDS, open_device
 
 PROFILE = Profile("lab", "cpu", "some CPU", "some runtime", "float32", 1, "unknown")
 
@@ -127,3 +131,24 @@ def test_budgets(text, seconds):
 def test_bad_budgets(text):
     with pytest.raises(InputError, match="90s"):
         parse_duration(text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cpu", "ort"])
+def test_layers_that_a_runtime_renames_still_get_their_own_times(name):
+    builder = GraphBuilder()
+    x = builder.input("x", (60, 1, 64))
+    for cell, directions in (("LSTM", 2), ("GRU", 1), ("LSTM", 1)):
+        x = builder.add(ops.Recurrent(cell, 128, directions), x)
+        x = builder.add(ops.Reshape((60, 1, 128 * directions)), builder.add(ops.Transpose((0, 2, 1, 3)), x))
+    for op in (ops.LayerNorm(2), *[ops.CompressedDense(256, bias=False)] * 2, ops.Dense(512), ops.Activation("Gelu")):
+        x = builder.add(op, x)
+    graph = builder.build(builder.add(ops.Dense(64), x))
+    with open_device(name, Workdir()) as device:
+        model = device.load_graph(graph, counters=True, timeout_s=60)
+        times = np.array(device.visit(model).kernels_ms)
+    layers = {node.name for node in graph.nodes if node.layer.macs}
+    groups = [(layers & set(names), times[indices].sum()) for names, indices in CounterMap(graph, model.kernels).groups]
+    assert all(len(inside) <= 1 for inside, _ in groups)
+    assert all(time_ms > 0 for inside, time_ms in groups if inside)
+    assert sum(time_ms for inside, time_ms in groups if inside) > times.sum() / 2

@@ -21,7 +21,7 @@ from hwprof.graph.counter_map import CounterMap
 from hwprof.graph.graph import Tensor
 from hwprof.graph.quantise import quantise
 from hwprof.profiler.collect.counters import timed_record
-from hwprof.profiler.collect.sampling.sampler import Sampler
+from hwprof.profiler.collect.sampling.sampler import Sampler, Target
 from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 from hwprof.profiler.devices.launch import WORKERS
 from hwprof.profiler.devices.registry import KINDS, open_device
@@ -106,7 +106,9 @@ def test_collect_fit_and_predict_in_int8(device, cli):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_node_and_every_counter_is_in_exactly_one_kernel(device, seed):
-    graph = Sampler(None, 20).draw(Random(seed)).record.graph
+    sampler = Sampler(None, 20)
+    sampler.prepare(Target(adapt=device.kind.adapt, families=device.kind.families), [])
+    graph = sampler.draw(Random(seed)).record.graph
     kernels, model = timed_kernels(device, graph)
     names = [name for kernel in kernels for name in kernel.nodes if not name.startswith("<")]
     assert sorted(names) == sorted(node.name for node in graph.nodes if node.inputs)
@@ -209,7 +211,7 @@ def test_openvino_stays_on_the_core_that_a_visit_asks_for():
         "import os, types, hwprof_worker as w, openvino_worker;"
         "runtime = openvino_worker.OpenVino(types.SimpleNamespace(unit=None, threads=1, precision='float32'));"
         f"model = runtime.compile({str(Path(save(conv_model())).absolute())!r}, "
-        "w.feed_of([('x', (1, 16, 56, 56), 'float32')]), False); allowed = os.sched_getaffinity(0)\n"
+        "w.feed_of([('x', (1, 16, 56, 56), 'float32', ())]), False); allowed = os.sched_getaffinity(0)\n"
         "with w.on_core(max(allowed)): model.call(); print(os.sched_getaffinity(0) == {max(allowed)})\n"
         "print(os.sched_getaffinity(0) == allowed)"
     )
@@ -229,7 +231,7 @@ def test_the_openvino_worker_loads_no_telemetry():
 def test_an_operator_with_several_results_keeps_its_time(device):
     text = "(float[200,1,64] x) => (y) { [cell] y, h, c = LSTM<hidden_size=64>(x, w, r) }"
     path = Path(save(parse(text, w=(1, 256, 64), r=(1, 256, 64))))
-    sampled = UserModelSampler(path, {}).original
+    sampled = UserModelSampler(path, {}, {}).original
     model = device.load(path, sampled.inputs, counters=True)
     counters = CounterMap(sampled.record.graph, model.kernels, sampled.producers)
     kernels = timed_record(sampled.record, counters, [device.visit(model, 5)], [0]).kernels

@@ -81,7 +81,7 @@ def test_collect_like_covers_an_unknown_operator(workdir, cli):
     model = save(parse("(float[1,N,256] x) => (y) { y = Hardmax(x) }"))
     shapes = {"x": (1, 300, 256)}
     assert hwprof.load_predictor().predict(model, shapes).unknown_operators == ["Hardmax"]
-    assert "--shape x=" in cli("collect", "--like", model, status=2).stderr
+    assert "--shape N=" in cli("collect", "--like", model, status=2).stderr
     timed = 0
     while timed < 10:
         timed += cli("collect", "--like", model, "--shape", "x=1x300x256", "--budget", 3, "--json").value["networks"]

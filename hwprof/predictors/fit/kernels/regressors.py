@@ -34,7 +34,7 @@ class _EnsembleSize(NamedTuple):
     learning_rate: float
 
 
-_SHALLOW_TREES = _EnsembleSize(trees=120, depth=5, learning_rate=0.08)
+_SHALLOW_TREES = _EnsembleSize(trees=80, depth=5, learning_rate=0.1)
 _DEEP_TREES = _EnsembleSize(trees=800, depth=7, learning_rate=0.1)
 # This many rows bear more and deeper trees, if each was timed alone. Those of one network share its noise.
 _ROWS_FOR_DEEP_TREES = 10_000

@@ -62,6 +62,14 @@ def _compressed(net: GraphBuilder, rng: Random) -> list[Tensor]:
     return [x]
 
 
+def _vocabulary(net: GraphBuilder, rng: Random) -> list[Tensor]:
+    """A decoder's last layer, whose weights fit no cache."""
+    tokens = rng.choice((1, _count(rng, 8, 64), _count(rng, 8, 200)))
+    width = nearest_multiple(log_uniform(rng, 256, 1280), 64)
+    x = net.add(ops.RmsNorm(axis=2), net.input("tokens", (1, tokens, width)))
+    return [net.add(ops.Dense(_count(rng, 15e6, 39e6) // width, bias=False), x)]
+
+
 def _window(rank: int, size: int, stride: int = 1, dilation: int = 1) -> tuple[Shape, Shape, Shape, Shape]:
     """Returns the kernel, stride, pads and dilation of a window that is the same along every axis."""
     return (size,) * rank, (stride,) * rank, (dilation * (size - 1) // 2,) * 2 * rank, (dilation,) * rank
@@ -92,6 +100,10 @@ def _signal(net: GraphBuilder, rng: Random) -> list[Tensor]:
     sound = net.input("sound", (1, _count(rng, 2500, 24_000), 1))
     lengths = rng.sample(_FRAME_LENGTHS, 2)
     spectra = [net.add(ops.STFT(length, step=length // rng.choice((2, 3, 4))), sound) for length in lengths]
+    # Many exports compute a spectrogram as a convolution.
+    length = rng.choice(_FRAME_LENGTHS)
+    filters = ops.Conv((length,), stride=(length // 2,), pads=(0, 0), dilation=(1,), channels=length + 2, bias=False)
+    spectra.append(net.add(filters, net.add(ops.Reshape((1, 1, sound.elements)), sound)))
     frames = net.input("frames", (1, rng.choice((1, 13, 40, 64, 80, 128)), _count(rng, 32, 8000)))
     return [*spectra, _layers_of_any_rank(net, rng, frames, kernels=(1, 3, 3, 5, 7, 9, 15, 31), widest=512)]
 
@@ -168,6 +180,7 @@ def _indexing(net: GraphBuilder, rng: Random) -> list[Tensor]:
         net.add(ops.ScatterElements(axis=1), x, _indices(net, 1, picked, columns), elements),
         net.add(ops.ScatterND(), x, _indices(net, picked, 2), blocks),
         net.add(ops.CumSum(axis=rng.choice((1, 2))), elements),
+        net.add(ops.Softmax(axis=1), elements),
         net.add(ops.Tile(rng.choice(((2, 1), (1, 4), (3, 1)))), blocks),
         net.add(ops.Gather(axis=1), x, _indices(net, picked)),
     ]
@@ -177,6 +190,7 @@ def _indexing(net: GraphBuilder, rng: Random) -> list[Tensor]:
 _FORMS: dict[Callable[[GraphBuilder, Random], list[Tensor]], float] = {
     _recurrent: 3,
     _compressed: 2.5,
+    _vocabulary: 0.9,
     _signal: 2,
     _volume: 1,
     _image: 2,
