@@ -4,7 +4,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from hwprof.graph import ops
-from hwprof.graph.graph import Graph, Node, Tensor, layer_of
+from hwprof.graph.graph import Graph, Node, Tensor, from_fields, layer_of
 from hwprof.graph.ops import Op, Shape
 
 _shape_of = attrgetter("shape")
@@ -38,8 +38,8 @@ class GraphBuilder:
         name = name or f"n{len(self.nodes)}"
         dtype = op.output_dtype(inputs[0].dtype if inputs else "")
         constant = not inputs
-        output = Tensor(name, layer.output, dtype, constant)
-        self.nodes.append(Node(name, layer, inputs, output, sources, shares))
+        output = from_fields(Tensor, (name, layer.output, dtype, constant, ()))
+        self.nodes.append(from_fields(Node, (name, layer, inputs, output, sources, shares)))
         return output
 
     def build(self, *outputs: Tensor) -> Graph:

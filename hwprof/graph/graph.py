@@ -18,6 +18,10 @@ ITEM_BYTES = {
     **dict.fromkeys(("int64", "uint64", "float64"), 8),
 }
 
+# Makes a named tuple from its class and all of its fields, in half the time of its constructor. It is for the code that
+# a search runs for every node of every candidate.
+from_fields = tuple.__new__
+
 
 class Tensor(NamedTuple):
     """An input of a graph, or the result of the node with the same name.

@@ -1,11 +1,10 @@
 """A kernel: the nodes that a runtime launches as one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from hwprof.graph.graph import ITEM_BYTES, Graph, Layer, Node, Tensor
+from hwprof.graph.graph import ITEM_BYTES, Graph, Layer, Node, Tensor, from_fields
 from hwprof.graph.ops.base import QUANTISED
 
 # The kinds of the kernels that convert a graph's inputs and outputs.
@@ -96,10 +95,6 @@ class Kernel(NamedTuple):
         return self.nodes[0].name if self.nodes else boundary_name(self.kind, self.output.name)
 
 
-# Makes a `Kernel` from a tuple of all its fields, in half the time of its constructor.
-_kernel_of = cast(Callable[[tuple[Any, ...]], Kernel], partial(tuple.__new__, Kernel))
-
-
 def boundary_name(kind: str, tensor: str) -> str:
     """Returns the name of the kernel that converts one of a graph's inputs or outputs."""
     return f"<{kind} {tensor}>"
@@ -146,7 +141,8 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]], read_counts: Mapp
         producer = producers.get(source, INPUT)
         consumer = consumers.get(output.name, OUTPUT)
         shared_input = read_counts[source] > 1
-        kernels.append(_kernel_of((kind, nodes, inputs, output, producer, consumer, blocked_bytes, shared_input, None)))
+        fields = (kind, nodes, inputs, output, producer, consumer, blocked_bytes, shared_input, None)
+        kernels.append(from_fields(Kernel, fields))
     for tensor in graph.outputs:
         kernels.append(
             _boundary(OUTPUT, tensor, producers.get(tensor.name, INPUT), OUTPUT, blocked.get(tensor.name, 0))

@@ -162,8 +162,12 @@ def _special_columns(layer: Layer, elements: int) -> dict[str, float] | None:
             insertions = elements * log2(2 + source[axis] / max(count, 1))
             return {"inner_work": insertions * log2(1 + count), "heavy_work": insertions * count}
         case ops.Resize(mode=mode) | ops.GridSample(mode):
-            order = _INTERPOLATIONS.get(mode, 1)
-            return {"inner_work": elements * min(order, 1), "heavy_work": elements if order > 1 else 0, "mode": order}
+            degree = _INTERPOLATIONS.get(mode, 1)
+            return {
+                "inner_work": elements * min(degree, 1),
+                "heavy_work": elements if degree > 1 else 0,
+                "mode": degree,
+            }
         case ops.STFT(length):
             # Only a power of two is sure to get a fast transform.
             is_fast = length.bit_count() == 1
@@ -175,14 +179,14 @@ def _special_columns(layer: Layer, elements: int) -> dict[str, float] | None:
                 "mode": is_fast,
             }
         case ops.Recurrent():
-            steps = result[0] * op.directions
+            turns = result[0] * op.directions
             weights = op.gates * op.units**2
             return {
-                "steps": steps,
+                "steps": turns,
                 "step_macs": elements * op.gates * op.units,
-                "far_step_bytes": steps * max(4 * weights - _NEAR_CACHE_BYTES, 0),
+                "far_step_bytes": turns * max(4 * weights - _NEAR_CACHE_BYTES, 0),
                 "inner_work": elements * op.gates,
-                "heavy_work": steps * weights,
+                "heavy_work": turns * weights,
                 "mode": op.gates,
             }
         case ops.CompressedDense():

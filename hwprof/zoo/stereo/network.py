@@ -2,7 +2,7 @@
 
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d, crop
-from hwprof.graph.graph import Graph, Node, Tensor
+from hwprof.graph.graph import Graph, Node, Tensor, from_fields
 from hwprof.zoo.stereo.genotype import BATCH_NORM, FILTERS, SUM, Genotype
 
 # The scores times this are the logits of training, whose first ones would else be far too large.
@@ -51,10 +51,10 @@ def _add_right_tower(builder: GraphBuilder, left: Tensor, right: Tensor) -> dict
     """
     twins = {left: right}
     for name, layer, inputs, output, _, _ in tuple(builder.nodes):
-        twin = Tensor("right_" + name, output.shape)
+        twin = from_fields(Tensor, ("right_" + name, *output[1:]))
         twins[output] = twin
         twin_inputs = tuple(map(twins.__getitem__, inputs))
-        builder.nodes.append(Node(twin.name, layer, twin_inputs, twin, shares=name))
+        builder.nodes.append(from_fields(Node, (twin.name, layer, twin_inputs, twin, (), name)))
     return twins
 
 
