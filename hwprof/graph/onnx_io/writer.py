@@ -116,7 +116,7 @@ class _NodeWriter:
         stored_names = [node.weight_name(role) for role in node.layer.weights]
         if isinstance(node.op, ops.CompressedDense):
             stored_names = [self.literal(self.weights[name], "float32") for name in stored_names[1:]]
-        elif node.layer.macs and node.inputs[0].dtype == QUANTISED:
+        elif node.layer.macs and node.inputs[0].dtype == QUANTISED and not isinstance(node.op, ops.Recurrent):
             stored_names = [self._quantised_weight(role) for role in node.layer.weights]
         elif node.shares is None:
             for name in stored_names:
