@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 from hwprof.errors import InputError
 
@@ -33,7 +34,7 @@ def format_sizes(sizes: Iterable[int]) -> str:
 
 def as_shape(given: Sequence[int] | int) -> tuple[int, ...]:
     """Returns one entry of `GivenShapes` as a tuple, or raises `InputError` unless it holds sizes."""
-    sizes = tuple(given) if isinstance(given, Iterable) else (given,)
+    sizes = _entries(given)
     if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
         raise InputError(f"{given!r} is not a shape. Give whole numbers, like (1, 3, 224, 224).")
     return tuple(map(int, sizes))
@@ -57,8 +58,15 @@ def as_options(shapes: GivenShapes, values: GivenValues) -> list[str]:
     for name, shape in shapes.items():
         words += ["--shape", f"{name}={format_sizes(as_shape(shape))}"]
     for name, numbers in values.items():
-        words += ["--value", f"{name}={','.join(map(str, numbers if isinstance(numbers, Iterable) else [numbers]))}"]
+        words += ["--value", f"{name}={','.join(map(str, _entries(numbers)))}"]
     return words
+
+
+def _entries(given: Any) -> tuple[Any, ...]:
+    """Returns a number, a sequence or one of NumPy's arrays as a tuple."""
+    if hasattr(given, "ravel"):
+        return tuple(given.ravel().tolist())
+    return tuple(given) if isinstance(given, Iterable) else (given,)
 
 
 def _by_name(entries: list[str] | None, option: str, example: str) -> dict[str, str]:

@@ -126,7 +126,10 @@ class SourceModel:
         for node in layer.nodes:
             # The weights are taken from the file's node, so that must have the operands of the plain operator.
             producer = self._producers.get(self._file_tensors[node.name])
-            if producer is None or producer.op_type in _UNPLAIN or not onnx.defs.has(operator_name(producer)):
+            is_plain = producer and producer.op_type not in _UNPLAIN and onnx.defs.has(operator_name(producer))
+            if producer and isinstance(node.op, ops.Dense) and producer.op_type in _ADDITIONS:
+                is_plain = any(map(self._is_product, producer.input))
+            if not is_plain:
                 return (
                     "it stands in a branch, a loop, or an Einsum or a runtime's own operator. Export it as a plain node"
                 )

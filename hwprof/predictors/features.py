@@ -37,7 +37,7 @@ TERMS = (
     "clip_elements", "leaky_elements", "hard_swish_elements", "ragged_macs", "ragged_patches", "ragged_bytes",
     "inside_macs", "inside_row_macs", "narrow_lane_macs", "misfit_macs", "misfit_bytes", "blocked_bytes",
     "planar_bytes", "aliased_blocked_bytes", "aliased_planar_bytes", "narrow_blocked_bytes", "narrow_aliased_bytes",
-    *OPERATOR_TERMS,
+    "weights_past_32m", "unstreamed_weights", *OPERATOR_TERMS,
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -46,7 +46,7 @@ FEATURES = (
     "log_window_width", "stride", "dilation", "padded", "depth_fill", "channel_fill", "block_fill", "depth_twos",
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
     "log_work", "sigmoids", "gates", "not_planar", "biased", "ragged", "inside_share", "narrow_fill", "blocked_share",
-    "plane_twos", "rank", "shared_input", *OPERATOR_FEATURES,
+    "plane_twos", "rank", "shared_input", "streaming", *OPERATOR_FEATURES,
 )  # fmt: skip
 # Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of the runtime's.
 _UNFUSED_TERMS = ("nodes", "node_elements")
@@ -54,7 +54,10 @@ _UNFUSED_TERMS = ("nodes", "node_elements")
 _WIRING = ("sources", "readers", "siblings")
 COLUMNS = TERMS + FEATURES + _UNFUSED_TERMS + _WIRING
 # The columns that depend on the rest of the network.
-CONTEXT_COLUMNS = ("weights_past_1m", "weights_past_16m", "cold_launch", "cold_weights", "log_footprint", "log_work")
+CONTEXT_COLUMNS = (
+    "weights_past_1m", "weights_past_16m", "weights_past_32m", "cold_launch", "cold_weights", "log_footprint",
+    "log_work", "unstreamed_weights", "streaming",
+)  # fmt: skip
 _in_column_order = itemgetter(*COLUMNS)
 
 # Kernels often differ only in their neighbours, so so many of each part of a row are kept.
@@ -111,10 +114,13 @@ class NetworkContext(NamedTuple):
         log_footprint: The bytes that a call touches. They decide which cache holds the weights.
         log_work: The work of a call, which stands for its length. The longer it is, the more of a shared cache other
             programs take back between two runs of one kernel.
+        streaming: Whether most of that work is reading weights, as for one token of a decoder. Memory then runs at its
+            steady rate, which is higher than for one cold layer at the end of a long computation.
     """
 
     log_footprint: float
     log_work: float
+    streaming: bool
 
 
 def columns(names: Sequence[str]) -> list[int]:
@@ -128,8 +134,13 @@ def context_of(graph: Graph) -> NetworkContext:
     parameters = macs = elements = 0
     largest = 1
     tables = set()
-    for _, layer, inputs, _, _, _ in graph.nodes:  # One plain loop, since a search calls this for every candidate.
-        parameters += layer.parameters
+    in_file = set()
+    for _, layer, inputs, _, sources, _ in graph.nodes:  # One plain loop, since a search calls this for each candidate.
+        if not sources:
+            parameters += layer.parameters
+        elif (sources, layer) not in in_file:  # The turns of a loop repeat one node of the file, with its weights.
+            in_file.add((sources, layer))
+            parameters += layer.parameters
         if not inputs:
             continue
         macs += layer.macs
@@ -145,7 +156,7 @@ def context_of(graph: Graph) -> NetworkContext:
     work = macs + _WORK_PER_ELEMENT * (elements + parameters)
     log_footprint = min(round(2 * log2(footprint + 1)) / 2, _MOST_LOG_FOOTPRINT)
     log_work = min(round(2 * log2(work + 1)) / 2, _MOST_LOG_WORK)
-    return NetworkContext(log_footprint, log_work)
+    return NetworkContext(log_footprint, log_work, streaming=2 * _WORK_PER_ELEMENT * parameters > work)
 
 
 def describe_all(kernels: Sequence[tuple[Kernel, NetworkContext]]) -> np.ndarray:
@@ -223,15 +234,18 @@ def _describe(kernel: Kernel, context: NetworkContext) -> dict[str, float]:
 @lru_cache(maxsize=_CACHED_PARTS)
 def _context_columns(context: NetworkContext, weight_bytes: int) -> dict[str, float]:
     """Returns the `CONTEXT_COLUMNS`: how much of the kernel the rest of the network pushes out of the caches."""
-    log_footprint, log_work = context
+    log_footprint, log_work, streaming = context
     coldness = min(max((log_work - _COLD_LOG_WORK) / _OCTAVES_TO_FULLY_COLD, 0), 1)
     return {
         "log_footprint": log_footprint,
         "log_work": log_work,
-        "weights_past_1m": weight_bytes * _evicted_share(log_footprint, log_cache_bytes=20),
-        "weights_past_16m": weight_bytes * _evicted_share(log_footprint, log_cache_bytes=24),
+        "weights_past_1m": weight_bytes * evicted_share(log_footprint, log_cache_bytes=20),
+        "weights_past_16m": weight_bytes * evicted_share(log_footprint, log_cache_bytes=24),
+        "weights_past_32m": weight_bytes * evicted_share(log_footprint, log_cache_bytes=25),
         "cold_launch": coldness,
         "cold_weights": weight_bytes * coldness,
+        "unstreamed_weights": 0 if streaming else weight_bytes * coldness,
+        "streaming": streaming,
     }
 
 
@@ -383,7 +397,7 @@ def _fill(count: int, lanes: int) -> float:
     return count / (vectors * lanes) if count else 1.0
 
 
-def _evicted_share(log_footprint: float, log_cache_bytes: float) -> float:
+def evicted_share(log_footprint: float, log_cache_bytes: float) -> float:
     """Returns the share of the weights that a cache cannot keep between calls.
 
     It rises from none, at a footprint of half the cache, to all, at twice the cache.

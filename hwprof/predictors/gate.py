@@ -135,12 +135,12 @@ def _batches_differ(shape: Shape, other: Shape) -> bool:
 
 def _most_added_ms(doubts: Sequence[Doubt]) -> float:
     """Returns how much longer than predicted these parts could take. A part without a `factor` has no bound."""
-    return sum(doubt.latency_ms * ((doubt.factor or math.inf) - 1) for doubt in doubts)
+    return sum(doubt.latency_ms * ((doubt.factor or math.inf) - (0 if doubt.left_out else 1)) for doubt in doubts)
 
 
 def _most_saved_ms(doubts: Sequence[Doubt]) -> float:
     """Returns how much less time than predicted these parts could take."""
-    return sum(doubt.latency_ms * (1 - 1 / (doubt.factor or math.inf)) for doubt in doubts)
+    return sum(doubt.latency_ms * (1 - 1 / (doubt.factor or math.inf)) for doubt in doubts if not doubt.left_out)
 
 
 def _worst_slowdown(prediction: Prediction, baseline: Prediction) -> float:

@@ -35,6 +35,7 @@ class Doubt:
         reason: What is not covered, such as "sizes beyond the table".
         latency_ms: The time that is predicted for the part.
         factor: The part could take up to this many times `latency_ms`, or as much less. None if there is no bound.
+        left_out: Whether the prediction leaves the part out, as it does a detector's tail.
     """
 
     op: str
@@ -42,6 +43,7 @@ class Doubt:
     reason: str
     latency_ms: float
     factor: float | None
+    left_out: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ from functools import cached_property
 from pathlib import Path
 
 from hwprof.errors import InputError
+from hwprof.graph import ops
 from hwprof.graph.graph import Graph
 from hwprof.graph.loader import data_files, open_model
 from hwprof.graph.onnx_io.inputs import settle_inputs
-from hwprof.graph.onnx_io.reader import MissingValueError, from_onnx
+from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.soundness import TooLargeError, require_connected
+from hwprof.graph.onnx_io.walk import MissingValueError
 from hwprof.graph.sizes import GivenShapes, GivenValues
 
 
@@ -48,7 +50,8 @@ class UserModel:
             if isinstance(graph.__cause__, TooLargeError):
                 raise graph
             return
-        least_bytes = max([graph.parameters, *(node.output.bytes for node in graph.nodes)])
+        bits = min((node.op.bits for node in graph.nodes if isinstance(node.op, ops.CompressedDense)), default=8)
+        least_bytes = max([graph.learned_parameters * bits // 8, *(node.output.bytes for node in graph.nodes)])
         if memory_bytes and least_bytes > memory_bytes:
             raise InputError(
                 f"{self.path} needs at least {least_bytes / 1e9:,.1f} GB, more than the device has. Make it smaller."

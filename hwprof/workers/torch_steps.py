@@ -253,7 +253,7 @@ def _reduce(node: Any) -> Step:
 
 
 def _correlation(node: Any) -> Step:
-    """Returns the tiled matrix product of `graph/onnx_io/writer.py`."""
+    """Returns the tiled matrix product of `graph/onnx_io/correlation.py`."""
     batch, channels, height, width = node.source
     tile = min(CORRELATION_TILE, width)
     reach = tile + node.disparities

@@ -122,7 +122,7 @@ def test_a_loop_of_a_fixed_count_is_unrolled_with_its_weights_counted_once():
 
 
 def test_a_loop_without_end_is_refused(monkeypatch):
-    monkeypatch.setattr("hwprof.graph.onnx_io.reader.MOST_NODES", 500)
+    monkeypatch.setattr("hwprof.graph.onnx_io.walk.MOST_NODES", 500)
     body = "b (int64 turn, bool go, float[1] h) => (bool go, float[1] next) { next = Tanh(h) }"
     with pytest.raises(InputError, match="which is the limit"):
         read(f'(float[1] x) => (float[1] y) {{ y = Loop<body = {body}>("", yes, x) }}', yes=np.array(True))
@@ -184,8 +184,62 @@ def test_layers_after_a_selection_are_refused_since_they_would_be_left_out():
 def test_hls_refuses_layers_whose_weights_it_would_take_from_the_wrong_place():
     fused = 'y = com.microsoft.FusedConv<activation="Relu">(x, w)'
     summed = 'y = Einsum<equation="bi,oi->bo">(v, m)'
-    for inputs, body in (("float[1,4,8,8] x", fused), ("float[1,4] v", summed)):
-        model = parse(f"({inputs}) => (float y) {{ {body} }}", w=(4, 4, 1, 1), m=(4, 4))
+    biased = 'e = Einsum<equation="bi,oi->bo">(v, m) y = Add(b, e)'
+    for inputs, body in (("float[1,4,8,8] x", fused), ("float[1,4] v", summed), ("float[1,4] v", biased)):
+        model = parse(f"({inputs}) => (float y) {{ {body} }}", w=(4, 4, 1, 1), m=(4, 4), b=(4,))
         assert not hwprof.generate_hls(save(model), "project").supported
     onnx.save(parse("(float[1,4,8,8] x, float g) => (float[1,4,8,8] y) { y = Mul(x, g) }"), "gain.onnx")
     assert hwprof.generate_hls("gain.onnx", "project", values={"g": 2}).supported
+
+
+def test_a_count_of_selected_boxes_leads_into_the_tail():
+    count = "g = Greater(scores, half) n = NonZero(g) s = Shape(n) k = Gather(s, one)"
+    constants = {"half": (), "one": np.array([1]), "zero": np.array([0]), "head": (4, 70)}
+    scaled = detector(f"{count} r = Cast<to=1>(k) y = Div(boxes, r)", "float[?,?,?] y", **constants)
+    assert from_onnx(scaled, allow_tail=True).tail.operators == ("NonZero",)
+    cut = detector(f"{count} e = Slice(boxes, zero, k, one) y = MatMul(e, head)", "float[?,?,?] y", **constants)
+    with pytest.raises(InputError, match="no one latency"):
+        from_onnx(cut, allow_tail=True)
+
+
+def test_equal_tails_cancel_in_a_slowdown(cli, toy):
+    ending = "y = NonMaxSuppression(boxes, scores, limit)"
+    old, new = (save(detector(ending, limit=np.array([most])), f"{most}.onnx") for most in (1500, 1600))
+    cli("predict", new, "--baseline", new, "--max-slowdown", "5%", "--device", toy)
+    cli("predict", new, "--baseline", old, "--max-slowdown", "5%", "--device", toy, status=3)
+
+
+def test_the_branch_that_gives_a_first_state_counts_though_only_the_last_state_is_used():
+    body = 'first = MatMul(x, e) "", y = LSTM<hidden_size=6>(t, w, r, "", "", first)'
+    graph = read(f"(float[1,1,100] x, float[9,1,4] t) => (y) {{ {body} }}", e=(100, 6), w=(1, 24, 4), r=(1, 24, 6))
+    assert graph.without_dead_nodes().macs == 600 + 9 * 24 * 10
+
+
+def test_every_turn_of_a_loop_counts_though_it_reads_only_stored_values():
+    body = """b (int64 turn, bool go, float[1,16] y) => (bool go, float[1,16] next) {
+        row = Gather(table, turn) p = MatMul(row, w) q = MatMul(y, w) next = Add(p, q) }"""
+    text = f'(float[1,16] x) => (z) {{ y = Loop<body = {body}>(turns, "", first) z = Add(x, y) }}'
+    graph = read(text, w=(16, 16), table=(5, 16), first=(1, 16), turns=np.array(5))
+    assert graph.macs == 5 * 2 * 256
+
+
+def test_a_bodys_input_does_not_replace_an_outer_tensor_of_its_name():
+    body = "b (float[4] x) => (float[4] r) { r = Relu(x) }"
+    graph = read(f"(float[3,4] x) => (y, z) {{ y = Scan<num_scan_inputs=1, body = {body}>(x) z = Neg(x) }}")
+    assert [tensor.shape for tensor in graph.outputs] == [(3, 4), (3, 4)]
+
+
+def test_a_branch_without_its_graph_is_bad_input():
+    with pytest.raises(InputError, match="malformed"):
+        read("(float[1] x) => (y) { y = If(yes) }", yes=np.array(True))
+
+
+def test_numpy_values_are_taken(toy):
+    prediction = hwprof.load_predictor(toy).predict(save(by_rate()), values={"rate": np.array(8000)})
+    assert prediction.macs == 64 * 256 * 16
+
+
+def test_hls_takes_a_dense_layer_with_int8_weights():
+    weights = {"q": np.ones((16, 8), "int8"), "s": ()}
+    model = parse("(float[1,16] x) => (float[1,8] y) { w = DequantizeLinear(q, s) y = MatMul(x, w) }", **weights)
+    assert hwprof.generate_hls(save(model), "project").supported

@@ -61,7 +61,7 @@ def test_costs_of_a_grouped_strided_dilated_convolution():
 @pytest.mark.parametrize(("width", "disparities"), [(5, 2), (5, 9), (64, 16), (65, 64), (150, 128)])
 @pytest.mark.parametrize("most_elements", [1 << 23, 1500])
 def test_correlation_is_lowered_to_its_definition_and_recognised(width, disparities, most_elements, monkeypatch):
-    monkeypatch.setattr("hwprof.graph.onnx_io.writer._MOST_PRODUCT_ELEMENTS", most_elements)
+    monkeypatch.setattr("hwprof.graph.onnx_io.correlation._MOST_PRODUCT_ELEMENTS", most_elements)
     builder = GraphBuilder()
     images = [builder.input(name, (2, 4, 3, width)) for name in "lr"]
     graph = builder.build(builder.add(ops.Correlation(disparities), *images))

@@ -8,7 +8,8 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 from hwprof.errors import InputError
-from hwprof.graph.onnx_io.reader import MissingValueError, from_onnx
+from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.graph.onnx_io.walk import MissingValueError
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.model.latency import LatencyModel
 

@@ -30,6 +30,8 @@ RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _KEEPING_BITS = (*RESHAPES, "Transpose", "Cast")
 # The sizes of these operators' results follow from the numbers of their input, and are at most a few times its size.
 _SELECTIONS = ("NonZero", "Compress", "Unique")
+# A runtime computes what follows from a setting in every call. Up to this size, that takes no time worth counting.
+_MOST_FREE_ELEMENTS = 1 << 14
 # Deferred values call one another, so a chain of them must stay well within Python's stack.
 _MOST_DEFERRED_DEPTH = 48
 
@@ -55,7 +57,9 @@ def folded(node: SourceNode) -> list[Stored] | None:
     if not all(value.is_computable for value in operands):
         return None
     results = _fold(node, operands)
-    return results and [replace(result, from_setting=True) for result in results]
+    if results is None or any(prod(result.shape) > _MOST_FREE_ELEMENTS for result in results):
+        return None
+    return [replace(result, from_setting=True) for result in results]
 
 
 def _fold(node: SourceNode, operands: Sequence[Stored]) -> list[Stored] | None:

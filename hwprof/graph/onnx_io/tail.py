@@ -18,6 +18,7 @@ class Tail:
 
     Attributes:
         operators: The names of the operators whose results have sizes that depend on the data.
+        unknown: The names of its other operators of which hwprof knows only the shape.
         node_count: How many nodes it has.
         traffic_bytes: What they read and write.
         macs: Their multiply-accumulates.
@@ -25,6 +26,7 @@ class Tail:
     """
 
     operators: tuple[str, ...]
+    unknown: tuple[str, ...]
     node_count: int
     traffic_bytes: int
     macs: int
@@ -49,7 +51,7 @@ def split_tail(graph: Graph, bounded: Mapping[str, int]) -> tuple[Graph, Tail | 
     if not tail:
         return graph, None
     for node in tail:
-        if node.layer.macs and node.layer.parameters:
+        if node.layer.macs and (node.layer.parameters or any(tensor.constant for tensor in node.inputs)):
             raise _no_latency(causes[node.name], f"and so does the work of node {node.file_names[0]!r} after it")
 
     leaving = [*graph.outputs, *(tensor for node in tail for tensor in node.inputs)]
@@ -60,6 +62,9 @@ def split_tail(graph: Graph, bounded: Mapping[str, int]) -> tuple[Graph, Tail | 
         raise _no_latency(tail[0], "and no layer comes before it")
     return body, Tail(
         operators=tuple(dict.fromkeys(node.op.label for node in tail if node.name in bounded)),
+        unknown=tuple(
+            node.op.label for node in tail if node.layer.kind.startswith("onnx:") and node.name not in bounded
+        ),
         node_count=len(tail),
         traffic_bytes=sum(map(_traffic_bytes, tail)),
         macs=sum(node.layer.macs for node in tail),

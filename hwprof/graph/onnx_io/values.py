@@ -34,7 +34,8 @@ class Stored:
         deferred: Computes its numbers, if they are many and are no weights.
         depth: How many deferred values lie behind it in a row.
         bits: The bits in which a quantiser stored each element, or None if it is not quantised.
-        from_setting: Whether it follows from an input whose value the user gave.
+        from_setting: Whether it follows from an input whose value the user gave, or from a loop's turn.
+        sized_by: A tensor of a tail, if it follows from that one's shape, which is only an upper bound.
     """
 
     shape: Shape
@@ -44,6 +45,7 @@ class Stored:
     depth: int = 0
     bits: int | None = None
     from_setting: bool = False
+    sized_by: Tensor | None = None
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Stored":

@@ -1,7 +1,6 @@
 """Writes a graph as ONNX at opset 13, the newest that every target runtime reads."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from math import ceil
 from typing import Any
 
@@ -12,6 +11,7 @@ from onnx import helper, numpy_helper
 from hwprof.errors import InputError
 from hwprof.graph import ops
 from hwprof.graph.graph import Graph, Node, Tensor
+from hwprof.graph.onnx_io.correlation import write_correlation
 from hwprof.graph.onnx_io.values import element_type
 from hwprof.graph.ops import Shape
 from hwprof.graph.ops.activations import ATTRIBUTES
@@ -31,10 +31,6 @@ _PART_SEPARATOR = "#"
 
 # The doc string of each ONNX node that is part of a correlation, by which the reader recognises one.
 CORRELATION_MARK = "hwprof.Correlation"
-# A correlation multiplies this many columns of the left image at a time.
-_CORRELATION_TILE = 64
-# A correlation whose products would have more elements than this goes in strips of rows.
-_MOST_PRODUCT_ELEMENTS = 1 << 23
 
 # Scales are nominal: a quantised graph is written for timing, not for its results.
 _ACTIVATION_SCALE = 0.02
@@ -75,12 +71,14 @@ def to_onnx(
     rectifiers = {node.name for node in graph.nodes if node.op.is_rectifier}
     for node in graph.nodes:
         follows_rectifier = bool(node.inputs) and node.inputs[0].name in rectifiers
-        _NodeWriter(model.graph, node, weights, opset=opset, follows_rectifier=follows_rectifier).write()
+        NodeWriter(model.graph, node, weights, opset=opset, follows_rectifier=follows_rectifier).write()
     return model
 
 
 def can_write(op: ops.Op) -> bool:
     """Returns whether `to_onnx` can write an operator. Of an opaque one, it knows no attributes."""
+    if isinstance(op, ops.Recurrent):
+        return not op.in_int8
     return not isinstance(op, ops.Opaque) or op.onnx_type in (*LOGICAL, "Cast", "Expand")
 
 
@@ -92,7 +90,7 @@ def _value_info(tensor: Tensor) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(tensor.name, element_type(tensor.dtype), tensor.shape)
 
 
-class _NodeWriter:
+class NodeWriter:
     """Writes one of our nodes into the ONNX graph `target`. Its methods take and return names of ONNX tensors."""
 
     def __init__(
@@ -206,7 +204,7 @@ class _NodeWriter:
                 self._rms_norm(op, x, *stored)
             case ops.GroupNorm():
                 self._group_norm(op, x, *stored)
-            case ops.Recurrent():
+            case ops.Recurrent(in_int8=False):
                 direction = "bidirectional" if op.directions == 2 else "forward"
                 as_in_pytorch = {"linear_before_reset": 1} if op.cell == "GRU" else {}
                 self.emit(op.cell, x, *stored, hidden_size=op.units, direction=direction, **as_in_pytorch)
@@ -248,7 +246,7 @@ class _NodeWriter:
             case ops.ArgMax():
                 self.emit("ArgMax", x, axis=op.axis, keepdims=int(op.keep))
             case ops.Correlation():
-                self._correlation(op, *inputs)
+                write_correlation(self, op, *inputs)
             case ops.Reshape():
                 self.reshape(x, *op.shape)
             case ops.Transpose():
@@ -358,46 +356,6 @@ class _NodeWriter:
         sizes = {"K": depth, "N": features, "bits": op.bits, "block_size": _WEIGHTS_PER_SCALE}
         level = {"accuracy_level": 4} if op.int8_products else {}
         return self.emit("MatMulNBits", x, self.literal(packed, "uint8"), scales, domain=_MICROSOFT, **sizes, **level)
-
-    def _correlation(self, op: ops.Correlation, left: str, right: str) -> None:
-        """A large frame goes in strips of rows, since its intermediate tensors would not fit the NCS2 all at once."""
-        batch, _, height, width = self.node.inputs[0].shape
-        product_elements = batch * height * width * (_CORRELATION_TILE + op.disparities)
-        strip_count = min(ceil(product_elements / _MOST_PRODUCT_ELEMENTS), height)
-        if strip_count <= 1:
-            self._correlate_rows(op, left, right, height)
-            return
-        strips = []
-        for top, bottom in pairwise(height * index // strip_count for index in range(strip_count + 1)):
-            left_rows = self.cut(left, starts=[top], stops=[bottom], axes=[2])
-            right_rows = self.cut(right, starts=[top], stops=[bottom], axes=[2])
-            strips.append(self._correlate_rows(op, left_rows, right_rows, bottom - top))
-        self.emit("Concat", *strips, axis=1)
-
-    def _correlate_rows(self, op: ops.Correlation, left: str, right: str, height: int) -> str:
-        """Multiplies each tile of left columns with the right columns that it can match, then cuts out the band.
-
-        With the right columns reversed, a pixel's scores start one place earlier in each row of the product, so
-        reading the product as rows that are one shorter lines them up.
-        """
-        batch, channels, _, width = self.node.inputs[0].shape
-        tile = min(_CORRELATION_TILE, width)
-        starts = np.arange(0, width, tile)[:, None]  # The first column of each tile.
-        reach = tile + op.disparities  # How many right columns each tile is multiplied with.
-        products = batch * height * len(starts)
-
-        def columns(features: str, indices: np.ndarray) -> str:
-            """Gives one matrix of columns by channels for each product. `indices` has the columns for each tile."""
-            pixels = self.emit("Transpose", features, perm=[0, 2, 3, 1])
-            picked = self.emit("Gather", pixels, self.literal(indices.clip(0, width - 1).ravel()), axis=2)
-            return self.reshape(picked, products, indices.shape[1], channels)
-
-        tiles = columns(left, starts + np.arange(tile))
-        windows = self.emit("Transpose", columns(right, starts + tile - 1 - np.arange(reach)), perm=[0, 2, 1])
-        scores = self.reshape(self.emit("MatMul", tiles, windows), products, tile * reach)
-        band = self.cut(scores, starts=[tile - 1], stops=[tile * reach - 1], axes=[1])
-        rows = self.reshape(band, batch, height, len(starts) * tile, reach - 1)
-        return self.cut(rows, starts=[0, 0], stops=[width, op.disparities], axes=[2, 3])
 
 
 def _window(op: ops.Windowed) -> dict[str, Any]:

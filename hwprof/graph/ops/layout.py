@@ -19,7 +19,7 @@ LOGICAL = ("And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOr
 _OTHER_ELEMENTWISE = (
     "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr",
     "BitwiseXor", "Cast", "CastLike", "Celu", "Clip", "Cosh", "DequantizeLinear", "Expand", "IsInf", "Mean", "Mod",
-    "RotaryEmbedding", "Shrink", "Sinh", "Tan", "ThresholdedRelu", "Trilu",
+    "Range", "RotaryEmbedding", "Shrink", "Sinh", "Tan", "ThresholdedRelu", "Trilu",
 )  # fmt: skip
 # Opaque operators that do the same work as a kind that is sampled.
 _EQUIVALENT_KINDS = {

@@ -11,13 +11,16 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 @dataclass(frozen=True)
 class Recurrent(Op):
-    """One recurrent layer, from (steps, batch, features) to (steps, directions, batch, units), as in ONNX."""
+    """One recurrent layer, from (steps, batch, features) to (steps, directions, batch, units), as in ONNX.
 
-    family = "recurrent"
+    With `in_int8`, it is ONNX Runtime's dynamically quantised form, which hwprof reads and does not write.
+    """
+
     cell: str  # "LSTM", "GRU" or "RNN"
     units: int
     directions: int = 1
     bias: bool = True
+    in_int8: bool = False
 
     @property
     def label(self) -> str:
@@ -26,6 +29,9 @@ class Recurrent(Op):
     @property
     def gates(self) -> int:
         return _GATES[self.cell]
+
+    def kind(self, inputs: Shapes) -> str:
+        return "recurrent_8bit" if self.in_int8 else "recurrent"
 
     def output_shape(self, inputs: Shapes) -> Shape:
         require(len(inputs[0]) == 3, f"a recurrent layer needs steps, a batch and features, not {inputs[0]}")
@@ -46,6 +52,7 @@ class Recurrent(Op):
         return prod(output) * self.gates * (inputs[0][2] + self.units)
 
     def rescaled(self, old: Shape, new: Shape, width: float) -> Op:
+        require(not self.in_int8, "a quantised recurrent layer cannot be written again")
         return replace(self, units=max(round(self.units * width), 1))
 
 

@@ -315,6 +315,7 @@ _LAYER_BUILDERS: dict[type[ops.Op], Callable[[Node, Any, Views], Layer]] = {
     ops.Conv: _convolution,
     ops.Correlation: _correlation,
     ops.Dense: _dense,
+    ops.CompressedDense: _dense,
     ops.Pad: _pad,
     ops.Pool: _pool,
     ops.Reduce: _reduction,

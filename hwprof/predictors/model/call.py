@@ -1,21 +1,13 @@
 """The overhead of a call: the part of its time that lies outside every kernel."""
 
 from hwprof.graph.graph import Graph
-from hwprof.predictors.features import NetworkContext
+from hwprof.predictors.features import NetworkContext, evicted_share
 
 # The overhead is a sum of these amounts, each at a fitted rate.
 CALL_TERMS = (
-    "call",
-    "kernels",
-    "input_bytes",
-    "output_bytes",
-    "cold_call",
-    "colder_call",
-    "cold_kernels",
-    "tensors",
-    "further_output_bytes",
-    "huge_output_bytes",
-)
+    "call", "kernels", "input_bytes", "output_bytes", "cold_call", "colder_call", "cold_kernels", "tensors",
+    "further_output_bytes", "huge_output_bytes", "evicted_call", "evicted_kernels", "evicted_bytes",
+)  # fmt: skip
 
 # A long call lets the runtime's own code fall out of the cache. Two ramps over the call's work stand for that.
 _COLD_LOG_WORK = 24
@@ -35,6 +27,8 @@ def call_amounts(graph: Graph, kernel_count: int, context: NetworkContext) -> tu
     tensors = len(graph.inputs) + len(outputs)
     cold = min(max(context.log_work - _COLD_LOG_WORK, 0), _RAMP_OCTAVES)
     colder = min(max(context.log_work - _COLDER_LOG_WORK, 0), _RAMP_OCTAVES)
+    # A short call that streams many weights, as a decoder's does, empties the cache too.
+    evicted = evicted_share(context.log_footprint, log_cache_bytes=25)
     return (
         1,
         kernel_count,
@@ -46,4 +40,7 @@ def call_amounts(graph: Graph, kernel_count: int, context: NetworkContext) -> tu
         tensors,
         further_bytes,
         huge_bytes,
+        evicted,
+        kernel_count * evicted,
+        (input_bytes + output_bytes) * evicted,
     )

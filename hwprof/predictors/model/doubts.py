@@ -17,7 +17,7 @@ from hwprof.units import milliseconds
 # and one with products that hwprof does not count hundreds of times.
 _UNKNOWN_FACTOR = 100.0
 _UNCOUNTED_PRODUCTS_FACTOR = 1000.0
-_OPS_WITH_UNCOUNTED_PRODUCTS = {"DeformConv", "Det", "DFT", "Einsum", "STFT"}
+_OPS_WITH_UNCOUNTED_PRODUCTS = {"Attention", "DeformConv", "Det", "DFT", "Einsum", "GRU", "LSTM", "RNN", "STFT"}
 # For each doubling of a size beyond the table, on top of the interval.
 _FACTOR_PER_OCTAVE = 1.25
 # For the part that is unlike every network from whose sums the kernels' latencies were learnt.
@@ -84,15 +84,17 @@ def bound_tail(tail: Tail, roofline: Mapping[str, float]) -> tuple[Doubt, str]:
     }
     base_ms = max(sum(roofline.get(term, 0) * amount for term, amount in amounts.items()), LEAST_MS)
     operators = ", ".join(tail.operators)
+    factors = [_factor_by_name(name) if onnx.defs.has(name) else _UNCOUNTED_PRODUCTS_FACTOR for name in tail.unknown]
+    factor = max([_TAIL_FACTOR, *factors])
     doubt = Doubt(
         op=operators,
-        part=f"a tail of {tail.node_count} nodes with {tail.comparisons} comparisons",
+        part=f"{tail.node_count} nodes: {tail.traffic_bytes} bytes, {tail.macs} MACs, {tail.comparisons} pairs",
         reason="an end whose sizes depend on the data",
         latency_ms=base_ms,
-        factor=_TAIL_FACTOR,
+        factor=factor,
+        left_out=True,
     )
-    # A gate adds all of a doubt's worst case but its own latency.
-    most_ms = base_ms * (_TAIL_FACTOR - 1)
+    most_ms = base_ms * factor
     warning = (
         f"The latency leaves out the model's end, from {operators} on, whose time depends on the data. "
         f"If every candidate passes, that could add up to {milliseconds(most_ms)} ms, and a limit is checked with this."
@@ -104,11 +106,15 @@ def _unknown_factor(kernel: Kernel) -> float | None:
     """Returns how many times its predicted time a kernel without rows could take, or None if there is no bound."""
     op = kernel.head.op
     if not isinstance(op, ops.Opaque):
-        return _UNCOUNTED_PRODUCTS_FACTOR if op.label in _OPS_WITH_UNCOUNTED_PRODUCTS else _UNKNOWN_FACTOR
+        return _UNKNOWN_FACTOR if kernel.macs else _factor_by_name(op.label)
     if onnx.defs.has(op.onnx_type):
-        return _UNCOUNTED_PRODUCTS_FACTOR if op.onnx_type in _OPS_WITH_UNCOUNTED_PRODUCTS else _UNKNOWN_FACTOR
+        return _factor_by_name(op.onnx_type)
     # The size of a custom operator's result may be a guess, and so may all that follows it.
     return _UNCOUNTED_PRODUCTS_FACTOR if kernel.consumer in (OUTPUT, "reshape") else None
+
+
+def _factor_by_name(operator: str) -> float:
+    return _UNCOUNTED_PRODUCTS_FACTOR if operator in _OPS_WITH_UNCOUNTED_PRODUCTS else _UNKNOWN_FACTOR
 
 
 def _part(kernel: Kernel) -> str:

@@ -1,6 +1,7 @@
 """Handlers for If, Loop and Scan. A branch must be known before the model runs, and a loop is unrolled."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import inf
 
 import numpy as np
@@ -26,7 +27,12 @@ def _if(node: SourceNode) -> Sequence[Value | Parts]:
 
 
 def _carried(node: SourceNode, indices: range) -> list[Value | Parts]:
-    return [node.sequences.get(index) or node[index] for index in indices]
+    return [node.sequences.get(index) or _changing(node[index]) for index in indices]
+
+
+def _changing(value: Value) -> Value:
+    """Marks a stored value that changes from turn to turn, so that no runtime can fold the layers which read it."""
+    return replace(value, from_setting=True) if isinstance(value, Stored) else value
 
 
 def _gathered(node: SourceNode, turns: Sequence[Sequence[Value | Parts]], axes: Sequence[int]) -> list[Value]:
@@ -51,7 +57,7 @@ def _loop(node: SourceNode) -> Sequence[Value | Parts]:
         raise InputError(f"with this loop unrolled, the model has over {MOST_NODES:,} nodes, which is the limit")
     turns: list[Sequence[Value | Parts]] = []
     while len(turns) < most_turns and _is_true(condition):
-        turn = Stored.of(np.array(len(turns), "int64"))
+        turn = _changing(Stored.of(np.array(len(turns), "int64")))
         goes_on, *results = node.reader.read_graph(body, [turn, condition, *carried])
         # Without a first condition, ONNX ignores the body's.
         condition = goes_on if node.has_input(1) else always

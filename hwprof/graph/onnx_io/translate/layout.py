@@ -84,11 +84,15 @@ def _resize(node: SourceNode) -> Tensor:
 
 def _expand(node: SourceNode) -> Value | None:
     """Exporters write many that repeat nothing, and runtimes drop those."""
+    if isinstance(node[1], Tensor):
+        return None
     shape = broadcast(node[0].shape, numbers_of(node[1], "shape"))
     return node.reshape(node[0], *shape) if prod(shape) == prod(node[0].shape) else None
 
 
-def _tile(node: SourceNode) -> Value:
+def _tile(node: SourceNode) -> Value | None:
+    if isinstance(node[1], Tensor):
+        return None
     repeats = numbers_of(node[1], "repeats")
     return node[0] if prod(repeats) == 1 else node.add(ops.Tile(repeats), node[0])
 

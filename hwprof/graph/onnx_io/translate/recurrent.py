@@ -14,7 +14,8 @@ def _recurrent(node: SourceNode, cell: str, units: int, source: Value) -> list[V
     batch_first = node.attribute("layout")
     if batch_first:
         source = node.transpose(source, 1, 0, 2)
-    states = node.add(ops.Recurrent(cell, units, directions, bias=node.has_input(3)), source)
+    in_int8 = node.proto.op_type != cell
+    states = node.add(ops.Recurrent(cell, units, directions, bias=node.has_input(3), in_int8=in_int8), source)
     batch = states.shape[2]
     last_shape = (batch, directions, units) if batch_first else (directions, batch, units)
     last = [node.add(ops.Opaque(FURTHER_RESULT, last_shape, "float32"), states) for _ in node.proto.output[1:]]

@@ -63,11 +63,15 @@ def _compressed(net: GraphBuilder, rng: Random) -> list[Tensor]:
 
 
 def _vocabulary(net: GraphBuilder, rng: Random) -> list[Tensor]:
-    """A decoder's last layer, whose weights fit no cache."""
-    tokens = rng.choice((1, _count(rng, 8, 64), _count(rng, 8, 200)))
+    """A decoder's gated MLP and its last layer, whose weights fit no cache."""
+    tokens = rng.choice((1, 1, _count(rng, 8, 64), _count(rng, 8, 200)))
     width = nearest_multiple(log_uniform(rng, 256, 1280), 64)
     x = net.add(ops.RmsNorm(axis=2), net.input("tokens", (1, tokens, width)))
-    return [net.add(ops.Dense(_count(rng, 15e6, 39e6) // width, bias=False), x)]
+    hidden = ops.Dense(width * rng.choice((2, 3)), bias=False)
+    gate = net.add(ops.Activation("Swish"), net.add(hidden, x))
+    x = net.add(ops.Dense(width, bias=False), net.add(ops.Binary("Mul"), gate, net.add(hidden, x)))
+    weights_left = _count(rng, 28e6, 39e6) - 3 * width * hidden.features
+    return [net.add(ops.Dense(weights_left // width, bias=False), x)]
 
 
 def _window(rank: int, size: int, stride: int = 1, dilation: int = 1) -> tuple[Shape, Shape, Shape, Shape]:
@@ -190,7 +194,7 @@ def _indexing(net: GraphBuilder, rng: Random) -> list[Tensor]:
 _FORMS: dict[Callable[[GraphBuilder, Random], list[Tensor]], float] = {
     _recurrent: 3,
     _compressed: 2.5,
-    _vocabulary: 0.9,
+    _vocabulary: 1.2,
     _signal: 2,
     _volume: 1,
     _image: 2,
