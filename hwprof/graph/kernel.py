@@ -52,6 +52,8 @@ class Kernel(NamedTuple):
         producer: The kind of the kernel that produces its first input.
         consumer: The kind of the first kernel that reads its result, or `OUTPUT` if that leaves the graph.
         blocked_bytes: How many bytes of its inputs are in the layout of convolutions, and not in ONNX's plain one.
+        origin: The kind of the kernel that computed its first input, if that was only reshaped or transposed since.
+            Runtimes move activations up through such kernels. It is empty if there are none.
         shared_input: Whether other nodes read its first input too, which rules out some fusions and working in place.
         wiring: All of its neighbours, once `with_wiring` has added them.
     """
@@ -63,6 +65,7 @@ class Kernel(NamedTuple):
     producer: str
     consumer: str
     blocked_bytes: int = 0
+    origin: str = ""
     shared_input: bool = False
     wiring: Wiring | None = None
 
@@ -117,6 +120,7 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]], read_counts: Mapp
     producers = {tensor.name: INPUT for tensor in graph.inputs}
     consumers = {tensor.name: OUTPUT for tensor in graph.outputs}
     blocked: dict[str, int] = {}  # The bytes of each tensor that is in the layout of convolutions.
+    origins: dict[str, str] = {}  # For the result of each reshape or transpose, the kind that computed its values.
     parts = []
     for group in groups:
         first, last = group[0], group[-1]
@@ -125,6 +129,8 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]], read_counts: Mapp
         inputs = first.inputs if first is last else _outside_inputs(group)
         kind = head.layer.kind
         producers[last.name] = kind
+        if kind in ("reshape", "transpose"):
+            origins[last.name] = origins.get(inputs[0].name) or producers.get(inputs[0].name, INPUT)
         blocked_bytes = 0
         for tensor in inputs:
             consumers.setdefault(tensor.name, kind)
@@ -141,7 +147,18 @@ def kernels_of(graph: Graph, groups: Iterable[Sequence[Node]], read_counts: Mapp
         producer = producers.get(source, INPUT)
         consumer = consumers.get(output.name, OUTPUT)
         shared_input = read_counts[source] > 1
-        fields = (kind, nodes, inputs, output, producer, consumer, blocked_bytes, shared_input, None)
+        fields = (
+            kind,
+            nodes,
+            inputs,
+            output,
+            producer,
+            consumer,
+            blocked_bytes,
+            origins.get(source, ""),
+            shared_input,
+            None,
+        )
         kernels.append(from_fields(Kernel, fields))
     for tensor in graph.outputs:
         kernels.append(

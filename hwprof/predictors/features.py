@@ -37,7 +37,7 @@ TERMS = (
     "clip_elements", "leaky_elements", "hard_swish_elements", "ragged_macs", "ragged_patches", "ragged_bytes",
     "inside_macs", "inside_row_macs", "narrow_lane_macs", "misfit_macs", "misfit_bytes", "blocked_bytes",
     "planar_bytes", "aliased_blocked_bytes", "aliased_planar_bytes", "narrow_blocked_bytes", "narrow_aliased_bytes",
-    "weights_past_32m", "unstreamed_weights", *OPERATOR_TERMS,
+    "weights_past_32m", "unstreamed_weights", "tanh_elements", *OPERATOR_TERMS,
 )  # fmt: skip
 # Logarithms and small counts, from which the regressors learn.
 FEATURES = (
@@ -46,7 +46,7 @@ FEATURES = (
     "log_window_width", "stride", "dilation", "padded", "depth_fill", "channel_fill", "block_fill", "depth_twos",
     "channel_twos", "log_run", "operands", "followers", "costly", "hard_sigmoids", "variant", "producer", "consumer",
     "log_work", "sigmoids", "gates", "not_planar", "biased", "ragged", "inside_share", "narrow_fill", "blocked_share",
-    "plane_twos", "rank", "shared_input", "streaming", *OPERATOR_FEATURES,
+    "plane_twos", "rank", "shared_input", "streaming", "origin", "activation", *OPERATOR_FEATURES,
 )  # fmt: skip
 # Amounts for a runtime whose fusion is not known, so that one of our kernels may be several of the runtime's.
 _UNFUSED_TERMS = ("nodes", "node_elements")
@@ -82,6 +82,8 @@ _OCTAVES_TO_FULLY_COLD = 4
 _FEW_OUTPUT_ROWS = 8
 
 _CHEAP_FUNCTIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Add", "Sub", "Mul", "Max", "Min", "Neg", "Abs", "HardSwish"}
+# The costly activations, roughly from the cheapest on, so that a slow one's rows do not count against the others.
+_ACTIVATION_CODES = {"HardSigmoid": 1, "Sigmoid": 2, "Swish": 3, "Elu": 4, "Gelu": 5, "Tanh": 6, "Mish": 7}
 _ELEMENTWISE_OPS = (ops.Activation, ops.Binary)
 # These read only the elements that they pick.
 _PICKING_OPS = (ops.Gather, ops.GatherElements, ops.GatherND, ops.Slice)
@@ -332,6 +334,8 @@ def _fused_node_columns(nodes: Sequence[Node], elements: int) -> dict[str, float
         "costly_elements": elements * (costly - sigmoids - gelus - mishes),  # Of those without a column of their own.
         "sigmoid_elements": elements * sigmoids,
         "hard_sigmoid_elements": elements * hard_sigmoids,
+        "tanh_elements": elements * functions.count("Tanh"),  # What it costs beyond a sigmoid.
+        "activation": max([_ACTIVATION_CODES.get(function, 0) for function in functions], default=0),
         "gelu_elements": elements * gelus,
         "mish_elements": elements * mishes,
         "clip_elements": elements * functions.count("Clip"),
@@ -347,6 +351,7 @@ def _neighbour_columns(kernel: Kernel) -> dict[str, float]:
     wiring = kernel.wiring
     return {
         "producer": _NEIGHBOUR_CODES.get(kernel.producer, _OTHER_NEIGHBOUR_CODE),
+        "origin": _NEIGHBOUR_CODES.get(kernel.origin or kernel.producer, _OTHER_NEIGHBOUR_CODE),
         "consumer": _NEIGHBOUR_CODES.get(kernel.consumer, _OTHER_NEIGHBOUR_CODE),
         "sources": _kinds_code(wiring.sources) if wiring else 0,
         "readers": _kinds_code(wiring.readers) if wiring else 0,

@@ -3,6 +3,7 @@
 from itertools import product
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.fusion import FusionRules
 from hwprof.predictors.features import COLUMNS, context_of, describe_all
+from hwprof.predictors.fit.kernels.roofline import KernelSamples, fit_rates
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.predictors.operator_features import inside_shares_of
 
@@ -67,3 +69,14 @@ def test_time_follows_size_for_a_kind_that_was_timed_at_one_size_only():
     for units in (64, 256, 512):
         true_ms = simulated(0, lambda rng, units=units: lstm(units)).call.latency_ms
         assert latency_model.latency_ms(lstm(units)) == pytest.approx(true_ms, rel=0.15)
+
+
+def test_one_slow_kernel_in_a_slightly_cold_network_does_not_set_the_cost_of_every_cold_launch():
+    rows = np.zeros((20, len(COLUMNS)))
+    rows[:, COLUMNS.index("launch")] = 1
+    rows[:, COLUMNS.index("read_bytes")] = np.geomspace(1e4, 1e7, 20)
+    rows[-1, COLUMNS.index("cold_launch")] = 0.1
+    latency_ms = 1e-6 * rows[:, COLUMNS.index("read_bytes")]
+    latency_ms[-1] *= 3
+    rates = fit_rates(KernelSamples(rows, latency_ms, share=np.ones(20)))
+    assert rates.get("cold_launch", 0) < latency_ms[0]

@@ -35,11 +35,11 @@ _tensor_type_of = attrgetter("dtype", "constant")
 
 def kernel_key(kernel: Kernel, context: NetworkContext) -> Hashable:
     """Returns a key that is equal only for kernels with the same features, and is much quicker to make than those."""
-    kind, nodes, inputs, output, producer, consumer, blocked_bytes, shared_input, wiring = kernel
+    kind, nodes, inputs, output, producer, consumer, blocked_bytes, origin, shared_input, wiring = kernel
     # Most kernels are one node with one input, and spelling that case out makes a search quicker.
     layers = nodes[0].layer if len(nodes) == 1 else tuple(map(_layer_of, nodes))
     types = _tensor_type_of(inputs[0]) if len(inputs) == 1 else tuple(map(_tensor_type_of, inputs))
-    return kind, producer, consumer, blocked_bytes, shared_input, wiring, context, output.shape, layers, types
+    return kind, producer, consumer, blocked_bytes, origin, shared_input, wiring, context, output.shape, layers, types
 
 
 class LatencyModel:

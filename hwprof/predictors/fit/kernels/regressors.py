@@ -60,7 +60,7 @@ def boosted_on(rates: dict[str, float], samples: KernelSamples) -> KernelModel:
     weight = np.sqrt(samples.share * base_ms / samples.latency_ms)
     # Tweedie's loss aims at the mean, which sums need; squared error on logarithms would predict too little.
     # Its trees add up to the logarithm of the ratio.
-    settings = {"objective": "reg:tweedie", "tweedie_variance_power": 1.5, "base_score": 1.0, "reg_lambda": 10}
+    settings = {"objective": "reg:tweedie", "tweedie_variance_power": 1.5, "base_score": 1.0, "reg_lambda": 25}
     timed_alone = np.ptp(samples.share) == 0
     size = _DEEP_TREES if timed_alone and len(samples) >= _ROWS_FOR_DEEP_TREES else _SHALLOW_TREES
     curve = _boost(scaling(samples.rows), samples.latency_ms / base_ms, weight / weight.mean(), settings, size=size)

@@ -18,6 +18,7 @@ _REWEIGHTING_ROUNDS = 5
 _HUBER_THRESHOLD = 0.2
 _SOLVER_STEPS_PER_TERM = 100
 _SPILL_PENALTY_STRENGTH = 2.0
+_QUICK_PERCENTILE = 25
 # The memory's speed is estimated from this many of the kernels with the most traffic.
 _KERNELS_FOR_BANDWIDTH = 20
 
@@ -67,7 +68,7 @@ def fit_rates(samples: KernelSamples, terms: Sequence[str] = TERMS) -> dict[str,
     amounts = samples.rows[:, columns(terms)]
     measured_ms = samples.latency_ms
     units = np.maximum(amounts.max(axis=0), 1)  # Brings the columns to one magnitude, for the solver.
-    penalty_rows = _spill_penalty_rows(samples, terms)
+    penalty_rows = np.vstack([_spill_penalty_rows(samples, terms), _cold_launch_penalty_rows(samples, terms)])
     fitted_ms = measured_ms
     huber_weights = np.ones(len(samples))
     for _ in range(_REWEIGHTING_ROUNDS):
@@ -91,3 +92,12 @@ def _spill_penalty_rows(samples: KernelSamples, terms: Sequence[str]) -> np.ndar
     bytes_per_ms = np.median(traffic_bytes[largest] / samples.latency_ms[largest])
     is_spill = np.array([term.startswith("bytes_past") for term in terms])
     return np.eye(len(terms))[is_spill] * bytes_per_ms * _SPILL_PENALTY_STRENGTH
+
+
+def _cold_launch_penalty_rows(samples: KernelSamples, terms: Sequence[str]) -> np.ndarray:
+    """Returns a made-up row in which a cold launch is free, and which weighs as one of the quickest kernels.
+
+    The term does not grow with size. Without this, one large kernel in a slightly cold network could give it any rate.
+    """
+    quick_ms = np.percentile(samples.latency_ms, _QUICK_PERCENTILE)
+    return np.eye(len(terms))[[term == "cold_launch" for term in terms]] / quick_ms
