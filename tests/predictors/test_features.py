@@ -71,12 +71,14 @@ def test_time_follows_size_for_a_kind_that_was_timed_at_one_size_only():
         assert latency_model.latency_ms(lstm(units)) == pytest.approx(true_ms, rel=0.15)
 
 
-def test_one_slow_kernel_in_a_slightly_cold_network_does_not_set_the_cost_of_every_cold_launch():
+@pytest.mark.parametrize("term", ["cold_launch", "cold_weights", "weights_past_32m"])
+def test_one_slow_kernel_in_a_slightly_cold_network_does_not_set_the_cost_of_a_cold_one(term):
+    sizes = np.geomspace(1e4, 1e7, 20)
+    full = np.ones(20) if term == "cold_launch" else sizes
     rows = np.zeros((20, len(COLUMNS)))
-    rows[:, COLUMNS.index("launch")] = 1
-    rows[:, COLUMNS.index("read_bytes")] = np.geomspace(1e4, 1e7, 20)
-    rows[-1, COLUMNS.index("cold_launch")] = 0.1
-    latency_ms = 1e-6 * rows[:, COLUMNS.index("read_bytes")]
-    latency_ms[-1] *= 3
+    rows[:, COLUMNS.index("weight_bytes")] = sizes
+    rows[-1, COLUMNS.index(term)] = 0.05 * full[-1]
+    latency_ms = 1e-6 * sizes
+    latency_ms[-1] *= 1.5
     rates = fit_rates(KernelSamples(rows, latency_ms, share=np.ones(20)))
-    assert rates.get("cold_launch", 0) < latency_ms[0]
+    assert rates.get(term, 0) * full[0] < 0.1 * latency_ms[0]

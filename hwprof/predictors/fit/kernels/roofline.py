@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from hwprof.predictors.features import COLUMNS, TERMS, columns
+from hwprof.predictors.features import COLUMNS, CONTEXT_COLUMNS, TERMS, columns
 from hwprof.predictors.model.kernel_model import physical_ms
 
 BYTE_TERMS = ("read_bytes", "written_bytes", "weight_bytes")
@@ -18,7 +18,8 @@ _REWEIGHTING_ROUNDS = 5
 _HUBER_THRESHOLD = 0.2
 _SOLVER_STEPS_PER_TERM = 100
 _SPILL_PENALTY_STRENGTH = 2.0
-_QUICK_PERCENTILE = 25
+# The usual kernel is among those on which a term of the context would weigh most.
+_USUAL_PERCENTILE = 75
 # The memory's speed is estimated from this many of the kernels with the most traffic.
 _KERNELS_FOR_BANDWIDTH = 20
 
@@ -68,7 +69,7 @@ def fit_rates(samples: KernelSamples, terms: Sequence[str] = TERMS) -> dict[str,
     amounts = samples.rows[:, columns(terms)]
     measured_ms = samples.latency_ms
     units = np.maximum(amounts.max(axis=0), 1)  # Brings the columns to one magnitude, for the solver.
-    penalty_rows = np.vstack([_spill_penalty_rows(samples, terms), _cold_launch_penalty_rows(samples, terms)])
+    penalty_rows = np.vstack([_spill_penalty_rows(samples, terms), _context_penalty_rows(samples, terms)])
     fitted_ms = measured_ms
     huber_weights = np.ones(len(samples))
     for _ in range(_REWEIGHTING_ROUNDS):
@@ -94,10 +95,17 @@ def _spill_penalty_rows(samples: KernelSamples, terms: Sequence[str]) -> np.ndar
     return np.eye(len(terms))[is_spill] * bytes_per_ms * _SPILL_PENALTY_STRENGTH
 
 
-def _cold_launch_penalty_rows(samples: KernelSamples, terms: Sequence[str]) -> np.ndarray:
-    """Returns a made-up row in which a cold launch is free, and which weighs as one of the quickest kernels.
+def _context_penalty_rows(samples: KernelSamples, terms: Sequence[str]) -> np.ndarray:
+    """Returns a made-up row for each term of the context: a usual kernel in a fully cold network, at no extra cost.
 
-    The term does not grow with size. Without this, one large kernel in a slightly cold network could give it any rate.
+    A rare kind may have been seen only in networks that were slightly cold. Without these rows, the noise of those few
+    could give such a term any rate, which a large network would then pay in full.
     """
-    quick_ms = np.percentile(samples.latency_ms, _QUICK_PERCENTILE)
-    return np.eye(len(terms))[[term == "cold_launch" for term in terms]] / quick_ms
+    full_amounts = {"cold_launch": np.ones(len(samples))}
+    penalties = [
+        np.percentile(full_amounts.get(term, samples.column("weight_bytes")) / samples.latency_ms, _USUAL_PERCENTILE)
+        if term in CONTEXT_COLUMNS
+        else 0
+        for term in terms
+    ]
+    return np.diag(penalties)[[term in CONTEXT_COLUMNS for term in terms]]
