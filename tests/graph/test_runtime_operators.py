@@ -216,3 +216,9 @@ def test_a_spelled_out_rms_norm_is_one_operator(inverse):
     body = f"p = Pow(x, two) m = ReduceMean<axes=[-1]>(p) e = Add(m, one) r = Sqrt(e) {inverse} y = Mul(g, n)"
     graph = read(f"(float[1,5,96] x) => (float[1,5,96] y) {{ {body} }}", g=(96,), one=(), two=np.array(2, "float32"))
     assert (labels(graph), graph.learned_parameters) == (["RmsNorm"], 96)
+
+
+@pytest.mark.parametrize(("scale", "found"), [(1, ["Relu"]), (1.01, ["Resize", "Relu"])])
+def test_a_resize_that_changes_nothing_is_dropped(scale, found):
+    text = '(float[1,4,8,8] x) => (y) { r = Resize<mode="linear">(x, "", s) y = Relu(r) }'
+    assert labels(read(text, s=np.array([1, 1, scale, scale], "float32"))) == found

@@ -74,12 +74,21 @@ def _pad(node: SourceNode) -> Tensor:
     return node.add(ops.Pad(tuple(before), tuple(after), mode=node.attribute("mode", "constant"), value=value), node[0])
 
 
-def _resize(node: SourceNode) -> Tensor:
+def _resize(node: SourceNode) -> Value:
     default_coordinates = "half_pixel" if node.opsets[""] > 10 else "asymmetric"
     coordinates = node.attribute("coordinate_transformation_mode", default_coordinates)
     shape = node.inferred_shape()
     require(len(shape) < 3 or shape[0] == node[0].shape[0], f"it would change the batch to {shape[0]}")
+    # Decoders often bring every map to the size of the largest, that one included, and runtimes drop that.
+    if shape == node[0].shape and not coordinates.startswith("tf_") and _scales_nothing(node):
+        return node[0]
     return node.add(ops.Resize(shape, mode=node.attribute("mode", "nearest"), coordinates=coordinates), node[0])
+
+
+def _scales_nothing(node: SourceNode) -> bool:
+    """A scale such as 1.01 may keep the size, and still moves the pixels."""
+    index = 2 if node.opsets[""] > 10 else 1
+    return all(scale == 1 for scale in node.attribute_or_input("scales", index, default=()))
 
 
 def _expand(node: SourceNode) -> Value | None:
