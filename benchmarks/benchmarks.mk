@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 MINILM ?=
 SEED ?= 41
 BENCH_WORK ?= bench-work
-BENCHMARKS := real real-ort cpu ort disturbed repeats lone speed import stereo scenarios refinements rcnet strategies greedy workers \
+BENCHMARKS := real real-ort cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
 	public ncs2 zynq zynq-stereo kills report install
 
 # A Python that has the packages of benchmarks/real/requirements.txt, which hwprof's own environment does not.
@@ -15,7 +15,8 @@ KITTI := $(DATA)/stereo/kitti2015
 WORK = --workdir $(BENCH_WORK)/$(@:bench-%=%)
 # A predictor describes the machine as it was, so each benchmark collects its own just before.
 PROFILE = $(BIN)/hwprof collect --device cpu --budget $(1) $(WORK) && $(BIN)/hwprof fit $(WORK)
-RANDOM_WINNER := $(BENCH_WORK)/stereo/stereo-0/winner-of-a-random-search.onnx
+STEREO = $(RUN)/stereo.py $(KITTI) --middlebury $(DATA)/stereo/middlebury --workdir $(BENCH_WORK)/stereo
+FULL_SIZE_TOWER := $(BENCH_WORK)/refinements/refinements.onnx
 
 .PHONY: $(BENCHMARKS:%=bench-%)
 $(BENCHMARKS:%=bench-%): $(VENV)/.installed-bench
@@ -39,11 +40,18 @@ bench-speed:
 bench-import:
 	$(RUN)/import_scale.py
 bench-stereo:
-	$(call PROFILE,5m) && $(RUN)/stereo.py $(KITTI) --middlebury $(DATA)/stereo/middlebury $(WORK)
+	$(call PROFILE,5m) && $(STEREO) halving:1/3:0 halving:1:0 halving:5:0
+# These three use the predictor and the limit of bench-stereo.
+bench-stereo-seeds:
+	$(STEREO) halving:1:1 halving:1:2
+bench-stereo-random:
+	$(STEREO) random:1:0 random:1:1 random:1:2
+bench-stereo-plain:
+	$(STEREO) plain:1:0 plain:1:1 plain:1:2
 bench-scenarios:
 	$(call PROFILE,5m) && $(RUN)/scenarios.py $(KITTI) --only scenarios $(WORK)
-bench-refinements: $(RANDOM_WINNER)
-	$(RUN)/scenarios.py $(KITTI) --only refinements --model $(RANDOM_WINNER) $(WORK)
+bench-refinements:
+	$(RUN)/scenarios.py $(KITTI) --only refinements $(WORK)
 bench-rcnet:
 	$(call PROFILE,5m) && $(RUN)/rcnet.py $(DATA)/cifar100/ten_classes.npz $(WORK)
 bench-strategies:
@@ -58,8 +66,8 @@ bench-ncs2:
 	$(BIN)/hwprof devices --setup ncs2 && $(RUN)/ncs2_compiler.py
 bench-zynq:
 	$(RUN)/zynq.py --predictor
-bench-zynq-stereo: $(RANDOM_WINNER)
-	$(RUN)/zynq.py --stereo $(RANDOM_WINNER) $(KITTI) --frames 150 152 155
+bench-zynq-stereo: $(FULL_SIZE_TOWER)
+	$(RUN)/zynq.py --stereo $(FULL_SIZE_TOWER) $(KITTI) --frames 150 152 155
 bench-kills:
 	$(call PROFILE,1m) && $(RUN)/kills.py $(WORK)
 bench-report:
@@ -67,8 +75,8 @@ bench-report:
 bench-install:
 	$(RUN)/install.py
 
-$(RANDOM_WINNER):
-	$(MAKE) bench-stereo
+$(FULL_SIZE_TOWER):
+	$(MAKE) bench-refinements
 
 $(REAL)/.exported:
 	$(EXPORT_PYTHON) benchmarks/real/export.py held-out $(REAL)/exports

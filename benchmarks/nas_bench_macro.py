@@ -86,7 +86,7 @@ def search(options, case):
     strategy, limit, seed = case
     table, clock = read_table(options.table), Budget(math.inf)
     task, stages = LookUp(table, seed), SearchStages(strategy, "error", math.inf, options.evaluations, seed)
-    costs = Costs(task.space, Limits(macs=limit * 10**6), lambda graph: graph.macs / 1e6)
+    costs = Costs(task.space, Limits(macs=limit * 10**6), lambda candidate, graph: graph.macs / 1e6)
     with tempfile.TemporaryDirectory() as folder, open_journal(Path(folder), {}, 0) as journal:
         stages.run(trainings := TrainingQueue(task, journal, clock, False), costs, stages.starts(task, costs, clock))
     best = max(trainings.trials, key=lambda trial: trial.accuracy)

@@ -12,7 +12,7 @@ from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 from hwprof.zoo.stereo.genotype import CONTENT_CNN
 from hwprof.zoo.stereo.network import deployed_graph
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.paper_space import PaperSpace
 
 
 def check(title, graph):
@@ -26,7 +26,7 @@ def check(title, graph):
 
 
 def main():
-    space, rng = StereoSpace((64, 128), 32), Random(0)
+    space, rng = PaperSpace((64, 128), 32), Random(0)
     genotypes = [space.sample(rng) for _ in range(20)]
     print(sum(check(str(genotype), space.to_graph(genotype)) for genotype in genotypes), "of 20 compile at 64×128.")
     for disparities in (128, 512):

@@ -15,11 +15,15 @@ from stereo import TRAINING, VALIDATION
 
 import hwprof
 from hwprof.cli.output import print_table
+from hwprof.data.stereo.metrics import Tally
+from hwprof.data.stereo.reading import read_pairs
 from hwprof.data.workdir import Workdir
 from hwprof.nas.objectives import ENERGIES, LABELS
 from hwprof.nas.results.file import candidates_of
 from hwprof.nas.results.journal import read_journal
 from hwprof.nas.strategies import SCENARIOS
+from hwprof.nas.tasks.stereo.matching.matcher import open_matcher
+from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
 from hwprof.plots.figures import save
 from hwprof.plots.search import energy_figure
 
@@ -42,6 +46,7 @@ REFINEMENTS = {
     "sgm": None,
     "sgm,lrcsgm": None,
     "sgm,subpixel,lrcsgm": None,
+    "sgm,subpixel,lrcsgm,refill": None,
 }
 
 
@@ -63,6 +68,7 @@ def search(options, case):
     size = PAPERS if options.paper_size else SMALL
     size_name = "paper" if options.paper_size else "small"
     return hwprof.search(
+        "stereo-paper",
         device="cpu",
         data=options.kitti,
         strategy=strategy,
@@ -122,27 +128,23 @@ def train_network(options):
     out = Workdir(options.workdir).root / "refinements.onnx"
     if options.paper_size:
         return hwprof.train("content-cnn", options.kitti, out=out, updates=100_000, held_out=PAPERS["held_out"]).onnx
-    return hwprof.train("valid3x32 bn " * 6, options.kitti, out=out, updates=1000, frames=TRAINING).onnx
+    return hwprof.train("valid3x32 bn " * 4, options.kitti, out=out, updates=1000, frames=TRAINING).onnx
 
 
 def refinements(options):
     """Scores one network with each refinement, beside the paper's figure."""
     model = options.model or train_network(options)
     frames = PAPERS["held_out"] if options.paper_size else VALIDATION
+    pairs = read_pairs(options.kitti, frames)
     rows = []
     for steps, published in REFINEMENTS.items():
-        score = hwprof.evaluate(model, options.kitti, frames=frames, refine=steps)
-        errors = next(iter(score.errors.values()))["refined"]
-        rows.append(
-            (
-                steps,
-                f"{score.d1_refined:.2f}%",
-                f"{errors.over_2px:.2f}%",
-                f"{sum(score.refinement_ms.values()):.0f}",
-                f"{published}%" if published else "",
-            )
-        )
-    print_table(("refinement", "D1", ">2 px", "ms", "Table VI"), rows, "<>>>>")
+        matcher = open_matcher(Path(model), steps, threads=1)
+        tally = Tally()
+        for pair in pairs:
+            tally.add(matcher(pair).refined, pair)
+        steps_ms = sum(median_warm_call(partial(matcher, pairs[-1])).result.steps_ms.values())
+        rows.append((steps, f"{tally.d1:.2f}%", f"{steps_ms:.0f}", f"{published}%" if published else ""))
+    print_table(("refinement", "D1", "ms", "Table VI"), rows, "<>>>")
 
 
 def main():

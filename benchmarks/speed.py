@@ -19,8 +19,8 @@ from hwprof.data.workdir import Workdir
 from hwprof.graph.onnx_io.soundness import MOST_NODES
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.model.latency import LatencyModel
-from hwprof.zoo.stereo.genotype import OPERATIONS, Genotype
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.genotype import Genotype
+from hwprof.zoo.stereo.paper_space import OPERATIONS, PaperSpace
 
 LIGHT_RESNET = LIGHT_MODELS / "light_resnet50.onnx"
 
@@ -58,7 +58,7 @@ def start_up(predictor, scratch):
 
 
 def candidates(predictor, count=5000):
-    space, rng, distinct = StereoSpace((375, 1242)), Random(0), set()
+    space, rng, distinct = PaperSpace((375, 1242)), Random(0), set()
     while len(distinct) < count:
         genotype = Genotype(*(tuple(rng.choices(OPERATIONS, k=10)) for _ in "ab"))
         if space.contains(genotype):

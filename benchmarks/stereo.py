@@ -1,106 +1,132 @@
-"""A searched stereo network beside Content-CNN, two cheap rivals and OpenCV's SGBM.
+"""Searched stereo networks beside tuned OpenCV, random search and a plain tower, under limits that OpenCV's time sets.
 
-It needs a `cpu` predictor in the work folder, and takes about eight times --budget. Searches and trainings that are
-done are kept there, so it can be stopped and run again.
+It needs a `cpu` predictor in the work folder. Each entry takes about eleven minutes, and is written like `halving:1:0`:
+a strategy or `plain`, the limit as a multiple of T, and a seed. Finished entries are kept in the work folder, and
+the table has them all.
 """
 
 import argparse
+import json
+import subprocess
+import sys
+from fractions import Fraction
 from pathlib import Path
 
-import hwprof
+import cv2
+
 from hwprof.cli.output import print_table
-from hwprof.data.stereo.reading import PairFolder
+from hwprof.data.stereo.reading import PairFolder, read_pairs
 from hwprof.data.workdir import Workdir
-from hwprof.graph.weights import random_weights
-from hwprof.nas.results.file import candidates_of
-from hwprof.nas.results.journal import read_journal
-from hwprof.nas.tasks.stereo.model import StereoNetwork
-from hwprof.zoo.stereo.genotype import CONTENT_CNN
-from hwprof.zoo.stereo.network import tower_graph
+from hwprof.nas.tasks.stereo.matching.matcher import opencv_threads
+from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
+from hwprof.plots.disparity import plot_error_against_time
 
 TRAINING = ["1", "2", "4", "7", "13", "18", "21", "22", "25", "29", "34", "39"]
 VALIDATION = ["150", "152", "155", "156", "157"]
-FRAME, DISPARITIES = (375, 1242), 128
-SPEED_UP = 5
+SEARCH_S = 360
+TRAINING_S = 240
+# A tower that one would try without a search. It gets the best refinement, and the time of both search and training.
+PLAIN_TOWER = "shrink2x2 grey " + "valid3x16 bn " * 4 + "refine=sgm,subpixel,lrcsgm,refill"
+# The frame that everything is timed on. It has the size that the searches predict for.
+TIMED_FRAME = "000150_10.png"
 
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kitti", type=Path, help="KITTI 2015")
-    parser.add_argument("--middlebury", type=Path, help="scenes to evaluate the winner on, untouched")
-    parser.add_argument("--budget", default="12m", help="of each search and each training")
+    parser.add_argument("entries", nargs="*")
+    parser.add_argument("--middlebury", type=Path, help="scenes to evaluate the winners at 5T on, untouched")
     parser.add_argument("--workdir")
-    parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 
 
-class Contest:
-    def __init__(self, options):
-        self.folder = Workdir(options.workdir).root / f"stereo-{options.seed}"
-        self.predictor = hwprof.load_predictor("cpu", workdir=options.workdir)
-        self._settings = {"data": options.kitti, "frames": TRAINING, "budget": options.budget, "seed": options.seed}
-        self._options, self._files = options, {}
-        untrained = StereoNetwork(CONTENT_CNN, DISPARITIES, random_weights(tower_graph(CONTENT_CNN)), FRAME)
-        untrained.save(self.folder / "untrained.onnx")
-        self.content_cnn_ms = self.predictor.predict(self.folder / "untrained.onnx").latency_ms
-
-    def search(self, strategy):
-        limit, run = round(self.content_cnn_ms / 4), f"{strategy.replace('+', '-')}-{self._options.seed}"
-        where = {"device": "cpu", "workdir": self._options.workdir, "run": run}
-        result = hwprof.search(strategy=strategy, max_latency_ms=limit, **where, **self._settings)
-        print(f"{strategy} within {limit} ms: {result.evaluations} candidates", *result.warnings, sep="\n", flush=True)
-        for network in result.finalists:
-            print(f"  {100 - 100 * network.accuracy:.2f}%, {network.latency_ms:.0f} ms: {network.architecture}")
-        return result
-
-    def train(self, name, architecture):
-        """From scratch, so that the search's own trainings give no head start."""
-        out = self._files.setdefault(architecture, self.folder / f"{name.replace(' ', '-')}.onnx")
-        if not out.exists():
-            trained = hwprof.train(architecture, out=out, **self._settings)
-            print(f"{name}: {trained.updates} updates of {trained.architecture}", flush=True)
-        return name, out
+def hwprof(*arguments):
+    """Runs a command in a process of its own, so that its start-up counts against its budget."""
+    command = [sys.executable, "-m", "hwprof", *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return json.loads(done.stdout)
 
 
-def compare(networks, contest, options):
-    paths = list(dict.fromkeys(networks.values()))
-    measured = dict(zip(paths, hwprof.measure(paths, "cpu", budget=120, workdir=options.workdir), strict=True))
-    scores = {path: hwprof.evaluate(path, options.kitti, frames=VALIDATION) for path in paths}
+def opencv_ms(kitti):
+    """T: `compute` alone, in MODE_SGBM_3WAY at full size with block 5 and 128 disparities, on one thread."""
+    (pair,) = read_pairs(kitti, [TIMED_FRAME])
+    left, right = (cv2.cvtColor(view, cv2.COLOR_RGB2GRAY) for view in (pair.left, pair.right))
+    matcher = cv2.StereoSGBM.create(
+        numDisparities=128, blockSize=5, P1=200, P2=800, mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY
+    )
+    with opencv_threads(1):
+        return median_warm_call(lambda: matcher.compute(left, right)).ms
+
+
+def run(entry, options, folder):
+    method, multiple, seed = entry.split(":")
+    name = entry.replace(":", "-").replace("/", "over").replace("+", "-")
+    stored = folder / f"{name}.json"
+    if stored.exists():
+        return
+    model = folder / f"{name}.onnx"
+    common = "--data", options.kitti, "--frames", ",".join(TRAINING), "--seed", seed, "--workdir", folder.parent
+    limit_file = folder / "T.txt"
+    if not limit_file.exists():
+        limit_file.write_text(f"{opencv_ms(options.kitti):.1f}")
+    record = {"entry": entry, "limit_ms": round(float(limit_file.read_text()) * Fraction(multiple), 1)}
+    if method == "plain":
+        record["train"] = hwprof("train", PLAIN_TOWER, *common, "--budget", SEARCH_S + TRAINING_S, "--out", model)
+    else:
+        search = "--device", "cpu", "--strategy", method, "--max-latency", record["limit_ms"], "--run", name
+        record["search"] = hwprof("search", *search, *common, "--budget", SEARCH_S)
+        record["train"] = hwprof(
+            "train", record["search"]["best"]["onnx"], *common, "--budget", TRAINING_S, "--out", model
+        )
+
+    views = [next(options.kitti.rglob(f"{camera}/{TIMED_FRAME}")) for camera in ("image_2", "image_3")]
+    record["disparity"] = hwprof("disparity", model, *views, "--threads", 1, "--out", folder / f"{name}.png")
+    record["T_ms"] = opencv_ms(options.kitti)
+    scored = "--frames", ",".join(VALIDATION), "--tune-on", ",".join(TRAINING)
+    record["evaluate"] = hwprof("evaluate", model, "--data", options.kitti, *scored, "--threads", 1)
+    if options.middlebury and Fraction(multiple) >= 5:
+        record["middlebury"] = hwprof("evaluate", model, "--data", options.middlebury, "--threads", 1)
+    stored.write_text(json.dumps(record, indent=1))
+
+
+def show(records, folder):
     rows = []
-    for name, path in networks.items():
-        time, score = measured[path].latency_ms, scores[path]
-        times = f"{contest.predictor.predict(path).latency_ms:.0f}", f"{time:.0f}"
-        speed_up = measured[networks["Content-CNN"]].latency_ms / time
-        rows.append((name, *times, f"{speed_up:.2f}", f"{score.d1_raw:.2f}%", f"{score.d1_refined:.2f}%"))
-    print_table(("", "predicted ms", "measured ms", "speed-up", "raw D1", "refined D1"), rows, "<>>>>>")
-    score = scores[networks["winner"]]
-    print(f"SGBM: {score.d1_sgbm:.2f}% in {score.sgbm_ms:.0f} ms.")
-    print(f"The winner's refinement: {sum(score.refinement_ms.values()):.0f} ms.")
+    for record in records:
+        search, score = record.get("search"), record["evaluate"]
+        predicted = f"{search['best']['latency_ms']:.1f}" if search else ""
+        times = record["limit_ms"], predicted, f"{record['disparity']['total_ms']:.1f}", f"{record['T_ms']:.1f}"
+        errors = f"{score['d1_refined']:.2f}%", f"{score['d1_sgbm']:.2f}%", f"{score['sgbm_ms']:.1f}"
+        network = record["train"]["architecture"].replace("valid", "").replace(" bn", "") + " " + score["refine"]
+        rows.append([record["entry"], *map(str, times), *errors, str(search["evaluations"] if search else ""), network])
+    header = "", "limit", "predicted", "total_ms", "T then", "D1", "OpenCV", "its ms", "candidates", "network"
+    print_table(header, rows, "<>>>>>>>><")
+    for record in records:
+        if score := record.get("middlebury"):
+            scenes = [(frame["name"], frame["d1_refined"], frame["d1_sgbm"]) for frame in score["frames"]]
+            scenes.append(("pooled", score["d1_refined"], score["d1_sgbm"]))
+            rows = [(name, f"{ours:.2f}%", f"{theirs:.2f}%") for name, ours, theirs in scenes]
+            print_table((record["entry"], "D1", "OpenCV, tuned on these scenes"), rows, "<>>")
 
-
-def on_middlebury(path, folder):
-    score = hwprof.evaluate(path, folder)
-    rows = [(frame.name, frame.d1_raw, frame.d1_refined, frame.d1_sgbm) for frame in score.frames]
-    rows.append(("pooled", score.d1_raw, score.d1_refined, score.d1_sgbm))
-    print_table(("D1", "raw", "refined", "SGBM"), [(name, *map("{:.2f}%".format, d1)) for name, *d1 in rows], "<>>>")
+    winners = [record["evaluate"] for record in records if record["entry"].startswith("halving")]
+    if winners:
+        opencv = []
+        for total_ms, d1 in sorted((one["total_ms"], one["d1"]) for score in winners for one in score["sgbm_front"]):
+            if not opencv or d1 < opencv[-1][1]:
+                opencv.append((total_ms, d1))
+        networks = [(score["total_ms"], score["d1_refined"]) for score in winners]
+        plot_error_against_time(networks, opencv, threads=1, path=folder / "error-against-time.png")
 
 
 def main():
     options = parse_options()
-    PairFolder(options.kitti, TRAINING + VALIDATION)  # Missing frames show now, not in an hour.
-    contest = Contest(options)
-    found = contest.search("lahc+sa+tl")
-    entries = [contest.train("winner", found.best.architecture)]
-    others = sorted(candidates_of(read_journal(Path(found.folder))), key=lambda trial: -trial.accuracy)
-    # The margin is for the prediction's error.
-    if fast := [n for n in (*found.finalists, *others) if n.latency_ms * SPEED_UP * 1.04 <= contest.content_cnn_ms]:
-        entries.append(contest.train("best at five times the speed", fast[0].architecture))
-    entries.append(contest.train("Content-CNN", str(CONTENT_CNN)))
-    entries.append(contest.train("Content-CNN with 32 filters", str(CONTENT_CNN).replace("x64", "x32")))
-    entries.append(contest.train("winner of a random search", contest.search("random").best.architecture))
-    compare(dict(entries), contest, options)
-    if options.middlebury:
-        on_middlebury(entries[0][1], options.middlebury)
+    PairFolder(options.kitti, TRAINING + VALIDATION)  # Missing frames show now, not in ten minutes.
+    folder = Workdir(options.workdir).root / "stereo"
+    folder.mkdir(exist_ok=True)
+    for entry in options.entries:
+        run(entry, options, folder)
+    show([json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))], folder)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,11 @@ def thread_limit() -> int:
     return _environment_count(_THREAD_VARIABLES[0])
 
 
+def working_threads() -> int:
+    """Returns the threads that one piece of work may use: the thread limit, or else one for each usable core."""
+    return thread_limit() or usable_cores()
+
+
 def _environment_count(variable: str) -> int:
     """Returns the whole number in an environment variable, or 0 if it holds none."""
     value = os.environ.get(variable, "")

@@ -43,6 +43,13 @@ def _away_from_the_checkout(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(outputs, "_checksums_folder", lambda: checksums)
 
 
+@pytest.fixture
+def host_times(tmp_path, monkeypatch):
+    """Keeps the times of a stereo search's host share out of the user's cache, also in the processes that it starts."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))
+    return tmp_path / "user-cache/hwprof/host-times"
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _always_calm():
     """Tests run side by side, and would wait for one another. `test_fast_state.py` has a machine of its own."""

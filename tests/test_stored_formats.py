@@ -1,6 +1,7 @@
 """Every later hwprof must open the files in `samples`, whole, and refuse those of a later one still."""
 
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -93,7 +94,7 @@ def test_newer_networks_and_checkpoints_are_refused(expected, cli):
     for name in ("stereo.onnx", "classifier.onnx"):
         model = onnx.load(name)
         for entry in model.metadata_props:
-            entry.value = entry.value.replace('"version": 1', '"version": 99')
+            entry.value = re.sub(r'"version": \d+', '"version": 99', entry.value)
         assert "newer hwprof" in cli("train", save(model), "--out", "a.onnx", status=2).stderr
     np.savez("a.onnx.checkpoint.npz", about='{"version": 99}')
     assert "newer hwprof" in cli("train", "valid3x32", "--out", "a.onnx", status=2).stderr

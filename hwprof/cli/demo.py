@@ -1,31 +1,34 @@
-"""`hwprof demo`: collects on this CPU, fits a predictor and searches with it, all within one budget."""
+"""`hwprof demo`: collects on this CPU, fits a predictor, searches with it, and sets the winner beside OpenCV."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from typer import Exit
 
 import hwprof
 from hwprof.budget import DEFAULT_BUDGET, Budget, parse_duration
 from hwprof.cli import collect, fit, search_output
 from hwprof.cli.options import BudgetOption, JsonOption, WorkdirOption
-from hwprof.cli.output import print_json, print_warnings, progress_display, say, say_slow_state
-from hwprof.errors import HwprofError, InputError
+from hwprof.cli.output import EXIT_NO, print_json, print_table, print_warnings, progress_display, say
+from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.nas.keras.backend import choose_backend
-from hwprof.nas.results.result import Network, SearchResult
+from hwprof.nas.results.result import SearchResult
 from hwprof.units import milliseconds
 
 if TYPE_CHECKING:
-    from hwprof.profiler.timing.summary import Measurement
+    from hwprof.nas.tasks.stereo.opencv.sample import SampleContest
 
 _SHORTEST_BUDGET_S = 60
 _COLLECT_BUDGET_SHARE = 0.3
-_MEASURE_BUDGET_SHARE = 0.04
+_CONTEST_BUDGET_SHARE = 0.05
 # The search gets what is left, but at least this much, however long collecting and fitting took.
 _LEAST_SEARCH_BUDGET_SHARE = 0.25
 
 
 def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
-    """Profile this CPU, fit a predictor, and search for a stereo network with it.
+    """Profile this CPU, fit a predictor, and search for a stereo network that is as fast as OpenCV.
 
     Example: hwprof demo
     """
@@ -33,7 +36,8 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
     if clock.seconds < _SHORTEST_BUDGET_S:
         raise InputError(f"The demo needs a --budget of at least {_SHORTEST_BUDGET_S}s.")
     choose_backend()
-    require_extra("nas", "skimage")
+    require_extra("nas", "skimage", "numba")
+    from hwprof.nas.tasks.stereo.opencv.sample import contest_on_sample, usual_opencv_ms
 
     with progress_display("1/3 collect") as progress:
         collect_s = clock.seconds * _COLLECT_BUDGET_SHARE
@@ -48,34 +52,36 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
         fit.show(fitted)
 
     with progress_display("3/3 search") as progress:
-        left_s = clock.left - clock.seconds * _MEASURE_BUDGET_SHARE
+        limit_ms = round(usual_opencv_ms(), 1)
+        left_s = clock.left - clock.seconds * _CONTEST_BUDGET_SHARE
         search_s = max(left_s, clock.seconds * _LEAST_SEARCH_BUDGET_SHARE)
-        result = hwprof.search("stereo", fitted.profile, budget=search_s, workdir=workdir, progress=progress)
-    assert result.best
-    (measured,) = hwprof.measure([result.best.onnx], fitted.profile, workdir=workdir)
-    if isinstance(measured, HwprofError):
-        raise measured
+        result = hwprof.search(
+            "stereo", fitted.profile, budget=search_s, max_latency_ms=limit_ms, workdir=workdir, progress=progress
+        )
+        contest = contest_on_sample(Path(result.best.onnx)) if result.best else None
     if as_json:
-        _print_json(result, result.best, measured)
+        print_json(asdict(result) | {"beside_opencv": asdict(contest.evaluation) if contest else None})
     else:
-        _show(result, result.best, measured)
+        _show(result, limit_ms, contest)
+    if contest is None:
+        raise Exit(EXIT_NO)
 
 
-def _print_json(result: SearchResult, winner: Network, measured: "Measurement") -> None:
-    """Prints the search's result with the winner's new measurement, unless that was disturbed throughout."""
-    best = asdict(winner)
-    if measured.saw_fast_state:
-        best["measured_ms"] = measured.latency_ms
-    print_json(asdict(result) | {"best": best, "warnings": result.warnings + measured.warnings})
-
-
-def _show(result: SearchResult, winner: Network, measured: "Measurement") -> None:
+def _show(result: SearchResult, limit_ms: float, contest: "SampleContest | None") -> None:
     say()
+    say(f"The limit is {milliseconds(limit_ms)} ms, the time of OpenCV's usual setting here.")
     search_output.show(result)
+    if result.best is None or contest is None:
+        return
+    score = contest.evaluation
+    rows = [
+        ("The winner", f"{score.d1_refined:.2f}%", milliseconds(score.total_ms)),
+        ("OpenCV, tuned for that time", f"{score.d1_sgbm:.2f}%", milliseconds(score.sgbm_ms)),
+    ]
     say()
-    say(f"Winner: {winner.onnx}")
-    state = "" if measured.saw_fast_state else " while the CPU was disturbed, so the two do not compare"
-    say(f"Predicted {milliseconds(winner.latency_ms)} ms, measured {milliseconds(measured.latency_ms)} ms{state}.")
-    say_slow_state(measured)
-    print_warnings(measured.warnings)
-    say(f"Its disparity picture: {result.plots['disparity']}")
+    print_table(("", "D1 on the held-out rows", "ms a frame"), rows, "<>>")
+    say("Those rows also chose the winner, which flatters it a little.")
+    print_warnings(score.warnings)
+    say(f"Winner: {result.best.onnx}")
+    say(f"Predicted {milliseconds(result.best.latency_ms)} ms, measured {milliseconds(score.total_ms)} ms.")
+    say(f"Its disparity map beside OpenCV's: {contest.picture}")

@@ -1,4 +1,4 @@
-"""`hwprof disparity`: computes the disparity map of one stereo pair."""
+"""`hwprof disparity`: computes the disparity maps of stereo pairs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,38 +12,45 @@ from hwprof.cli.options import (
     OverwriteOption,
     RefineOption,
     StereoModelArgument,
+    StereoThreadsOption,
     WorkdirOption,
 )
-from hwprof.cli.output import print_json, print_summary, print_warnings
+from hwprof.cli.output import print_json, print_summary, print_warnings, progress_display
 
 
 def disparity(
     model: StereoModelArgument,
-    left: Annotated[Path, Argument(help="The left camera's rectified image.")],
-    right: Annotated[Path, Argument(help="The right camera's.")],
-    out: Annotated[str, Option(metavar="FILE.png", help="The map to write: 16 bits, 256 for each pixel.")],
+    left: Annotated[Path, Argument(help="The left camera's rectified image, a folder of them, or a folder of pairs.")],
+    out: Annotated[
+        str, Option(metavar="PATH", help="The map to write, as a 16-bit PNG with 256 for each pixel; or their folder.")
+    ],
+    right: Annotated[Path | None, Argument(help="The right camera's image, or a folder of them.")] = None,
     refine: RefineOption = None,
     disparities: DisparitiesOption = None,
+    threads: StereoThreadsOption = None,
     force: Annotated[bool, Option("--force", help="Go on although the views seem swapped.")] = False,
     overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compute the refined disparity map of a stereo pair, and a colour picture of it.
+    """Compute the refined disparity map of a stereo pair, or of each in a folder, with a colour picture.
 
     Example: hwprof disparity stereo.onnx left.png right.png --out disparity.png
     """
-    result = hwprof.disparity(
-        model,
-        left,
-        right,
-        out=out,
-        refine=refine,
-        disparities=disparities,
-        force=force,
-        overwrite=overwrite,
-        workdir=workdir,
-    )
+    with progress_display("disparity") as progress:
+        result = hwprof.disparity(
+            model,
+            left,
+            right,
+            out=out,
+            refine=refine,
+            disparities=disparities,
+            threads=threads,
+            force=force,
+            overwrite=overwrite,
+            workdir=workdir,
+            progress=progress,
+        )
     if as_json:
         print_json(result)
         return

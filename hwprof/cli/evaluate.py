@@ -15,6 +15,10 @@ def evaluate(
     model: Annotated[Path, Argument(metavar="MODEL", help="A stereo network or a classifier, as ONNX.")],
     data: shared.DataOption = None,
     frames: shared.FramesOption = None,
+    tune_on: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Tune OpenCV on these frames. Default: some that are not scored."),
+    ] = None,
     refine: shared.RefineOption = None,
     disparities: shared.DisparitiesOption = None,
     disparity_scale: shared.DisparityScaleOption = None,
@@ -26,11 +30,15 @@ def evaluate(
         ),
     ] = None,
     pictures: Annotated[Path | None, Option(metavar="DIR", help="Draw each frame's disparity and error there.")] = None,
+    plot: Annotated[
+        str | None, Option(metavar="FILE.png", help="Plot error against time, for the network and for OpenCV.")
+    ] = None,
+    threads: shared.StereoThreadsOption = None,
     overwrite: shared.OverwriteOption = False,
     workdir: shared.WorkdirOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Score a classifier, or a stereo network beside OpenCV's SGBM.
+    """Score a classifier, or a stereo network beside OpenCV's best in the same time.
 
     D1 is KITTI's error: the share of pixels that are off by over 3 pixels and over 5%.
 
@@ -41,10 +49,13 @@ def evaluate(
             model,
             data,
             frames=split_names(frames),
+            tune_on=split_names(tune_on),
             refine=refine,
             disparities=disparities,
             disparity_scale=disparity_scale,
+            threads=threads,
             pictures=pictures,
+            plot=plot,
             scaling=scaling,
             overwrite=overwrite,
             workdir=workdir,

@@ -6,7 +6,7 @@ from typing import Annotated, cast
 from typer import Argument, Option
 
 from hwprof.graph.sizes import parse_sizes
-from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT_REFINEMENT, MAP_STEPS, SCORE_STEPS
+from hwprof.zoo.stereo.refinement import DEFAULT_REFINEMENT, MAP_STEPS, SCORE_STEPS
 
 WorkdirOption = Annotated[
     Path | None, Option("--workdir", metavar="DIR", help="The work folder. Default: $HWPROF_WORKDIR, or ./hwprof-work.")
@@ -77,6 +77,10 @@ RefineOption = Annotated[
         help=f"none, or some of {', '.join(SCORE_STEPS)} (which need the network's scores) and {', '.join(MAP_STEPS)}. "
         f"Default: the model's, or {DEFAULT_REFINEMENT}.",
     ),
+]
+StereoThreadsOption = Annotated[
+    int | None,
+    Option("--threads", metavar="N", help="For the whole stereo path. Default: as searched for, or every core."),
 ]
 StereoModelArgument = Annotated[Path, Argument(metavar="MODEL", help="A stereo network, as ONNX.")]
 BoardOption = Annotated[

@@ -12,7 +12,9 @@ from hwprof.cli.search_output import show
 
 
 def search(
-    space: Annotated[str, Option(help="stereo, rcnet, rcnet-small, or your own as FILE.py:NAME.")] = "stereo",
+    space: Annotated[
+        str, Option(help="stereo, stereo-paper, rcnet, rcnet-small, or your own as FILE.py:NAME.")
+    ] = "stereo",
     device: shared.DeviceOption = None,
     data: shared.DataOption = None,
     budget: Annotated[
@@ -28,13 +30,13 @@ def search(
     strategy: Annotated[
         str | None,
         Option(
-            help="lahc+sa+tl (the default for stereo), rcas (for rcnet), guided (for your own), greedy, random, lahc, "
-            "sa, sa+tl or lahc+sa."
+            help="halving (the default for stereo), lahc+sa+tl (for stereo-paper), rcas (for rcnet), guided (for your "
+            "own), greedy, random, lahc, sa, sa+tl or lahc+sa."
         ),
     ] = None,
     energy: Annotated[
         str | None,
-        Option(help="error, or latency or flops over accuracy. Default: error; for stereo with no limit, latency."),
+        Option(help="error, or latency or flops over accuracy. Default: error; latency for lahc and sa with no limit."),
     ] = None,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Let no candidate inherit weights.")] = False,
     freeze: Annotated[bool, Option("--freeze", help="Do not train the inherited layers before a mutation.")] = False,
@@ -43,7 +45,7 @@ def search(
     frame: shared.FrameOption = None,
     form: Annotated[str | None, Option(help="RCNet's strides: cifar or imagenet. Default: by the image size.")] = None,
     disparities: shared.DisparitiesOption = None,
-    patch: Annotated[int | None, Option(help="Fix the patch size; the paper's is 37. Default: 9 to 37.")] = None,
+    patch: Annotated[int | None, Option(help="Search the paper's space with this patch; its own is 37.")] = None,
     frames: shared.FramesOption = None,
     held_out: shared.HeldOutOption = None,
     disparity_scale: shared.DisparityScaleOption = None,
@@ -63,7 +65,7 @@ def search(
 ) -> None:
     """Search for networks that are accurate, and fast on a device.
 
-    Example: hwprof search --data kitti2015 --max-latency 3000 --budget 12m --run first
+    Example: hwprof search --data kitti2015 --max-latency 80 --budget 6m --run first
     """
     with progress_display("search") as progress:
         result = hwprof.search(

@@ -51,14 +51,14 @@ def _show_conditions(result: SearchResult) -> None:
     if result.held_out:
         # Where maps are refined, only finalists are scored on whole frames.
         part = "parts of " if result.refine and not result.finalists else ""
-        refined = f", with --refine {result.refine}" if result.refine else ""
+        refined = f"; the winner with --refine {result.refine}" if result.refine else ""
         say(f"Scored on {part}{', '.join(result.held_out)}{refined}.")
     frame = f" at {format_sizes(result.frame)}" if result.frame else ""
     say(f"Latencies are predicted from {result.source} rows, for {result.device}{frame}.")
 
 
 def _show_table(result: SearchResult, task: "TaskDescription") -> None:
-    title = "Finalists, retrained on equal terms" if result.finalists else "Pareto front"
+    title = "Finalists after longer trainings, and the rest of the Pareto front" if result.finalists else "Pareto front"
     say(f"{title} (*: lowest {LABELS[result.energy]} within the limits):")
     headings = list(_figures(result.shown[0], task))
     rows = [

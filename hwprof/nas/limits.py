@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple
 from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
 from hwprof.nas.tasks.base import Task
+from hwprof.nas.tasks.deployment import Deployment
 from hwprof.predictors.gate import Gate
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profile import IMPORTED
@@ -87,8 +88,8 @@ class Costs(Generic[Candidate]):
         self,
         space: Space[Candidate],
         limits: Limits,
-        latency_ms: Callable[[Graph], float],
-        passes_gate: Callable[[Graph], bool] = lambda graph: True,
+        latency_ms: Callable[[Candidate, Graph], float],
+        passes_gate: Callable[[Candidate, Graph], bool] = lambda candidate, graph: True,
     ) -> None:
         """`passes_gate` checks what the latency alone cannot show: the interval, and the doubtful parts."""
         self._space = space
@@ -116,11 +117,11 @@ class Costs(Generic[Candidate]):
             return _NO_NETWORK
         identity = self._space.identity(candidate, graph)
         if identity not in self._by_identity:
-            self._by_identity[identity] = self._of_new_network(graph)
+            self._by_identity[identity] = self._of_new_network(candidate, graph)
         return self._by_identity[identity]
 
-    def _of_new_network(self, graph: Graph) -> Cost:
-        latency_ms = self._latency_ms(graph)
+    def _of_new_network(self, candidate: Candidate, graph: Graph) -> Cost:
+        latency_ms = self._latency_ms(candidate, graph)
         macs = graph.macs
         parameters = graph.learned_parameters
         used = {"--max-latency": latency_ms, "--max-macs": macs, "--max-params": parameters}
@@ -131,29 +132,31 @@ class Costs(Generic[Candidate]):
             macs=macs,
             parameters=parameters,
             load=load,
-            allowed=load <= 1 and self._passes_gate(graph),
+            allowed=load <= 1 and self._passes_gate(candidate, graph),
         )
 
 
-def costs_for(task: Task[Any], latency_model: LatencyModel, limits: Limits) -> Costs[Any]:
-    """Returns the costs of the task's candidates, as `latency_model` predicts them.
+def costs_for(task: Task[Any], deployment: Deployment[Any], limits: Limits) -> Costs[Any]:
+    """Returns the costs of the task's candidates, as their `deployment` predicts them.
 
     A search would drift to whatever the predictor wrongly finds cheap. So a predictor with gaps in this space is
     refused, unless the gate allows unknown operators.
     """
     gate = limits.gate
-    first_start = _graphs(task.space, task.space.starts(), most=1)
+    latency_model = deployment.latency_model
+    first_start = _graphs(task.space, deployment, task.space.starts(), most=1)
     if not gate.allow_unknown:
         if latency_model.parameters.profile.kind == IMPORTED:
             samples = [task.space.sample(Random(seed)) for seed in range(_COVERAGE_SAMPLES)]
-            _require_coverage(latency_model, first_start + _graphs(task.space, samples, most=_COVERAGE_SAMPLES))
+            sampled = _graphs(task.space, deployment, samples, most=_COVERAGE_SAMPLES)
+            _require_coverage(latency_model, first_start + sampled)
         if gate.has_limit and first_start:
             _require_known_operators(latency_model, first_start[0], task.sampling)
 
-    def passes_gate(graph: Graph) -> bool:
-        return not gate.has_limit or not gate.problems(latency_model.predict(graph))
+    def passes_gate(candidate: Any, graph: Graph) -> bool:
+        return not gate.has_limit or not gate.problems(deployment.predict(candidate, graph))
 
-    return Costs(task.space, limits, latency_model.latency_ms, passes_gate)
+    return Costs(task.space, limits, deployment.latency_ms, passes_gate)
 
 
 def _require_coverage(latency_model: LatencyModel, graphs: Iterable[Graph]) -> None:
@@ -177,12 +180,14 @@ def _require_known_operators(latency_model: LatencyModel, graph: Graph, sampling
         )
 
 
-def _graphs(space: Space[Candidate], candidates: Iterable[Candidate], most: int) -> list[Graph]:
-    """Returns the graphs of the first `most` candidates that are networks."""
+def _graphs(
+    space: Space[Candidate], deployment: Deployment[Candidate], candidates: Iterable[Candidate], most: int
+) -> list[Graph]:
+    """Returns what the device runs of the first `most` candidates that are networks."""
     graphs: list[Graph] = []
     for candidate in candidates:
         if len(graphs) >= most:
             break
         with suppress(NoNetworkError):
-            graphs.append(space.to_graph(candidate))
+            graphs.append(deployment.device_graph(candidate, space.to_graph(candidate)))
     return graphs

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from hwprof.budget import Budget, Progress, no_progress, seconds_allowed
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.nas.engine.options import SearchOptions, choose_stages, count_workers, transfers_weights
-from hwprof.nas.engine.preparation import open_search_journal, prepare_search
+from hwprof.nas.engine.preparation import open_search_journal, prepare_search, stored_strategy
 from hwprof.nas.engine.session import SearchSession, result_without_start
 from hwprof.nas.limits import Limits, parse_count
 from hwprof.nas.results.result import SearchResult
@@ -60,28 +60,31 @@ def search(
     does not apply to the space is refused.
 
     Args:
-        space: `stereo`, `rcnet`, `rcnet-small`, a `SearchSpace`, or `file.py:name` for one in a file.
+        space: `stereo`, `stereo-paper`, `rcnet`, `rcnet-small`, a `SearchSpace`, or `file.py:name` for one in a file.
         device: The predictor: a profile or its kind of device, a starter, or a predictor file. Default: the work
             folder's only profile.
         data: Stereo pairs, by default one sample pair; or labelled images for a classifier.
         budget: The time for the whole search, in seconds or like `"12m"`. Default: five minutes, or none with `steps`.
         steps: The most candidates to train.
-        max_latency_ms: The limit on a network's latency.
+        max_latency_ms: The limit on a network's latency. For stereo it covers everything from two images to the
+            refined map.
         max_params: The limit on its learned parameters, as a number or like `"2.4M"`.
         max_macs: The limit on its multiply-adds, written like `max_params`.
         safe: Compares `max_latency_ms` with the top of the 90% interval, or with the disturbed time if that is higher.
-        strategy: `lahc+sa+tl`, `lahc+sa`, `sa+tl`, `sa`, `lahc`, `random`, `rcas`, `greedy` or `guided`. Default:
-            `lahc+sa+tl` for stereo, `rcas` for classifiers, and `guided` for a `SearchSpace`.
+        strategy: `halving`, `lahc+sa+tl`, `lahc+sa`, `sa+tl`, `sa`, `lahc`, `random`, `rcas`, `greedy` or `guided`.
+            Default: that of a resumed `run`; else `halving` for stereo, `lahc+sa+tl` for the paper's space or with
+            `freeze`, `rcas` for classifiers, and `guided` for a `SearchSpace`.
         energy: What to minimise: `error`, or `latency` or `flops` over accuracy. Default: `error`, but `latency` for
             FastStereoNet's strategies on stereo without a limit.
         freeze: Stereo only. Leaves the inherited layers before a mutation untrained.
         from_scratch: Lets no candidate inherit its parent's weights.
         updates: The batches that each candidate trains on. Default: by the budget, or 60 with `steps`.
-        refine: Stereo only. The refinement that candidates are scored with: its steps, joined by commas, or `"none"`.
+        refine: Stereo only. The refinement of every candidate: its steps, joined by commas, or `"none"`. Default: the
+            search chooses.
         frame: The height and width to predict for and export at. Default: the data's.
         form: Classifiers only. RCNet's strides, `cifar` or `imagenet`. Default: by the image size.
         disparities: Stereo only. The size of the disparity range. Default: 128, or 64 without `data`.
-        patch: Stereo only. Fixes the patch size. Default: any odd size from 9 to 37.
+        patch: Stereo only. Searches the paper's space, with this patch size.
         frames: Stereo only. The names of the frames to use. Default: all.
         held_out: Stereo only. The names of the frames to score on. Default: the last quarter.
         disparity_scale: Stereo only. The value of one pixel in the disparity files. Default: by their format.
@@ -125,6 +128,8 @@ def search(
         disparity_scale=disparity_scale,
     )
     task_kind = choose_task(space, task_options, seed)
+    run = None if run is None else check_name(run, "--run")
+    strategy = strategy or stored_strategy(work, run)
     stages = choose_stages(
         task_kind, limits, strategy=strategy, energy=energy, seconds=clock.seconds, steps=steps, seed=seed
     )
@@ -137,7 +142,7 @@ def search(
         transfers=transfers_weights(stages, from_scratch=from_scratch, freeze=freeze),
         workers=count_workers(workers, scheduler),
         scheduler=scheduler,
-        run=None if run is None else check_name(run, "--run"),
+        run=run,
         device=device,
         host=host,
         env=env,

@@ -1,5 +1,6 @@
-"""Pictures of disparity maps."""
+"""Pictures of disparity maps, and the plot of their errors against their times."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.ndimage import maximum_filter
 
 from hwprof.data.stereo.metrics import wrong_pixels
 from hwprof.data.stereo.pairs import StereoPair
-from hwprof.plots.figures import save
+from hwprof.plots.figures import TIMED_MARK, save, use_logarithmic_times
 
 # The error, in pixels, at the top of its colour scale.
 _WORST_SHOWN_ERROR = 6
@@ -44,6 +45,37 @@ def plot_disparity(pair: StereoPair, disparity: np.ndarray, path: Path) -> None:
     figure.colorbar(shown, ax=error_axes, label="pixels", shrink=0.85, aspect=12, extend="max")
 
     for axes in (image_axes, map_axes, error_axes):
+        axes.set_axis_off()
+    save(figure, path)
+
+
+def plot_error_against_time(
+    networks: Sequence[tuple[float, float]], opencv: Sequence[tuple[float, float]], threads: int, path: Path
+) -> None:
+    """Saves the plot of networks beside OpenCV's tuned settings. A point is measured milliseconds and D1 in percent."""
+    figure = Figure(figsize=(7, 4.4), layout="constrained")
+    axes = figure.add_subplot(ylabel="D1 (%)")
+    axes.set_xlabel(f"measured ms from two images to the map, on {threads} thread{'s' if threads > 1 else ''}")
+    axes.plot(*zip(*opencv, strict=True), "o-", color="0.45", drawstyle="steps-post", label="OpenCV's SGBM, tuned")
+    axes.plot(*zip(*networks, strict=True), "*", markersize=15, label="hwprof", **TIMED_MARK)
+    for network_ms, d1 in networks:
+        axes.annotate(f"{d1:.2f}%", (network_ms, d1), xytext=(0, -18), textcoords="offset points", ha="center")
+    use_logarithmic_times(axes)
+    axes.set_ylim(bottom=0)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    save(figure, path)
+
+
+def plot_side_by_side(pair: StereoPair, maps: Mapping[str, np.ndarray], path: Path) -> None:
+    """Saves a figure of the pair's left image and two disparity maps, which are given by their titles."""
+    figure, (image_axes, *map_axes) = _three_panels(pair)
+    image_axes.imshow(pair.left)
+    image_axes.set_title(f"{pair.name}: left image", parse_math=False)
+    for axes, (title, disparity) in zip(map_axes, maps.items(), strict=True):
+        axes.imshow(disparity, cmap="turbo", vmin=0, vmax=np.nanmax(pair.truth), interpolation="nearest")
+        axes.set_title(title)
+    for axes in (image_axes, *map_axes):
         axes.set_axis_off()
     save(figure, path)
 

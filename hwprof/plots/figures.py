@@ -5,7 +5,9 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from PIL import Image
 
 from hwprof.writing import replacing
@@ -30,6 +32,14 @@ def save(figure: Figure, path: Path, dpi: int = 110) -> None:
     """Writes the figure to `path`, whole or not at all."""
     with replacing(path) as draft:
         figure.savefig(draft, dpi=dpi)
+
+
+def use_logarithmic_times(axes: Axes) -> None:
+    """Makes the horizontal axis logarithmic, with plain numbers at 1, 2 and 5 times each power of ten."""
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def embedded(figure: Figure, inches: tuple[float, float] = (4.8, 3.9)) -> Picture:

@@ -9,12 +9,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hwprof.plots.figures import GUESSED_MARK, TIMED_MARK, save
+from hwprof.plots.figures import GUESSED_MARK, TIMED_MARK, save, use_logarithmic_times
 
 _FIGURE_INCHES = (7, 4.6)
 _GRID_ALPHA = 0.3
 # The limit is drawn only below this many times the slowest candidate, so that it does not squeeze the points.
 _FARTHEST_LIMIT_RATIO = 3
+# Latencies that span this ratio get a logarithmic axis.
+_LOGARITHMIC_RATIO = 8
 _RUN_MARKERS = "osD^"
 _BAR_WIDTH = 0.4
 
@@ -89,11 +91,10 @@ def front_figure(plot: FrontPlot) -> Figure:
 
     draw(plot.candidates, "o", color="0.65", fillstyle="none", label="candidates")
     if plot.finalists:
-        draw(plot.finalists, "s", label="finalists, retrained", **GUESSED_MARK)
+        draw(plot.finalists, "s", label="finalists, trained longer", **GUESSED_MARK)
     if plot.start:
         draw([plot.start], "^", markersize=12, label="the start network", **GUESSED_MARK)
-    front_label = "the finalists' Pareto front" if plot.finalists else "Pareto front"
-    draw(plot.front, "s-", drawstyle="steps-post", label=front_label, **GUESSED_MARK)
+    draw(plot.front, "s-", drawstyle="steps-post", label="Pareto front", **GUESSED_MARK)
     if plot.best:
         draw([plot.best], "*", markersize=18, label=f"lowest {plot.energy_label}", **GUESSED_MARK)
     if plot.measured:
@@ -104,6 +105,8 @@ def front_figure(plot: FrontPlot) -> Figure:
         axes.plot(measured_ms, errors, "D", markersize=5, label="the same, measured", **TIMED_MARK)
     if plot.limit_ms and plot.limit_ms < _FARTHEST_LIMIT_RATIO * max(_latencies(plot.candidates)):
         axes.axvline(plot.limit_ms, color="C3", linestyle="--", label="latency limit")
+    if max(_latencies(plot.candidates)) > _LOGARITHMIC_RATIO * min(_latencies(plot.candidates)):
+        use_logarithmic_times(axes)
     axes.grid(alpha=_GRID_ALPHA)
     figure.legend(fontsize="small", loc="outside lower center", ncols=2)
     return figure

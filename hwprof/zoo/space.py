@@ -47,6 +47,10 @@ class Space(ABC, Generic[Candidate]):
         """Returns a key that is equal for candidates of which only one need be trained."""
         return structure(graph)
 
+    def family(self, candidate: Candidate) -> Hashable:
+        """Returns a key that is equal for starts which differ only in their size. A search may try one of each."""
+        return None
+
     def traits(self, candidate: Candidate) -> Iterable[Hashable]:
         """Returns a candidate's features. Candidates that share many are expected to score alike."""
         return enumerate(str(candidate).split())

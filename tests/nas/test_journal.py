@@ -26,7 +26,7 @@ from hwprof.profiler.devices import screening
 from hwprof.profiler.devices.process import RefusalError
 from hwprof.zoo.rcnet.space import RcnetSpace
 from hwprof.zoo.space import structure
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.paper_space import PaperSpace
 
 LIMIT = 30
 
@@ -90,11 +90,11 @@ def search(monkeypatch):
         width=1,
         problem_of=None,
     ):
-        space = StereoSpace((10, 10), 4) if strategy in SCENARIOS else RcnetSpace("cifar", (32, 32), 2, (7, 8, 13, 25))
+        space = PaperSpace((10, 10), 4) if strategy in SCENARIOS else RcnetSpace("cifar", (32, 32), 2, (7, 8, 13, 25))
         task = PretendTask(space, seconds, crash_at)
         stages = SearchStages(strategy=strategy, energy=energy, seconds=seconds, steps=steps, seed=seed)
         monkeypatch.setattr(runners, "time", task)
-        costs = Costs(space, Limits(Gate(LIMIT)), lambda graph: graph.macs / 1e6)
+        costs = Costs(space, Limits(Gate(LIMIT)), lambda candidate, graph: graph.macs / 1e6)
         with open_journal(Path(name), {"--seed": seed}, updates=10) as journal:
             trainings = TrainingQueue(
                 task,
@@ -126,7 +126,31 @@ def test_a_search_keeps_its_limit_and_trains_no_network_twice(strategy, energy, 
     assert 1 < len(set(map(structure, graphs))) == len(graphs) == len(candidates) <= 12
     assert max(trial.latency_ms for trial in candidates) <= LIMIT
     assert any(trial.parent for trial in candidates) == (strategy.endswith("+tl") or strategy in ("rcas", "greedy"))
-    assert {(trial.updates, trial.parent) for trial in task.finalists} == {(20, None)}
+    if strategy != "halving":
+        assert {(trial.updates, trial.parent) for trial in task.finalists} == {(20, None)}
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_halving_trains_ever_fewer_leaders_on_from_their_own_weights(width, search):
+    task = search("run", "halving", steps=16, width=width)
+    by_file = {trial.onnx: trial for trial in trials("run")}
+    candidates, first, second = ([trial for trial in trials("run") if trial.updates == n] for n in (10, 20, 50))
+    assert [len(stage) for stage in (candidates, first, second)] == [16, 6, 2]
+    assert all(by_file[trial.parent].architecture == trial.architecture for trial in first + second)
+    assert {by_file[trial.parent] for trial in second} == set(sorted(first, key=lambda trial: trial.accuracy)[-2:])
+    assert sorted(trial.updates for trial in task.finalists) == [20, 20, 20, 20, 50, 50]
+    assert len(task.outcome.left_behind) == 10
+    assert {network.spread for network in as_networks(task.finalists, read_journal(Path("run")))} == {None}
+
+
+def test_a_winner_that_leaves_the_headroom_free_comes_before_a_better_one_that_does_not(search):
+    search("run", steps=4)
+    journal = read_journal(Path("run"))
+    best, second = sorted(trials("run")[:4], key=lambda trial: -trial.accuracy)[:2]
+    journal.settings["--max-latency"] = 100
+    journal.entries += [Measured(best.onnx, 97), Measured(second.onnx, 94)]
+    assert contenders([best, second], journal, ENERGIES["error"]) == [best, second]
+    assert contenders([best, second], journal, ENERGIES["error"], headroom=0.05) == [second, best]
 
 
 def test_a_limited_search_starts_near_its_limit_and_its_start_is_a_finalist(search):
@@ -145,6 +169,7 @@ def test_the_seed_fixes_the_search(search):
     [
         "lahc+sa+tl",
         "rcas",
+        "halving",
         pytest.param("random", marks=pytest.mark.slow),
         pytest.param("guided", marks=pytest.mark.slow),
     ],

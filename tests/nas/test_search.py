@@ -1,10 +1,12 @@
 """`search` and `demo` from the command line, on the stereo task."""
 
 import csv
+import json
 import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,8 @@ from simulated_device import fitted_to, simulated
 import hwprof
 from hwprof.cli import demo
 from hwprof.predictors.file import write_predictor
+
+pytestmark = pytest.mark.usefixtures("host_times")
 
 
 def exported(cli, run):
@@ -26,23 +30,19 @@ def test_search_gives_trained_files_whose_figures_the_other_commands_confirm(wor
     options = "--data", kitti, "--disparities", 16, "--frame", "48x96", "--run", "first", "--steps", 2, "--updates", 3
     result = cli("search", *options, "--json").value
     assert (result["evaluations"], result["held_out"], result["source"]) == (2, ["000003_10"], "measured")
-    assert result["best"] == min(result["front"], key=lambda network: network["latency_ms"] / network["accuracy"])
+    assert result["best"] == max(result["finalists"], key=lambda network: network["accuracy"])
     for network in result["finalists"]:
-        prediction = hwprof.load_predictor().predict(network["onnx"])
-        assert prediction.shape == {"left": (1, 3, 48, 96), "right": (1, 3, 48, 96)}
-        assert prediction.latency_ms == pytest.approx(network["latency_ms"], rel=0.02)
-        d1 = hwprof.evaluate(network["onnx"], kitti, frames=["3"]).d1_refined
-        assert d1 == pytest.approx(100 - 100 * network["accuracy"])
+        assert hwprof.load_predictor().predict(network["onnx"]).shape["right"] == (1, 3, 48, 96)
         assert network["measured_ms"] > 0
+    score = hwprof.evaluate(result["best"]["onnx"], kitti, frames=["3"], tune_on=["0"])
+    assert (score.d1_refined, score.refine) == (pytest.approx(100 - 100 * result["best"]["accuracy"]), result["refine"])
+    assert (score.runtime, score.threads) == ("OpenVINO on this machine's CPU", 1)
     assert [Path(path).read_bytes()[:4] for path in result["plots"].values()] == [b"\x89PNG"] * 5
-    rows = [(row["stage"], row["parent"], bool(row["measured_ms"])) for row in exported(cli, "first")]
-    assert rows == [
-        ("candidate", "", False),
-        ("candidate", "candidate-001.onnx", False),
-        ("finalist", "", True),
-        ("finalist", "", True),
+    rows = [(row["stage"], row["parent"][:9], row["updates"]) for row in exported(cli, "first")]
+    assert rows == [("candidate", "", "3")] * 2 + [("finalist", "candidate", "6")] * 2 + [
+        ("finalist", "finalist-", "15")
     ]
-    assert "4 from the journal" in cli("search", *options).stdout
+    assert "5 from the journal" in cli("search", *options).stdout
     assert "--patch was not given, and is now 9" in cli("search", *options, "--patch", 9, status=2).stderr
 
 
@@ -62,7 +62,7 @@ def test_a_search_that_is_terminated_goes_on_to_the_same_end(toy, kitti, cli):
     assert resumed["over_limit"] > 0
     resumed_files, whole_files = (sorted(Path(result["folder"]).glob("*.onnx")) for result in (resumed, whole))
     assert list(map(Path.read_bytes, resumed_files)) == list(map(Path.read_bytes, whole_files))
-    assert max(prediction.high_ms for prediction in hwprof.load_predictor(toy).predict_many(resumed_files)) <= 15
+    assert max(network["latency_ms"] for network in resumed["finalists"]) <= 15
 
 
 def test_an_impossible_limit_trains_nothing_and_answers_no(toy, cli):
@@ -86,16 +86,35 @@ def test_bad_search_options(options, cure, toy, cli):
 
 
 @pytest.mark.slow
-def test_the_demo_ends_with_the_winners_predicted_and_measured_latency(cli, monkeypatch):
+def test_the_demo_ends_with_its_winner_beside_opencv(cli, monkeypatch):
     # The search then gets only its least share of the shortest budget, as it does after a slow fit.
-    monkeypatch.setattr(demo, "_MEASURE_BUDGET_SHARE", 1)
-    *_, winner, latencies, picture = cli("demo", "--budget", "60s").stdout.splitlines()
+    monkeypatch.setattr(demo, "_CONTEST_BUDGET_SHARE", 1)
+    *_, ours, theirs, _, winner, latencies, picture = cli("demo", "--budget", "60s").stdout.splitlines()
+    assert (ours[:10], theirs[:13]) == ("The winner", "OpenCV, tuned")
     assert Path(winner.removeprefix("Winner: ")).is_file()
     assert latencies.startswith("Predicted ")
     assert " ms, measured " in latencies
     assert Path(picture.partition(": ")[2]).is_file()
 
 
-def test_a_limit_is_refused_where_the_table_lacks_stereos_operators(cli):
-    write_predictor(fitted_to([simulated(seed) for seed in range(9)]), Path("cnn.json"))
+def test_a_limit_is_refused_where_an_accelerators_table_lacks_stereos_operators(cli):
+    fitted = fitted_to([simulated(seed) for seed in range(9)])
+    write_predictor(replace(fitted, profile=replace(fitted.profile, kind="gpu")), Path("cnn.json"))
     assert "--space stereo" in cli("search", "--device", "cnn.json", "--max-latency", 5000, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_stereo_search_of_the_release_goes_on_with_its_own_strategy_and_the_whole_paths_latencies(toy, kitti):
+    """Its journal had FastStereoNet's strategy by default, and the times of the network alone."""
+    options = {"data": kitti, "disparities": 16, "steps": 1, "updates": 1, "max_latency_ms": 500, "run": "old"}
+    first = hwprof.search(device=toy, strategy="lahc+sa+tl", **options)
+    journal = Path(first.folder, "journal.jsonl")
+    header, *trials = map(json.loads, journal.read_text().splitlines())
+    assert (header["settings"]["--refine"], header["settings"]["--space"]) == ("sgm,subpixel,lrcsgm", "stereo")
+    old = [trial | {"architecture": "valid9x32 bn |", "latency_ms": 0.01} for trial in trials]
+    measured = {"event": "measured", "onnx": old[-1]["onnx"], "measured_ms": 0.01}
+    journal.write_text("".join(json.dumps(line) + "\n" for line in (header, *old, measured)))
+    resumed = hwprof.search(device=toy, **options)
+    assert (resumed.strategy, resumed.resumed, resumed.best.architecture) == ("lahc+sa+tl", 2, "valid9x32 bn |")
+    assert resumed.best.latency_ms > 0.1
+    assert resumed.best.measured_ms is None

@@ -18,7 +18,7 @@ from hwprof.nas.strategies.temperatures import schedule
 from hwprof.nas.strategies.walks import late_acceptance
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import tower_graph
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.paper_space import PaperSpace
 
 
 class Line:
@@ -99,7 +99,7 @@ def test_a_child_inherits_unchanged_layers_wherever_they_moved_and_freezes_only_
 
 
 def test_inherited_weights_always_fit_and_leave_something_to_train():
-    space = StereoSpace((8, 8))
+    space = PaperSpace((8, 8))
     rng = Random(0)
     for _ in range(100):
         genotype = space.sample(rng)

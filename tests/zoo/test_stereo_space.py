@@ -10,9 +10,9 @@ from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.model.latency import LatencyModel
-from hwprof.zoo.stereo.genotype import CONTENT_CNN, OPERATIONS, Genotype
+from hwprof.zoo.stereo.genotype import CONTENT_CNN, Genotype
 from hwprof.zoo.stereo.network import deployed_graph, tower_graph
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.paper_space import OPERATIONS, PaperSpace
 
 
 def slow(values):
@@ -30,7 +30,7 @@ def walk(space, seed, steps):
 @pytest.mark.parametrize("first_seed", [0, *slow(range(20, 200, 20))])
 def test_200_genotypes_and_their_mutations_have_the_runtimes_shapes(first_seed):
     for seed in range(first_seed, first_seed + 20):
-        space = StereoSpace((2, 7), 4, patch=37 if seed % 10 == 0 else None)
+        space = PaperSpace((2, 7), 4, patch=37 if seed % 10 == 0 else None)
         for genotype in walk(space, seed, 1):
             graph = space.to_graph(genotype)
             assert own_shapes(graph) == runtime_shapes(graph), genotype
@@ -41,7 +41,7 @@ def test_200_genotypes_and_their_mutations_have_the_runtimes_shapes(first_seed):
 def test_keras_and_onnx_runtime_agree_on_the_same_weights(seed):
     from hwprof.graph.keras_io import KerasNetwork
 
-    space = StereoSpace((3, 70), 12)
+    space = PaperSpace((3, 70), 12)
     deployed = space.to_graph(walk(space, seed, 12)[-1])
     scores = Graph(deployed.inputs, deployed.nodes[:-1], (deployed.nodes[-2].output,))
     weights = random_weights(deployed, seed)
@@ -76,14 +76,14 @@ def test_any_two_lists_decode_to_a_tower_that_shrinks_its_patch_to_one_pixel():
 
 @pytest.mark.parametrize("patch", [None, 37])
 def test_mutation_stays_in_the_space_and_reaches_all_26_operations(patch):
-    genotypes = [found for seed in range(10) for found in walk(StereoSpace((8, 8), patch=patch), seed, 600)]
+    genotypes = [found for seed in range(10) for found in walk(PaperSpace((8, 8), patch=patch), seed, 600)]
     assert {genotype.patch for genotype in genotypes} == ({37} if patch else set(range(9, 38, 2)))
-    assert max(len(genes) for genotype in genotypes for genes in genotype) == 30
-    assert len({gene for genotype in genotypes for genes in genotype for gene in genes}) == 26
+    assert max(len(genes) for genotype in genotypes for genes in genotype[:2]) == 30
+    assert len({gene for genotype in genotypes for genes in genotype[:2] for gene in genes}) == 26
 
 
 def test_swap_replace_and_split_all_occur():
-    space = StereoSpace((8, 8))
+    space = PaperSpace((8, 8))
     rng = Random(0)
     parent = Genotype.parse("valid9x32 bn")
     children = {str(space.mutate(parent, rng)) for _ in range(2000)}
@@ -116,7 +116,7 @@ def test_shared_weights_count_once_in_a_file_too():
 
 
 def test_a_candidate_and_its_onnx_file_have_the_same_predicted_latency(workdir):
-    space = StereoSpace((48, 96), 16)
+    space = PaperSpace((48, 96), 16)
     latency_model = LatencyModel(read_predictor(workdir / "predictors/cpu.json"))
     for graph in map(space.to_graph, walk(space, 0, 30)):
         reread = from_onnx(to_onnx(graph, random_weights(graph))).graph

@@ -86,15 +86,15 @@ class PairFiles:
     divisor: Divisor | None = None
 
 
-def find_pairs(root: Path) -> list[PairFiles]:
-    """Returns the pairs in and under a folder that have ground truth, sorted by name."""
+def find_pairs(root: Path, needs_truth: bool = True) -> list[PairFiles]:
+    """Returns the pairs in and under a folder, sorted by name: those that have ground truth, or else all."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. {_CURE}")
     found = []
     has_views = False
     for folder in islice(_folders(root), _MOST_FOLDERS):
         for group in _groups(folder):
-            if OCC in group.files or NOC in group.files:
+            if OCC in group.files or NOC in group.files or not needs_truth:
                 found.append((folder, _pair(group)))
             if _LEFT in group.files and _RIGHT in group.files:
                 has_views = True
@@ -112,6 +112,24 @@ def find_pairs(root: Path) -> list[PairFiles]:
         for folder, pair in found
     ]
     return sorted(pairs, key=lambda pair: _natural_order(pair.name))
+
+
+def find_views(left: Path, right: Path) -> list[PairFiles]:
+    """Returns the pairs in a folder of left views and one of right views, whose files have the same names."""
+    frames: dict[str, _FilesByRole] = defaultdict(lambda: defaultdict(list))
+    for role, folder in ((_LEFT, left), (_RIGHT, right)):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give two images, two folders, or one folder of pairs.")
+        for path in _files(folder):
+            frames[_frame_name(path)][role].append(path)
+    if not frames:
+        raise InputError(f"{left} and {right} hold no images. Give folders of views whose files have the same names.")
+    return [_pair(_Group(name or "pair", frames[name])) for name in sorted(frames, key=_natural_order)]
+
+
+def _frame_name(path: Path) -> str:
+    """Returns a file's name without the word for its role."""
+    return _PLAIN_WORD.sub("", path.stem.lower()).strip("_-. ")
 
 
 def _natural_order(name: str) -> str:
@@ -182,8 +200,7 @@ def _groups_by_name(folder: Path, files: list[Path]) -> list[_Group]:
 
     frames: dict[str, _FilesByRole] = defaultdict(lambda: defaultdict(list))
     for role, path in members:
-        name = _PLAIN_WORD.sub("", path.stem.lower()).strip("_-. ")
-        frames[name][role].append(path)
+        frames[_frame_name(path)][role].append(path)
 
     groups = []
     for name, by_role in frames.items():
@@ -199,12 +216,13 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _pair(group: _Group) -> PairFiles:
-    """Returns a group that has ground truth as a pair, or refuses it if a view is missing or a role is ambiguous."""
+    """Returns a group as a pair, or refuses it if a view is missing or a role is ambiguous."""
     files = group.files
     truths = {region: files[region][0] for region in (OCC, NOC) if region in files}
     for role in (_LEFT, _RIGHT):
         if role not in files:
-            raise InputError(f"{next(iter(truths.values()))} has no {role} image. Add one of that name, or remove it.")
+            lone = next(iter(truths.values()), None) or next(iter(files.values()))[0]
+            raise InputError(f"{lone} has no {role} image. Add one of that name, or remove it.")
     for paths in files.values():
         if len(paths) > 1:
             raise InputError(f"Both {paths[0]} and {paths[1]} could belong to frame {group.name}. Keep one of them.")

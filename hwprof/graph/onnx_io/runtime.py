@@ -26,7 +26,7 @@ def open_session(
     *,
     optimise: bool = True,
     arena: bool = True,
-    memory_pattern: bool = True,
+    threads: int | None = None,
     switches: Iterable[str] = (),
 ) -> Any:
     """Returns an inference session on the CPU.
@@ -35,15 +35,14 @@ def open_session(
         model: The model, its bytes, or its file.
         optimise: Whether the runtime may rewrite the graph.
         arena: Whether it keeps freed memory for later use.
-        memory_pattern: Whether it plans the memory of later calls from that of the first.
+        threads: Its threads. By default, this process's limit.
         switches: The session's configuration entries to turn on.
     """
     runtime = quiet_onnxruntime()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = thread_limit()
+    options.intra_op_num_threads = threads or thread_limit()
     options.log_severity_level = _FATAL_ONLY
     options.enable_cpu_mem_arena = arena
-    options.enable_mem_pattern = memory_pattern
     if not optimise:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for switch in switches:

@@ -1,6 +1,8 @@
-"""Chooses the best candidates as finalists, retrains them on equal terms, and measures them."""
+"""Chooses the best candidates as finalists, trains them further or afresh, and measures them."""
 
+import math
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from hwprof.budget import Budget
@@ -8,10 +10,11 @@ from hwprof.errors import HwprofError
 from hwprof.nas.engine.training_queue import Request, TrainingQueue
 from hwprof.nas.objectives import Energy, pareto_front, ranked
 from hwprof.nas.results.journal import Journal, Measured, Trial
-from hwprof.predictors.model.parameters import FittedParameters
+from hwprof.nas.tasks.deployment import DISTURBED, Deployment, Measuring
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.registry import open_profile
 from hwprof.profiler.measure import measure_on
+from hwprof.profiler.timing.summary import Measurement
 
 # Loading a network and visiting it take at least this many calls.
 _FEWEST_CALLS = 3
@@ -20,6 +23,12 @@ _MOST_CALLS = 8
 _LEAST_MEASURING_S = 0.5
 # How long measuring may wait for a disturbed device to become calm.
 _LONGEST_WAIT_S = 60.0
+# In each round of successive halving, how many times as long as a candidate a finalist trains on.
+_ROUND_LENGTHS = (2, 5)
+# The first round ends by this share of the time for both.
+_FIRST_ROUND_SHARE = 0.6
+# One in so many of the first round's finalists reaches the second.
+_SURVIVOR_RATIO = 3
 
 
 def shortlist(trials: Sequence[Trial], energy: Energy, transfers: bool) -> list[Trial]:
@@ -77,16 +86,56 @@ class FinalRound:
         return self._trainings.spent_s + self._trainings.forecast_s(request.candidate, final=True) <= self._deadline_s
 
 
+class HalvingRounds:
+    """Trains finalists on from their weights, and the best of them longer still, between two times of the clock."""
+
+    def __init__(self, trainings: TrainingQueue[Any], start_s: float, deadline_s: float) -> None:
+        self._trainings = trainings
+        self._first_deadline_s = (1 - _FIRST_ROUND_SHARE) * start_s + _FIRST_ROUND_SHARE * deadline_s
+        self._deadline_s = deadline_s
+        self._entries = trainings.replay_finalists()
+
+    def contest(self, trials: Sequence[Trial], energy: Energy) -> list[Trial]:
+        """Returns the longest training of each finalist, those in the journal included."""
+        first_length, second_length = _ROUND_LENGTHS
+        survivors = ranked(self._round(trials, first_length, self._first_deadline_s), energy)
+        self._round(survivors[: math.ceil(len(survivors) / _SURVIVOR_RATIO)], second_length, self._deadline_s)
+        finalists = sorted((entry for entry in self._entries if isinstance(entry, Trial)), key=attrgetter("updates"))
+        return list({trial.architecture: trial for trial in finalists}.values())
+
+    def _round(self, trials: Sequence[Trial], length: int, deadline_s: float) -> list[Trial]:
+        """Trains on as many of the trials as there is time for, the earlier first, and returns the round's results."""
+        trainings = self._trainings
+        continued = {entry.parent for entry in self._entries if isinstance(entry, Trial)}
+        failed = {entry.architecture for entry in self._entries if not isinstance(entry, Trial)}
+        waiting = [
+            Request(trainings.task.space.parse(trial.architecture), trial, parent=trial, final=True, length=length)
+            for trial in trials
+            if trial.onnx not in continued and trial.architecture not in failed
+        ]
+
+        def fits(request: Request[Any]) -> bool:
+            return trainings.spent_s + trainings.forecast_s(request.candidate, True, length) <= deadline_s
+
+        while fitting := [request for request in waiting if fits(request)]:
+            chosen = fitting[: trainings.width()]
+            self._entries += trainings.run(chosen)
+            waiting = [request for request in waiting if request not in chosen]
+        updates = length * trainings.journal.updates
+        return [entry for entry in self._entries if isinstance(entry, Trial) and entry.updates == updates]
+
+
 def measure(
-    trials: Sequence[Trial], journal: Journal, fitted: FittedParameters, options: DeviceOptions, left_s: float
+    trials: Sequence[Trial], journal: Journal, deployment: Deployment[Any], options: DeviceOptions, left_s: float
 ) -> str:
     """Measures as many of `trials` as fit in `left_s`, the earlier ones first, and writes their times in the journal.
 
-    Only a time from the device's fast state counts, since that is what `fitted` predicts.
+    Only a time from the device's fast state counts, since that is what was predicted.
 
     Returns:
         Why the first trial got no measurement, or an empty string if it got one.
     """
+    fitted = deployment.latency_model.parameters
     chosen: list[Trial] = []
     for trial in trials:
         if trial.onnx not in journal.measured_ms and _measuring_s([*chosen, trial], _FEWEST_CALLS) <= left_s:
@@ -100,15 +149,28 @@ def measure(
             clock = Budget(min(left_s, _measuring_s(chosen, _MOST_CALLS)))
             files = [journal.folder / trial.onnx for trial in chosen]
             overtime_s = min(left_s - clock.seconds, _LONGEST_WAIT_S)
-            results = measure_on(device, files, {}, clock, overtime_s=overtime_s, level_ms=fitted.fast_level_ms)
+
+            def on_device() -> list[float | str]:
+                results = measure_on(device, files, {}, clock, overtime_s=overtime_s, level_ms=fitted.fast_level_ms)
+                return [_fast_state_ms(result) for result in results]
+
+            request = Measuring(
+                files=files, on_device=on_device, most_seconds=clock.seconds + overtime_s, is_remote=bool(options.host)
+            )
+            outcomes = deployment.measure(request)
     except HwprofError as error:
         return str(error)
-    for trial, result in zip(chosen, results, strict=True):
-        if not isinstance(result, HwprofError) and result.saw_fast_state:
-            journal.append(Measured(trial.onnx, result.latency_ms))
-    if isinstance(results[0], HwprofError):
-        return str(results[0])
-    return "" if results[0].saw_fast_state else "the device was disturbed throughout. Run `hwprof measure` on it."
+    for trial, outcome in zip(chosen, outcomes, strict=True):
+        if not isinstance(outcome, str):
+            journal.append(Measured(trial.onnx, outcome))
+    return outcomes[0] if isinstance(outcomes[0], str) else ""
+
+
+def _fast_state_ms(result: Measurement | HwprofError) -> float | str:
+    """Returns a measurement's time, or why it has none that counts."""
+    if isinstance(result, HwprofError):
+        return str(result)
+    return result.latency_ms if result.saw_fast_state else f"{DISTURBED} Run `hwprof measure` on it."
 
 
 def _measuring_s(trials: Sequence[Trial], calls: int) -> float:

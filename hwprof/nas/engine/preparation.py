@@ -1,10 +1,11 @@
 """What a search does before its first training: it reads its inputs, finds its start and opens its journal."""
 
 import hashlib
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,16 @@ from hwprof.errors import InputError
 from hwprof.nas.engine.options import SearchOptions
 from hwprof.nas.engine.start import Starts
 from hwprof.nas.limits import Costs, costs_for
-from hwprof.nas.results.journal import PREDICTOR_NAME, Journal, open_journal
+from hwprof.nas.results.journal import FILE_NAME, PREDICTOR_NAME, Journal, Measured, Trial, open_journal, read_journal
 from hwprof.nas.tasks.base import Task
+from hwprof.nas.tasks.deployment import Deployment
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.predictors.staleness import staleness_warnings
 from hwprof.writing import replacing, unwritable
 
 _CHECKSUM_DIGITS = 8
+_SAME_LATENCY_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class PreparedSearch:
     predictor_bytes: bytes
     predictor_warnings: list[str]
     task: Task[Any]
+    deployment: Deployment[Any]
     costs: Costs[Any]
     starts: Starts[Any]
     candidates_needed: int
@@ -52,8 +56,10 @@ def prepare_search(options: SearchOptions, work: Workdir, clock: Budget, progres
     predictor_bytes = predictor_path.read_bytes()
     predictor_warnings = staleness_warnings(latency_model.parameters, predictor_path, work)
     progress(0, "reading the data")
-    task = options.task_kind.load()
-    costs = costs_for(task, latency_model, options.limits)
+    task = options.task_kind.load(latency_model.parameters.profile)
+    deployment = task.deployment(latency_model, _checksum(predictor_bytes))
+    progress(0, "predicting the first candidates")
+    costs = costs_for(task, deployment, options.limits)
     starts = options.stages.starts(task, costs, clock)
     return PreparedSearch(
         options=options,
@@ -61,6 +67,7 @@ def prepare_search(options: SearchOptions, work: Workdir, clock: Budget, progres
         predictor_bytes=predictor_bytes,
         predictor_warnings=predictor_warnings,
         task=task,
+        deployment=deployment,
         costs=costs,
         starts=starts,
         candidates_needed=options.stages.candidates_needed(task, costs) if starts.candidates else 0,
@@ -78,7 +85,38 @@ def open_search_journal(prepared: PreparedSearch, work: Workdir) -> Iterator[Jou
         # A later `fit` must not leave the search without its predictor.
         with replacing(folder / PREDICTOR_NAME) as draft:
             draft.write_bytes(prepared.predictor_bytes)
+        _update_latencies(journal, prepared)
         yield journal
+
+
+def stored_strategy(work: Workdir, run: str | None) -> str | None:
+    """Returns the strategy of the search of this name, if that has trained anything."""
+    if run is None or not (work.searches / run / FILE_NAME).exists():
+        return None
+    journal = read_journal(work.searches / run)
+    return journal.settings.get("--strategy") if journal.of(Trial) else None
+
+
+def _update_latencies(journal: Journal, prepared: PreparedSearch) -> None:
+    """Gives the trials in memory their present latencies, and forgets the measurements of those that had others.
+
+    The host's share changes with the machine, and a journal may come from a release that left it out.
+    """
+    space = prepared.task.space
+    outdated = set()
+    for index, entry in enumerate(journal.entries):
+        if isinstance(entry, Trial):
+            latency_ms = prepared.costs.of(space.parse(entry.architecture)).latency_ms
+            if not math.isclose(latency_ms, entry.latency_ms, rel_tol=_SAME_LATENCY_TOLERANCE):
+                journal.entries[index] = replace(entry, latency_ms=latency_ms)
+                outdated.add(entry.onnx)
+    journal.entries = [
+        entry for entry in journal.entries if not (isinstance(entry, Measured) and entry.onnx in outdated)
+    ]
+
+
+def _checksum(predictor_bytes: bytes) -> str:
+    return hashlib.sha256(predictor_bytes).hexdigest()[:_CHECKSUM_DIGITS]
 
 
 def _settings(prepared: PreparedSearch) -> dict[str, Any]:
@@ -86,7 +124,6 @@ def _settings(prepared: PreparedSearch) -> dict[str, Any]:
     options = prepared.options
     gate = options.limits.gate
     fitted = prepared.latency_model.parameters
-    checksum = hashlib.sha256(prepared.predictor_bytes).hexdigest()[:_CHECKSUM_DIGITS]
     return {
         "--space": options.task_kind.name,
         "--strategy": options.stages.strategy,
@@ -100,7 +137,7 @@ def _settings(prepared: PreparedSearch) -> dict[str, Any]:
         "--updates": options.updates,
         "--from-scratch": options.from_scratch or None,
         **prepared.task.settings,
-        "the predictor": f"{fitted.profile.name} {checksum}",
+        "the predictor": f"{fitted.profile.name} {_checksum(prepared.predictor_bytes)}",
         "source": fitted.source,
     }
 

@@ -34,6 +34,7 @@ class SearchSession:
         self._options = prepared.options
         self._stages = prepared.options.stages
         self._task = prepared.task
+        self._deployment = prepared.deployment
         self._energy = ENERGIES[self._stages.energy]
         self._journal = journal
         self._clock = clock
@@ -64,7 +65,9 @@ class SearchSession:
                     problem_of=problem_of,
                     announce=self._announce,
                 )
-                outcome = self._stages.run(trainings, self._prepared.costs, self._prepared.starts)
+                outcome = self._stages.run(
+                    trainings, self._prepared.costs, self._prepared.starts, self._deployment.headroom
+                )
         except KeyboardInterrupt as stop:
             name = shlex.quote(self._journal.folder.name)
             stop.add_note(f"The same command with --run {name} goes on from the journal.")
@@ -83,14 +86,13 @@ class SearchSession:
                 trainings,
                 outcome.retrained,
                 energy=self._energy,
-                fitted=fitted,
+                deployment=self._deployment,
                 device_options=DeviceOptions(host=self._options.host, env=self._options.env),
                 budget_s=self._clock.seconds,
             )
-        winner = next(iter(contenders(outcome.retrained, self._journal, self._energy)), None)
+        winner = next(iter(contenders(outcome.retrained, self._journal, self._energy, self._deployment.headroom)), None)
         if winner is None:
-            fastest_ms = min(self._journal.measured_ms.values())
-            self._warnings.append(search_warnings.all_over_limit(fastest_ms, fitted.profile.name, self._task.sampling))
+            self._warnings.append(self._why_no_winner())
         else:
             self._warnings += self._warnings_about(winner, trainings, outcome)
         if trainings.without_verdict:
@@ -138,14 +140,22 @@ class SearchSession:
         warning = search_warnings.nothing_trained(refusals, self._options.task_kind)
         return replace(result, unsupported=len(refusals), warnings=[warning])
 
+    def _why_no_winner(self) -> str:
+        if not self._journal.measured_ms:
+            return search_warnings.all_outdated()
+        profile_name = self._prepared.latency_model.parameters.profile.name
+        fastest_ms = min(self._journal.measured_ms.values())
+        return search_warnings.all_over_limit(fastest_ms, profile_name, self._task.sampling)
+
     def _warnings_about(self, winner: Trial, trainings: TrainingQueue[Any], outcome: SearchOutcome) -> list[str]:
         """Returns the warnings about the task, the winner's prediction, and how surely the winner is the best."""
         task = self._task
-        latency_model = self._prepared.latency_model
-        graph = task.space.to_graph(task.space.parse(winner.architecture))
+        candidate = task.space.parse(winner.architecture)
+        graph = task.space.to_graph(candidate)
         warnings = [
-            *task.warnings(latency_model.parameters.profile.kind),
-            *latency_model.predict(graph, str(self._journal.folder / winner.onnx)).warnings,
+            *task.warnings,
+            *self._deployment.warnings(candidate, graph, is_remote=bool(self._options.host)),
+            *self._deployment.predict(candidate, graph, str(self._journal.folder / winner.onnx)).warnings,
         ]
         candidates = len(trainings.trials)
         # A strategy that stopped early by itself did not lack budget.
@@ -154,7 +164,8 @@ class SearchSession:
             needed = self._prepared.candidates_needed
             warnings += search_warnings.too_short(candidates, needed, self._options.task_kind, ended=True)
         if task.trains:
-            lacks_seeds = task.seeds > 1 and not any(trial.repeat for trial in self._journal.of(Trial))
+            wants_seeds = task.seeds > 1 and not self._stages.method.halves
+            lacks_seeds = wants_seeds and not any(trial.repeat for trial in self._journal.of(Trial))
             warnings += search_warnings.about_finalists(winner, outcome, candidates, lacks_seeds)
         leader = ranked(outcome.retrained or trainings.trials, self._energy)[0]
         if leader != winner:

@@ -10,7 +10,7 @@ from typing import Any
 from hwprof.budget import Budget
 from hwprof.errors import InputError
 from hwprof.nas.engine.evaluator import Allowance, Evaluator, ReplayDivergedError
-from hwprof.nas.engine.finalists import FinalRound, shortlist
+from hwprof.nas.engine.finalists import FinalRound, HalvingRounds, shortlist
 from hwprof.nas.engine.start import Starts, find_starts
 from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.limits import Costs
@@ -23,6 +23,7 @@ from hwprof.nas.tasks.base import Task
 
 # The share of the budget by which the strategy ends, where finalists are trained after it.
 _SEARCH_BUDGET_SHARE = 0.66
+_HALVING_SEARCH_BUDGET_SHARE = 0.55
 # The share of the budget by which all training ends. Measuring has the rest.
 _TRAINING_BUDGET_SHARE = 0.95
 
@@ -35,6 +36,8 @@ _QUICK_START_UPDATES = 3 * _FEWEST_UPDATES
 # A candidate's time in seconds is this factor times the root of the budget, but at most this share of the budget.
 _CANDIDATE_TIME_FACTOR = 0.75
 _CANDIDATE_BUDGET_SHARE = 1 / 8
+# Where the leaders train on, a candidate gets only this share of that time.
+_HALVING_TIME_SHARE = 0.4
 # How many times as long as its start a grown network takes to train, on average.
 _GROWN_TIME_FACTOR = 1.5
 
@@ -56,11 +59,13 @@ class SearchOutcome:
         finalists: The networks that were trained again on equal terms, without `start`.
         start: The network that greedy runs grew from, trained like the finalists if there are any.
         runs: The greedy runs.
+        left_behind: Where finalists train on from their weights, the other candidates. They may be on the front too.
     """
 
     finalists: list[Trial] = field(default_factory=list)
     start: Trial | None = None
     runs: list[GreedyRun] = field(default_factory=list)
+    left_behind: list[Trial] = field(default_factory=list)
 
     @property
     def retrained(self) -> list[Trial]:
@@ -130,7 +135,7 @@ class SearchStages:
         candidate_s = task.nominal_seconds(start, updates, False)
         if self.method.grows:
             candidate_s *= _GROWN_TIME_FACTOR
-        return min(by_steps, _SEARCH_BUDGET_SHARE * self.seconds * speed_up / candidate_s)
+        return min(by_steps, self._search_share * self.seconds * speed_up / candidate_s)
 
     def updates(self, task: Task[Any], start: Any, candidates_needed: int, speed_up: int) -> int:
         """Returns the training steps for each candidate: as many as the start completes in its share of the budget."""
@@ -146,13 +151,18 @@ class SearchStages:
         update_s = task.nominal_seconds(start, 1, False) - overhead_s
         return min(max(round((seconds - overhead_s) / update_s), _FEWEST_UPDATES), _MOST_UPDATES)
 
-    def run(self, trainings: TrainingQueue[Any], costs: Costs[Any], starts: Starts[Any]) -> SearchOutcome:
-        """Runs the strategy, and then the finalists' contest. Afterwards `trainings` holds the candidates."""
+    def run(
+        self, trainings: TrainingQueue[Any], costs: Costs[Any], starts: Starts[Any], headroom: float = 0.0
+    ) -> SearchOutcome:
+        """Runs the strategy, and then the finalists' contest. Afterwards `trainings` holds the candidates.
+
+        `headroom` is the share of the limits that the winner should leave free.
+        """
         task = trainings.task
-        budget_share = _SEARCH_BUDGET_SHARE if task.trains else _TRAINING_BUDGET_SHARE
+        budget_share = self._search_share if task.trains else _TRAINING_BUDGET_SHARE
         allowance = Allowance(budget_share * self.seconds, self.steps)
         evaluator = Evaluator(trainings, costs, ENERGIES[self.energy], allowance)
-        problem = Problem(task.space, evaluator, Random(self.seed), favours_size=self.energy == ERROR)
+        problem = Problem(task.space, evaluator, Random(self.seed), favours_size=self.energy == ERROR, aim=1 - headroom)
         self._run_strategy(problem, trainings, starts)
         trainings.catch_up()
         if not trainings.trials:
@@ -166,14 +176,22 @@ class SearchStages:
         if greedy_start and ends:
             return self._contest_of_greedy_runs(trainings, greedy_start, ends, runs)
         contestants = shortlist(trainings.trials, ENERGIES[self.energy], trainings.transfers)
-        return SearchOutcome(finalists=self._contest(trainings, contestants))
+        finalists = self._contest(trainings, contestants)
+        trained_on = {finalist.architecture for finalist in finalists}
+        left_behind = [trial for trial in trainings.trials if trial.architecture not in trained_on]
+        return SearchOutcome(finalists=finalists, left_behind=left_behind if self.method.halves else [])
 
     @property
     def _candidate_s(self) -> float:
         """A candidate's time. A longer budget buys both more and longer trainings: 20 s each in twelve minutes."""
         if self.steps:
             return math.inf
-        return min(_CANDIDATE_TIME_FACTOR * self.seconds**0.5, _CANDIDATE_BUDGET_SHARE * self.seconds)
+        seconds = min(_CANDIDATE_TIME_FACTOR * self.seconds**0.5, _CANDIDATE_BUDGET_SHARE * self.seconds)
+        return _HALVING_TIME_SHARE * seconds if self.method.halves else seconds
+
+    @property
+    def _search_share(self) -> float:
+        return _HALVING_SEARCH_BUDGET_SHARE if self.method.halves else _SEARCH_BUDGET_SHARE
 
     def _greedy_start(self, task: Task[Any], costs: Costs[Any]) -> Starts[Any]:
         if not task.space.elements():
@@ -212,12 +230,15 @@ class SearchStages:
         return SearchOutcome(finalists=finalists, start=retrained_start, runs=runs)
 
     def _contest(self, trainings: TrainingQueue[Any], contestants: Sequence[Trial]) -> list[Trial]:
-        """Retrains the first of the contestants, as many as the task, the steps and the budget allow."""
+        """Trains the first of the contestants, as many as the task, the steps and the budget allow."""
         most = trainings.task.most_finalists
         if self.steps:
             most = min(most, int(_FEWEST_FINALISTS + self.steps // _STEPS_PER_FINALIST))
-        final_round = FinalRound(trainings, deadline_s=_TRAINING_BUDGET_SHARE * self.seconds)
-        return final_round.contest(contestants[:most], ENERGIES[self.energy])
+        deadline_s = _TRAINING_BUDGET_SHARE * self.seconds
+        if self.method.halves:
+            rounds = HalvingRounds(trainings, start_s=self._search_share * self.seconds, deadline_s=deadline_s)
+            return rounds.contest(contestants[:most], ENERGIES[self.energy])
+        return FinalRound(trainings, deadline_s).contest(contestants[:most], ENERGIES[self.energy])
 
 
 def _drawn_starts(problem: Problem[Any], trainings: TrainingQueue[Any], usual_start: Any) -> list[Any]:

@@ -70,7 +70,10 @@ def find_starts(
     feasible.sort(key=sizes.__getitem__)
     large = _spread_from_largest([candidate for candidate in feasible if is_quick(candidate)]) if near_limit else []
     candidates = list(dict.fromkeys([*large, *feasible]))
-    return Starts(candidates[:_MOST_STARTS], nearest=costs.of(smallest))
+    # A device may refuse whole families.
+    smallest_of_family = {space.family(candidate): candidate for candidate in reversed(feasible)}
+    candidates = list(dict.fromkeys([*candidates[:_MOST_STARTS], *smallest_of_family.values()]))
+    return Starts(candidates, nearest=costs.of(smallest))
 
 
 def _spread_from_largest(smallest_first: list[Candidate]) -> list[Candidate]:

@@ -30,9 +30,10 @@ class Request(NamedTuple, Generic[Candidate]):
     Attributes:
         candidate: What to train.
         cost: Anything that has its predicted latency, MACs and parameters.
-        parent: The trial whose weights it may inherit.
+        parent: The trial whose weights it may inherit. A finalist goes on from them.
         final: Whether it trains as a finalist.
         repeat: Which of a finalist's seeds it gets.
+        length: How many times as long as a candidate a finalist trains, if not as long as its task's do.
     """
 
     candidate: Candidate
@@ -40,6 +41,7 @@ class Request(NamedTuple, Generic[Candidate]):
     parent: Trial | None = None
     final: bool = False
     repeat: int = 0
+    length: int | None = None
 
 
 class TrainingQueue(Generic[Candidate]):
@@ -100,10 +102,10 @@ class TrainingQueue(Generic[Candidate]):
         """Returns how many candidates can be trained at once."""
         return self._runner.width()
 
-    def forecast_s(self, candidate: Candidate, final: bool = False) -> float:
+    def forecast_s(self, candidate: Candidate, final: bool = False, length: int | None = None) -> float:
         """Returns how long the candidate should take to train, going by the latest trainings."""
         speed_ratio = statistics.median(self._speed_ratios[-_TRIALS_FOR_FORECAST:] or [1])
-        updates = self.journal.updates * (self.task.final_length if final else 1)
+        updates = self.journal.updates * (length or (self.task.final_length if final else 1))
         return speed_ratio * self.task.nominal_seconds(candidate, updates, final)
 
     def replay(self, candidate: Candidate) -> Trial | Refusal | None:
@@ -167,9 +169,9 @@ class TrainingQueue(Generic[Candidate]):
 
     def _job(self, request: Request[Candidate], reserved_files: set[str]) -> Job[Candidate]:
         folder = self.journal.folder
-        parent = folder / request.parent.onnx if request.parent and self.transfers else None
+        parent = folder / request.parent.onnx if request.parent and (self.transfers or request.final) else None
         if request.final:
-            length = self.task.final_length
+            length = request.length or self.task.final_length
         elif self.transfers and parent is None:
             length = self.task.first_length
         else:

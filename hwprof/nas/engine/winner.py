@@ -9,7 +9,7 @@ from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.objectives import Energy, ranked
 from hwprof.nas.results.file import candidates_of
 from hwprof.nas.results.journal import Journal, Trial
-from hwprof.predictors.model.parameters import FittedParameters
+from hwprof.nas.tasks.deployment import Deployment
 from hwprof.profiler.devices.base import DeviceOptions
 
 # Measuring may take a search this far, as a share of its budget, less the time that is kept for the result and plots.
@@ -17,12 +17,15 @@ _MEASURING_BUDGET_SHARE = 1.05
 _SUMMING_UP_S = 5.0
 
 
-def contenders(retrained: Sequence[Trial], journal: Journal, energy: Energy) -> list[Trial]:
+def contenders(retrained: Sequence[Trial], journal: Journal, energy: Energy, headroom: float = 0.0) -> list[Trial]:
     """Returns the networks that can win, best first.
 
-    They are the `retrained` ones within the latency limit or, if there are none, the candidates within it.
+    They are the `retrained` ones within the latency limit or, if there are none, the candidates within it. Those that
+    leave the share `headroom` of it free come before the rest.
     """
-    return ranked(_within_limit(retrained, journal) or _within_limit(candidates_of(journal), journal), energy)
+    within = _within_limit(retrained, journal, 1) or _within_limit(candidates_of(journal), journal, 1)
+    with_room = _within_limit(within, journal, 1 - headroom)
+    return list(dict.fromkeys([*ranked(with_room, energy), *ranked(within, energy)]))
 
 
 def measure_winner(
@@ -30,7 +33,7 @@ def measure_winner(
     retrained: Sequence[Trial],
     *,
     energy: Energy,
-    fitted: FittedParameters,
+    deployment: Deployment[Any],
     device_options: DeviceOptions,
     budget_s: float,
 ) -> list[str]:
@@ -40,28 +43,28 @@ def measure_winner(
     """
     journal = trainings.journal
     while True:
-        leaders = contenders(retrained, journal, energy)[: trainings.task.most_finalists]
+        leaders = contenders(retrained, journal, energy, deployment.headroom)[: trainings.task.most_finalists]
         if not leaders or leaders[0].onnx in journal.measured_ms:
             return []
         left_s = _MEASURING_BUDGET_SHARE * budget_s - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
-        if reason := finalists.measure(leaders, journal, fitted, device_options, left_s):
+        if reason := finalists.measure(leaders, journal, deployment, device_options, left_s):
             return [f"The best network was not measured: {reason}"]
 
 
-def _within_limit(trials: Sequence[Trial], journal: Journal) -> list[Trial]:
-    """Returns the trials that meet the latency limit.
+def _within_limit(trials: Sequence[Trial], journal: Journal, share: float) -> list[Trial]:
+    """Returns the trials that keep within a share of the latency limit.
 
     A network that was not measured is taken to exceed its prediction as the measured ones do.
     """
     limit_ms = journal.settings["--max-latency"]
     ms_by_file = journal.measured_ms
     measured = [trial for trial in journal.of(Trial) if trial.onnx in ms_by_file]
-    if limit_ms is None or not measured:
+    if limit_ms is None:
         return list(trials)
-    slowdown = max(statistics.median(ms_by_file[trial.onnx] / trial.latency_ms for trial in measured), 1)
+    slowdown = max(statistics.median([ms_by_file[trial.onnx] / trial.latency_ms for trial in measured] or [1]), 1)
     ms_by_architecture = {trial.architecture: ms_by_file[trial.onnx] for trial in measured}
 
     def expected_ms(trial: Trial) -> float:
         return ms_by_file.get(trial.onnx) or ms_by_architecture.get(trial.architecture) or slowdown * trial.latency_ms
 
-    return [trial for trial in trials if expected_ms(trial) <= limit_ms]
+    return [trial for trial in trials if expected_ms(trial) <= share * limit_ms]

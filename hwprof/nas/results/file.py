@@ -66,7 +66,6 @@ def _spread(trial: Trial, journal: Journal) -> float | None:
     """Returns the standard deviation of a finalist's accuracy, if it was trained with several seeds."""
     if not trial.final:
         return None
-    accuracies = [
-        other.accuracy for other in journal.of(Trial) if other.final and other.architecture == trial.architecture
-    ]
+    alike = [other for other in journal.of(Trial) if other.architecture == trial.architecture]
+    accuracies = [other.accuracy for other in alike if other.final and other.updates == trial.updates]
     return statistics.stdev(accuracies) if len(accuracies) > 1 else None

@@ -10,7 +10,7 @@ class Network:
     Attributes:
         architecture: The candidate, as its space writes it. That of a `SearchSpace` is JSON.
         accuracy: A fraction, on held-out data. For stereo it is one less the refined D1.
-        latency_ms: The predicted latency.
+        latency_ms: The predicted latency. For stereo it covers everything from two images to the refined map.
         macs: The number of multiply-adds.
         parameters: The number of learned parameters.
         onnx: The path of its file.
@@ -70,7 +70,8 @@ class SearchResult:
     """What a search found.
 
     `best` and `front` are from among the `finalists` and a retrained `start`, or from all candidates if none was
-    retrained. If all retrained networks are over the limit as measured, `best` is a candidate.
+    retrained. If all retrained networks are over the limit as measured, `best` is a candidate. Under `halving`, any
+    candidate may be on the `front`.
 
     Attributes:
         space: The name of the space. That of a `SearchSpace` is `own`.
@@ -80,7 +81,7 @@ class SearchResult:
         energy: The name of what was minimised.
         frame: The height and width that latencies are predicted for, where the task has such.
         held_out: The names of the data that the networks were scored on.
-        refine: The refinement that stereo networks were scored with.
+        refine: The refinement of a stereo search's winner.
         over_limit: How many networks were left untrained because they break a limit.
         unsupported: How many the device's compiler refused.
         failed: How many could not be scored.
@@ -89,7 +90,7 @@ class SearchResult:
         best: The network with the lowest energy within the limits, as measured where it could be. None if there is
             no such network.
         front: The Pareto front of accuracy and predicted latency, fastest first.
-        finalists: The networks that were retrained on equal terms, best first.
+        finalists: The leaders and some faster networks after their longer trainings, best first.
         start: The network that a greedy strategy grew from.
         runs: The runs of a greedy strategy.
         run: The name by which the search can be resumed. None if it trained nothing.
@@ -123,9 +124,9 @@ class SearchResult:
 
     @property
     def shown(self) -> list[Network]:
-        """The networks that a table of the result lists: the retrained ones or else the front, and the best."""
-        networks = list(self.finalists or self.front)
-        if self.finalists and self.start:
+        """The networks that a table of the result lists: the finalists, the front, the start and the best."""
+        networks = [*self.finalists, *(network for network in self.front if network not in self.finalists)]
+        if self.finalists and self.start and self.start not in networks:
             networks.append(self.start)
         if self.best and self.best not in networks:
             networks.append(self.best)

@@ -32,7 +32,7 @@ def summarise(
         failed=len(failures),
         evaluations=len(candidates),
         best=best,
-        front=pareto_front(as_networks(outcome.retrained or candidates, journal)),
+        front=pareto_front(as_networks([*outcome.retrained, *outcome.left_behind] or candidates, journal)),
         finalists=ranked(as_networks(outcome.finalists, journal), ENERGIES[result.energy]),
         start=as_networks([outcome.start], journal)[0] if outcome.start else None,
         runs=outcome.runs,
@@ -41,6 +41,7 @@ def summarise(
     )
     plots = _plot(result, journal, task)
     if best:
+        result = replace(result, **task.about_winner(task.space.parse(best.architecture)))
         plots += task.plot([trial.architecture for trial in candidates], best.architecture, Path(best.onnx))
     result = replace(
         result,

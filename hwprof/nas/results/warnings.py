@@ -121,8 +121,13 @@ def small_gains(result: SearchResult) -> list[str]:
 
 
 def passed_over(leader: Trial, winner: Trial) -> str:
-    """Says that the network with the lowest energy lost because of its measured latency."""
-    return f"{leader.onnx} ranks first, but measurements put it over the limit. The winner is {winner.onnx}."
+    """Says that the network with the lowest energy lost because of its latency."""
+    return f"{leader.onnx} ranks first, but is over the limit or too near it. The winner is {winner.onnx}."
+
+
+def all_outdated() -> str:
+    """Says that a resumed search's networks no longer meet the limit."""
+    return "With the host's share as it is now, no network in the journal meets the limit. Choose another --run."
 
 
 def all_over_limit(fastest_ms: float, profile: str, sampling: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from hwprof.nas.strategies.greedy import grow
 from hwprof.nas.strategies.guided import guided
+from hwprof.nas.strategies.halving import screen
 from hwprof.nas.strategies.problem import Problem
 from hwprof.nas.strategies.walks import anneal, late_acceptance, late_acceptance_then_anneal, random_search
 
@@ -18,12 +19,14 @@ class Strategy(NamedTuple):
         transfers: Whether a child inherits its parent's weights.
         draws: Whether it starts from a random candidate.
         grows: Whether it is greedy: it starts from the space's smallest candidate, and adds elements.
+        halves: Whether its candidates train briefly, and ever fewer of the leaders then train on from their weights.
     """
 
     run: Callable[[Problem[Any], Any], Any]
     transfers: bool = False
     draws: bool = False
     grows: bool = False
+    halves: bool = False
 
 
 # The six scenarios that FastStereoNet compares. `lahc` is late acceptance hill climbing, `sa` simulated annealing,
@@ -40,4 +43,5 @@ STRATEGIES = SCENARIOS | {
     "rcas": Strategy(grow, transfers=True, grows=True),
     "greedy": Strategy(partial(grow, lazy=False), transfers=True, grows=True),
     "guided": Strategy(guided),
+    "halving": Strategy(screen, halves=True),
 }

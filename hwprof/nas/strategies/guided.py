@@ -95,7 +95,7 @@ class _Pool(Generic[Candidate]):
             candidate = self._draw(leaders)
             self._built.add(candidate)
             cost = self._cost(candidate)
-            if cost.allowed and cost.key not in self._excluded_keys:
+            if cost.allowed and cost.load <= self._problem.aim and cost.key not in self._excluded_keys:
                 self._by_key.setdefault(cost.key, candidate)
             if len(self._built) >= wanted:
                 break

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
+from hwprof.nas.tasks.deployment import Deployment
+from hwprof.predictors.model.latency import LatencyModel
 from hwprof.zoo.space import Candidate, Space
 
 
@@ -81,9 +83,18 @@ class Task(ABC, Generic[Candidate]):
         """The fields that the task fills in the search's result."""
         return {}
 
-    def warnings(self, device_kind: str) -> list[str]:
-        """Returns the task's warnings for the result of a search for this kind of device."""
+    def about_winner(self, winner: Candidate) -> dict[str, Any]:
+        """Returns the fields of the result that depend on the winner."""
+        return {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """The task's warnings for the search's result."""
         return []
+
+    def deployment(self, latency_model: LatencyModel, identity: str) -> Deployment[Candidate]:
+        """Returns what gives its candidates' latencies. `identity` tells this predictor from any other."""
+        return Deployment(latency_model)
 
     def plot(self, architectures: Sequence[str], best: str, best_file: Path) -> list[Path]:
         """Draws the task's pictures of a search beside `best_file`, and returns their paths."""

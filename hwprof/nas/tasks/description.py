@@ -16,6 +16,7 @@ from hwprof.data.workdir import PathLike
 from hwprof.errors import InputError
 from hwprof.nas.results.result import Network
 from hwprof.nas.tasks.base import Task
+from hwprof.profile import Profile
 
 if TYPE_CHECKING:
     from hwprof.nas.keras.checkpoints import TrainingPlan
@@ -45,7 +46,7 @@ class TaskKind(NamedTuple):
     Attributes:
         name: The space's name in the journal and the result.
         strategy: The default strategy.
-        load: Makes the task. It reads the data, so it is called after every quick check.
+        load: Makes the task, for a device's profile. It reads the data, so it is called after every quick check.
         weighs_latency: Whether FastStereoNet's strategies minimise latency over accuracy when no limit is given.
         cure_too_large: Advice that completes "Raise the limit, or …".
         cure_refused: Advice that completes "Try another device, or …".
@@ -54,7 +55,7 @@ class TaskKind(NamedTuple):
 
     name: str
     strategy: str
-    load: Callable[[], Task[Any]]
+    load: Callable[[Profile], Task[Any]]
     weighs_latency: bool = False
     cure_too_large: str = "add smaller choices"
     cure_refused: str = "change the space"

@@ -17,16 +17,19 @@ def evaluate(
     data: PathLike | None = None,
     *,
     frames: Sequence[str] = (),
+    tune_on: Sequence[str] = (),
     refine: str | None = None,
     disparities: int | None = None,
     disparity_scale: float | None = None,
+    threads: int | None = None,
     pictures: PathLike | None = None,
+    plot: PathLike | None = None,
     scaling: str | None = None,
     overwrite: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> StereoEvaluation | ClassifierEvaluation:
-    """Scores a classifier, or a stereo network beside OpenCV's SGBM, with ONNX Runtime on this machine's CPU.
+    """Scores a classifier, or a stereo network beside OpenCV's SGBM, on this machine.
 
     A model that makes one row of scores from one image is taken as a classifier, and any other as a stereo network.
     A classifier is scored on the data's test images. Without any, it is scored on the images that its training held
@@ -37,12 +40,17 @@ def evaluate(
         data: For a stereo network, a folder of pairs; by default, one sample pair. For a classifier, CIFAR, an .npz
             file or a folder of class folders.
         frames: Stereo only. The names of the frames to score on. The default is all.
+        tune_on: Stereo only. The names of the frames that choose OpenCV's setting. The default is up to eight that
+            are not scored or, if all are, of those.
         refine: Stereo only. "none", or refinement steps with commas. The default is the one that the model was made
             for, or "median" for a model from elsewhere.
         disparities: Stereo only. The range is from 0 to one less than this. The default is the model's, or 128.
         disparity_scale: Stereo only. The stored value of one pixel in the disparity files. The default depends on
             their format.
+        threads: Stereo only. The threads of the network, the refinement and OpenCV. The default is what the model was
+            searched for, or else one for each core.
         pictures: Stereo only. A folder in which to draw each frame's disparity and error.
+        plot: Stereo only. A PNG file in which to plot the error against the time, for the network and for OpenCV.
         scaling: Classifiers only. The input of one that hwprof did not train: "imagenet", "0..1", "-1..1", "0..255",
             "caffe", or MEAN/STD for values from 0 to 1, like "0.5/0.25".
         overwrite: Whether a picture may replace a file that is not an unedited earlier picture of `evaluate`.
@@ -63,10 +71,13 @@ def evaluate(
     )
     options = {
         "frames": frames,
+        "tune_on": tune_on,
         "refine": refine,
         "disparities": disparities,
         "disparity_scale": disparity_scale,
+        "threads": threads,
         "pictures": pictures,
+        "plot": plot,
         "scaling": scaling,
     }
     task = task_of_model(request.model)

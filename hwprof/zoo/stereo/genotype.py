@@ -1,15 +1,19 @@
-"""FastStereoNet's encoding of one Siamese tower: two lists of operations."""
+"""The text form of a stereo network: how it prepares the images, and its Siamese tower as FastStereoNet's two lists."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
 from hwprof.errors import InputError
+from hwprof.zoo.stereo.refinement import Refinement
 
 # The longest that either list may be.
 MOST_NODES = 30
-KERNELS = (3, 5, 7, 9, 11, 13)
-FILTERS = (32, 64)
+KERNELS = (1, 3, 5, 7, 9, 11, 13)
+FILTERS = (8, 16, 24, 32, 48, 64)
+_SHRINK_PATTERN = re.compile(r"shrink([1-8])x([1-8])")
+_REFINE_PREFIX = "refine="
 
 
 class Gene(NamedTuple):
@@ -36,28 +40,101 @@ CONVOLUTIONS = tuple(
 OPERATIONS = (*CONVOLUTIONS, SUM, BATCH_NORM)
 
 
-class Genotype(NamedTuple):
-    """A tower as two lists of genes, written like "valid3x32 sum | same5x32".
+class Preparation(NamedTuple):
+    """What happens to a standardised image before the tower, in this order. It is written like "shrink3x2 grey sqrt".
 
-    The lists run side by side, column by column. Both start from the image, and a sum joins them.
+    Attributes:
+        rows: The height of the blocks of pixels that are averaged into one.
+        columns: Their width. The disparities shrink by this factor too.
+        grey: Whether the three channels are averaged.
+        sqrt: Whether each value becomes the root of its distance from the darkest one, which brings out shadows.
+    """
+
+    rows: int = 1
+    columns: int = 1
+    grey: bool = False
+    sqrt: bool = False
+
+    def __str__(self) -> str:
+        wanted = {f"shrink{self.rows}x{self.columns}": self.shrinks, "grey": self.grey, "sqrt": self.sqrt}
+        return " ".join(word for word, is_wanted in wanted.items() if is_wanted)
+
+    @property
+    def shrinks(self) -> bool:
+        return self.rows * self.columns > 1
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.grey else 3
+
+    @property
+    def repeats_edges(self) -> bool:
+        """Whether the image is padded with its edge pixels.
+
+        Zeros make a border that matches itself at disparity 0. Only an image that is left as it is gets them, as in
+        the paper, and as the Zynq engine needs.
+        """
+        return self != AS_GIVEN
+
+    def matched_frame(self, frame: tuple[int, int]) -> tuple[int, int]:
+        """Returns the height and width of a frame once it has shrunk. A part of a block counts as one."""
+        return -(-frame[0] // self.rows), -(-frame[1] // self.columns)
+
+    def matched_disparities(self, disparities: int) -> int:
+        """Returns how many disparities of the shrunken frame cover a range of the whole one."""
+        return -(-disparities // self.columns)
+
+
+AS_GIVEN = Preparation()
+
+
+class Genotype(NamedTuple):
+    """A stereo network without its weights, written like "shrink2x2 grey valid3x32 sum | same5x32".
+
+    Attributes:
+        a: The tower's first list of genes. The lists run side by side, column by column. Both start from the image,
+            and a sum joins them.
+        b: Its second list.
+        preparation: What happens to the images first.
+        refinement: The steps after the network, where a search has chosen them. It is written like "refine=sgm".
     """
 
     a: tuple[Gene, ...]
     b: tuple[Gene, ...] = ()
+    preparation: Preparation = AS_GIVEN
+    refinement: Refinement | None = None
 
     def __str__(self) -> str:
-        return " | ".join(" ".join(map(str, genes)) for genes in self).strip(" ")
+        words = [self.preparation, *self.a, "|", *self.b]
+        if self.refinement:
+            words.append(f"{_REFINE_PREFIX}{self.refinement}")
+        return " ".join(map(str, words)).strip(" ")
 
     @classmethod
     def parse(cls, text: str) -> "Genotype":
         """Returns the genotype whose `str` is `text`."""
         known = {str(gene): gene for gene in OPERATIONS}
-        a_text, _, b_text = text.partition("|")
-        a_words = a_text.split()
-        b_words = b_text.split()
-        if unknown := [word for word in a_words + b_words if word not in known]:
-            raise InputError(f"{unknown[0]!r} is no operation of the stereo space.")
-        return cls(a=tuple(known[word] for word in a_words), b=tuple(known[word] for word in b_words))
+        a: list[Gene] = []
+        b: list[Gene] = []
+        genes = a
+        preparation = AS_GIVEN
+        refinement = None
+        for word in text.replace("|", " | ", 1).split():
+            if word in known:
+                genes.append(known[word])
+            elif word == "|" and genes is a:
+                genes = b
+            elif shrink := _SHRINK_PATTERN.fullmatch(word):
+                preparation = preparation._replace(rows=int(shrink[1]), columns=int(shrink[2]))
+            elif word == "grey":
+                preparation = preparation._replace(grey=True)
+            elif word == "sqrt":
+                preparation = preparation._replace(sqrt=True)
+            elif word.startswith(_REFINE_PREFIX):
+                refinement = Refinement.parse(word.removeprefix(_REFINE_PREFIX))
+            else:
+                raise InputError(f"{word!r} is no operation of the stereo space.")
+        return cls(tuple(a), tuple(b), preparation, refinement)
 
     def active(self) -> Iterator[tuple[int, int, Gene]]:
         """Yields the side (0 for `a`, 1 for `b`), column and gene of the nodes that shape the network, in order.

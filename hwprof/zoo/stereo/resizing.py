@@ -13,7 +13,7 @@ from hwprof.zoo.stereo.network import deployed_graph
 
 # Where a stereo file's metadata says how to build its network, and the version of that format.
 METADATA_KEY = "hwprof.stereo"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def at_shapes(model: onnx.ModelProto, path: Path, shapes: GivenShapes) -> onnx.ModelProto:

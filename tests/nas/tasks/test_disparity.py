@@ -1,22 +1,32 @@
 """`evaluate` and `disparity`, with a network whose features are the pixels of a patch."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import conv_model, parse, save
+from support import conv_model, parse, run_onnx, save
 
+from hwprof.data.stereo.images import standardise
 from hwprof.data.stereo.metrics import Errors, Tally, wrong_pixels
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.stereo.reading import read_pairs
 from hwprof.graph.weights import random_weights
-from hwprof.nas.tasks.stereo import matching
+from hwprof.nas.tasks.stereo.matching import matcher, timing
+from hwprof.nas.tasks.stereo.matching.runtimes import Runtime
 from hwprof.nas.tasks.stereo.model import StereoNetwork
-from hwprof.nas.tasks.stereo.sgbm import sgbm
+from hwprof.nas.tasks.stereo.opencv import rival
+from hwprof.nas.tasks.stereo.opencv.sgbm import MODES, USUAL, SgbmSetting
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import tower_graph
+from hwprof.zoo.stereo.refinement import Refinement
+
+
+@pytest.fixture(autouse=True)
+def _few_timed_calls(monkeypatch):
+    monkeypatch.setattr(timing, "_MOST_WARM_CALLS", 2)
 
 
 @pytest.fixture
@@ -49,7 +59,9 @@ def test_errors_are_counted_for_each_region():
 
 
 def test_evaluate_reports_raw_refined_and_sgbm_for_frames_of_any_size(network, kitti, cli):
-    result = cli("evaluate", "net.onnx", "--data", kitti, "--pictures", "seen", "--json").value
+    result = cli("evaluate", "net.onnx", "--data", kitti, "--pictures", "seen", "--plot", "plot.png", "--json").value
+    assert Image.open(result["plot"]).format == "PNG"
+    assert result["total_ms"] > result["network_ms"] + sum(result["refinement_ms"].values())
     assert max(result["d1_raw"], result["d1_refined"], result["d1_sgbm"]) < 1
     assert list(result["errors"]["noc"]) == ["raw", "refined", "sgbm"]
     assert list(result["refinement_ms"]) == result["needs_scores"] == ["sgm", "subpixel", "lrcsgm"]
@@ -99,13 +111,92 @@ def test_frames_smaller_than_the_patch_or_the_range_get_a_map(size, network, cli
 def test_a_large_frame_in_strips_gives_the_map_of_the_whole(network, monkeypatch):
     pair = read_pairs(None)[0].rows(100, 330)
     network = replace(network, disparities=64)
-    whole = matching.RebuildingMatcher(network)(pair)
-    monkeypatch.setattr(matching, "_MOST_SCORES", 1)
-    strips = matching.RebuildingMatcher(network)(pair)
+    whole = matcher.CpuMatcher(network, Runtime())(pair, with_raw=True)
+    monkeypatch.setattr(matcher, "_MOST_SCORES", 1)
+    strips = matcher.CpuMatcher(network, Runtime())(pair, with_raw=True)
     assert (strips.raw == whole.raw).mean() > 0.999
     assert (abs(strips.refined - whole.refined) <= 1).mean() > 0.9
 
 
 def test_sgbm_scores_as_published_for_the_kitti_sample(real_stereo):
     (pair,) = read_pairs(real_stereo / "kitti2015", ["46"])
-    assert Tally().add(sgbm(pair, 128), pair) == pytest.approx(3.32, abs=0.3)
+    assert Tally().add(replace(USUAL, mode="HH").match(pair, 128), pair) == pytest.approx(3.32, abs=0.3)
+
+
+def test_opencv_is_tuned_on_frames_that_are_not_scored_unless_told(network, kitti, cli):
+    command = "evaluate", "net.onnx", "--data", kitti, "--frames", "0,3", "--json"
+    assert cli(*command).value["sgbm_tuned_on"] == ["000001_10", "000002_10"]
+    assert cli(*command, "--tune-on", 2).value["sgbm_tuned_on"] == ["000002_10"]
+    assert "ending in .png" in cli(*command[:-1], "--plot", "a.txt", status=2).stderr
+
+
+def test_the_rival_is_the_best_setting_within_the_time_and_else_the_fastest(monkeypatch):
+    pair = read_pairs(None)[0].rows(200, 230)
+
+    def time_of(setting):
+        return 36 / (setting.rows * setting.columns) * (1 + MODES.index(setting.mode))
+
+    def timed(call):
+        return timing.Timed(time_of(tried[-1]), None)
+
+    tried = []
+    match = SgbmSetting.match
+    monkeypatch.setattr(SgbmSetting, "match", lambda setting, *rest: tried.append(setting) or match(setting, *rest))
+    monkeypatch.setattr(rival, "timed", timed)
+    best = rival.Rival([pair], pair, 64, threads=1).tune(limit_ms=10)
+    errors = {setting: Tally().add(match(setting, pair, 64), pair) for setting in tried if time_of(setting) <= 10}
+    assert best.d1 == errors[best.setting] == min(errors.values())
+    assert best.d1 < errors[SgbmSetting(best.setting.mode, best.setting.rows, best.setting.columns)]
+    assert time_of(rival.Rival([pair], pair, 64, threads=1).tune(limit_ms=0.01).setting) == 1
+
+
+@pytest.mark.parametrize("folders", [["training"], ["training/image_2", "training/image_3"]])
+def test_disparity_takes_folders_without_ground_truth(folders, network, kitti, cli):
+    shutil.rmtree(kitti / "training/disp_noc_0")
+    command = "disparity", "net.onnx", *(kitti / folder for folder in folders), "--out"
+    result = cli(*command, "maps", "--threads", 1, "--json").value
+    assert result["maps"] == [f"maps/00000{number}_10.png" for number in range(4)]
+    assert [round(np.median(np.array(Image.open(path))) / 256) for path in result["maps"]] == [5, 6, 7, 8]
+    assert "the name of a folder" in cli(*command, "map.png", status=2).stderr
+    assert "holds the views" in cli(*command, kitti / "training/image_2", status=2).stderr
+    assert "--threads must be" in cli(*command, "maps", "--threads", 0, status=2).stderr
+    views(kitti)[1].unlink()
+    assert "000002_10.png has no right image" in cli(*command, "maps", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "runtime", "warns"),
+    [("ort", "ONNX Runtime", False), ("cpu", "OpenVINO", False), ("ncs2", "OpenVINO", True)],
+)
+def test_disparity_uses_the_runtime_that_was_searched_for_or_says_so(kind, runtime, warns, network, kitti, cli):
+    replace(network, searched_for=Runtime(kind)).save(Path("net.onnx"))
+    result = cli("disparity", "net.onnx", *views(kitti), "--out", "a.png", "--json").value
+    assert (result["runtime"], result["threads"]) == (f"{runtime} on this machine's CPU", 1)
+    assert any("searched for ncs2" in warning for warning in result["warnings"]) == warns
+
+
+@pytest.mark.parametrize("size", [(41, 103), (2, 3)])
+@pytest.mark.parametrize(
+    ("text", "refine"),
+    [
+        ("valid3x8 bn valid3x8", "none"),
+        ("sqrt valid3x8 same3x8", "sgm"),
+        ("shrink3x2 grey sqrt valid3x8 bn valid1x16", "sgm,subpixel,lrcsgm,refill"),
+        ("shrink4x3 valid5x8", "median"),
+    ],
+)
+def test_the_fast_path_gives_the_maps_of_the_file_on_any_number_of_threads(text, refine, size):
+    whole = read_pairs(None)[0]
+    pair = StereoPair("part", *(view[200 : 200 + size[0], 300 : 300 + size[1]] for view in (whole.left, whole.right)))
+    genotype = Genotype.parse(text)
+    network = StereoNetwork(genotype, 37, random_weights(tower_graph(genotype)), size, Refinement.parse(refine))
+    feed = {name: standardise(getattr(pair, name)).transpose(2, 0, 1)[None] for name in ("left", "right")}
+    (of_file,) = run_onnx(network.to_onnx(), feed)
+    one, three = (matcher.CpuMatcher(network, Runtime(threads=count))(pair, with_raw=True) for count in (1, 3))
+    assert (of_file.dtype, of_file.shape) == (np.int64, (1, *size))
+    assert (one.raw == of_file[0]).mean() > 0.98
+    np.testing.assert_allclose(one.refined, three.refined, atol=1e-3)
+    replace(network, searched_for=Runtime("openvino:CPU")).save(Path("net.onnx"))
+    from_scores = matcher.open_matcher(Path("net.onnx"))
+    assert from_scores.runtime.is_accelerator
+    assert (abs(from_scores(pair).refined - one.refined) < 0.5).mean() > 0.95

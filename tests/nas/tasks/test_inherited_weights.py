@@ -11,7 +11,7 @@ from hwprof.nas.tasks.classification.model import Classifier
 from hwprof.zoo.rcnet.network import rcnet_graph
 from hwprof.zoo.rcnet.space import RcnetSpace
 from hwprof.zoo.stereo.network import tower_graph
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.paper_space import PaperSpace
 
 
 def named_weights(graph):
@@ -48,7 +48,7 @@ def test_a_tower_inherits_layer_by_layer():
     def signatures(layers):
         return [(node.op, tuple(node.layer.weights.values())) for node in layers]
 
-    for genotypes in parents_and_children(StereoSpace((8, 8)), 100):
+    for genotypes in parents_and_children(PaperSpace((8, 8)), 100):
         parent, child = map(tower_graph, genotypes)
         parent_layers = [node for node in parent.nodes if node.layer.weights]
         child_layers = [node for node in child.nodes if node.layer.weights]

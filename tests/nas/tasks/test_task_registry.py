@@ -35,7 +35,7 @@ class DenoisingDescription(TaskDescription):
         return len(model.graph.input) == 1
 
     def prepare_search(self, space, options, seed):
-        return TaskKind(name="denoise", strategy="random", load=lambda: None)
+        return TaskKind(name="denoise", strategy="random", load=lambda profile: None)
 
     def train(self, architecture, data, plan, *, frame):
         return DenoiserResult(psnr=frame[0] + plan.updates, warnings=[])
@@ -61,7 +61,7 @@ def test_a_listed_task_gets_its_spaces(denoising):
     ) == (True, "denoise")
     with pytest.raises(InputError, match="--disparities does not apply to a denoiser"):
         registry.choose_task("denoise", search_options(disparities=0), seed=0)
-    with pytest.raises(InputError, match="from stereo, rcnet, rcnet-small, denoise, or give"):
+    with pytest.raises(InputError, match="from stereo, stereo-paper, rcnet, rcnet-small, denoise, or give"):
         registry.choose_task("own", search_options(), seed=0)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from hwprof.graph.weights import random_weights
 from hwprof.nas.keras.inheritance import Inheritance
 from hwprof.nas.tasks.stereo.crops import CropSampler
 from hwprof.nas.tasks.stereo.recipes import FAST, PAPER
-from hwprof.zoo.stereo.genotype import Genotype
+from hwprof.zoo.stereo.genotype import CONTENT_CNN, Genotype
 from hwprof.zoo.stereo.network import tower_graph
 
 TOWER = "valid3x32 bn valid3x32"
@@ -95,16 +96,28 @@ def test_the_papers_recipe_trains_on_pytorch_too(kitti):
 
 
 def test_the_papers_recipe_has_its_patches_and_its_decay(kitti):
-    images, target = CropSampler(read_pairs(kitti), 16, PAPER).batch(18, np.random.default_rng(0))
+    images, target = CropSampler(read_pairs(kitti), 16, PAPER).batch(CONTENT_CNN, np.random.default_rng(0))
     assert (images.shape, target.shape) == ((128, 37, 37 + 37 + 15, 3), (128, 1, 1, 16))
+    assert np.trim_zeros(target[0, 0, 0]).tolist() == pytest.approx([0.05, 0.2, 0.5, 0.2, 0.05])
     assert [PAPER.rate * PAPER.decay(done) for done in (0.5, 0.7, 0.9)] == pytest.approx([0.01, 0.002, 0.0004])
 
 
-def test_crops_put_the_papers_target_on_the_matching_column(kitti):
-    disparities = 16
-    margin = 4
-    images, target = CropSampler(read_pairs(kitti, ["2"]), disparities, FAST).batch(margin, np.random.default_rng(0))
-    assert target[0, 0, -1, 4:11].tolist() == pytest.approx([0, 0.05, 0.2, 0.5, 0.2, 0.05, 0])
-    left, right = np.split(images[0, margin, :, 0], [FAST.columns + 2 * margin])
-    columns = margin + np.arange(FAST.columns // 2, FAST.columns)
-    assert np.corrcoef(left[columns], right[columns + disparities - 1 - 7])[0, 1] > 0.999
+@pytest.mark.parametrize("preparation", ["", "shrink3x2 grey sqrt"])
+def test_every_target_of_a_crop_lies_on_the_matching_column_also_with_pasted_objects(preparation, kitti):
+    genotype = Genotype.parse(f"{preparation} valid5x8")
+    sampler = CropSampler(read_pairs(kitti, ["1"]), 32, replace(FAST, batch=40))
+    images, targets = sampler.batch(genotype, np.random.default_rng(0))
+    last = targets.shape[-1] - 1
+    found = set()
+    for image, target in zip(images[:, 2:-2, :, 0], targets, strict=True):
+        left, right = np.split(image, [FAST.columns + 4], axis=1)
+        rows, columns, disparities = np.nonzero(target > 0.01)
+        assert np.corrcoef(left[rows, columns + 2], right[rows, columns + 2 + last - disparities])[0, 1] > 0.9999
+        found |= set(disparities)
+    assert min(found) == 6 // genotype.preparation.columns < max(found)
+
+
+def test_a_true_disparity_between_two_of_the_matched_size_shares_their_target(kitti):
+    sampler = CropSampler(read_pairs(kitti, ["2"]), 16, replace(FAST, augments=False))
+    _, target = sampler.batch(Genotype.parse("shrink4x4 valid3x8"), np.random.default_rng(0))
+    assert target[0, 0, 20].tolist() == pytest.approx([0, 0.25, 0.75, 0])

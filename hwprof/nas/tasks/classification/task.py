@@ -65,7 +65,8 @@ class ClassificationTask(Task[Architecture]):
     def about(self) -> dict[str, Any]:
         return {"frame": self.space.frame, "held_out": [f"{len(self._held_out)} of the training images"]}
 
-    def warnings(self, device_kind: str) -> list[str]:
+    @property
+    def warnings(self) -> list[str]:
         return list(self._warnings)
 
     def train(self, job: Job[Architecture]) -> Score:

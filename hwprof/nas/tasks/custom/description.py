@@ -1,7 +1,5 @@
 """The custom task's entry in the registry."""
 
-from functools import partial
-
 from hwprof.nas.tasks.custom.loading import load_space
 from hwprof.nas.tasks.custom.space import SearchSpace
 from hwprof.nas.tasks.custom.task import CustomTask
@@ -26,7 +24,7 @@ class CustomDescription(TaskDescription):
 
     def prepare_search(self, space: object, options: TaskOptions, seed: int) -> TaskKind:
         user_space = space if isinstance(space, SearchSpace) else load_space(str(space))
-        return TaskKind(name=_STORED_NAME, strategy="guided", load=partial(CustomTask, user_space, seed))
+        return TaskKind(name=_STORED_NAME, strategy="guided", load=lambda profile: CustomTask(user_space, seed))
 
 
 CUSTOM = CustomDescription()

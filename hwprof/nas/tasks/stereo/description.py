@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 from hwprof.data.workdir import PathLike
 from hwprof.errors import InputError
+from hwprof.extras import require_extra
 from hwprof.nas.keras.backend import choose_backend
 from hwprof.nas.results.result import Network
 from hwprof.nas.tasks.base import Task
 from hwprof.nas.tasks.description import EvaluationRequest, TaskDescription, TaskKind, TaskOptions
-from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT_REFINEMENT, Refinement
-from hwprof.units import milliseconds
+from hwprof.profile import Profile
+from hwprof.zoo.stereo.refinement import Refinement
 
 if TYPE_CHECKING:
     from hwprof.nas.keras.checkpoints import TrainingPlan
 
 _SPACE_NAME = "stereo"
+_PAPER_SPACE_NAME = "stereo-paper"
 
 
 class StereoDescription(TaskDescription):
@@ -26,7 +28,7 @@ class StereoDescription(TaskDescription):
     """
 
     subject = "a stereo network"
-    spaces = (_SPACE_NAME,)
+    spaces = (_SPACE_NAME, _PAPER_SPACE_NAME)
     search_options = (
         "data",
         "frame",
@@ -41,17 +43,13 @@ class StereoDescription(TaskDescription):
         "disparity_scale",
     )
     train_options = ("refine", "with_scores", "frame", "disparities", "frames", "held_out", "disparity_scale")
-    evaluate_options = ("frames", "refine", "disparities", "disparity_scale", "pictures")
+    evaluate_options = ("frames", "tune_on", "refine", "disparities", "disparity_scale", "threads", "pictures", "plot")
 
     def network_cells(self, network: Network, times: dict[str, str]) -> dict[str, str]:
         return {"refined D1": f"{1 - network.accuracy:.2%}", "raw D1": f"{network.details['d1_raw']:.1f}%"} | times
 
     def winner_notes(self, winner: Network) -> list[str]:
-        if not (refinement_ms := winner.details.get("refinement_ms")):
-            return []
-        return [
-            f"Refinement is not in these latencies. It took {milliseconds(refinement_ms)} ms on this machine's CPU."
-        ]
+        return ["A latency covers everything from two images to the refined map."]
 
     def prepare_search(self, space: object, options: TaskOptions, seed: int) -> TaskKind:
         if options.data is not None and Path(options.data).is_file():
@@ -59,12 +57,15 @@ class StereoDescription(TaskDescription):
                 f"{options.data} is not a folder. Give a folder of stereo pairs, or for labelled images add "
                 "--space rcnet-small."
             )
-        refinement = Refinement.parse(DEFAULT_REFINEMENT if options.refine is None else options.refine)
+        refinement = None if options.refine is None else Refinement.parse(options.refine)
         choose_backend()
+        require_extra("nas", "numba")
+        name = str(space).lower()
+        is_papers = name == _PAPER_SPACE_NAME or options.patch is not None
         return TaskKind(
-            name=_SPACE_NAME,
-            strategy="lahc+sa+tl",
-            load=partial(_load_task, options, refinement, seed),
+            name=name,
+            strategy="lahc+sa+tl" if is_papers or options.freeze else "halving",
+            load=partial(_load_task, options, refinement, is_papers, seed),
             weighs_latency=True,
             cure_too_large="lower --frame or --disparities",
             cure_refused="lower --frame or --disparities",
@@ -81,9 +82,14 @@ class StereoDescription(TaskDescription):
         return evaluate_stereo(request, **options)
 
 
-def _load_task(options: TaskOptions, refinement: Refinement, seed: int) -> Task[Any]:
+def _load_task(
+    options: TaskOptions, refinement: Refinement | None, is_papers: bool, seed: int, profile: Profile
+) -> Task[Any]:
     from hwprof.nas.tasks.stereo.dataset import load_dataset
+    from hwprof.nas.tasks.stereo.matching.runtimes import Runtime
     from hwprof.nas.tasks.stereo.task import StereoTask
+    from hwprof.zoo.stereo.paper_space import PaperSpace
+    from hwprof.zoo.stereo.real_time_space import RealTimeSpace
 
     dataset = load_dataset(
         options.data,
@@ -92,9 +98,15 @@ def _load_task(options: TaskOptions, refinement: Refinement, seed: int) -> Task[
         disparity_scale=options.disparity_scale,
         disparities=options.disparities,
     )
-    return StereoTask(
-        dataset, frame=options.frame, patch=options.patch, refinement=refinement, freeze=options.freeze, seed=seed
+    runtime = Runtime.of(profile)
+    make_space = partial(PaperSpace, patch=options.patch) if is_papers else RealTimeSpace
+    space = make_space(
+        frame=options.frame or dataset.first.frame,
+        disparities=dataset.disparities,
+        refinement=refinement,
+        on_accelerator=runtime.is_accelerator,
     )
+    return StereoTask(dataset, space, runtime=runtime, patch=options.patch, freeze=options.freeze, seed=seed)
 
 
 STEREO = StereoDescription()

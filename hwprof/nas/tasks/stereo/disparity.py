@@ -1,120 +1,170 @@
-"""`disparity`: computes and writes the refined disparity map of one stereo pair."""
+"""`disparity`: computes and writes the refined disparity maps of a stereo pair, or of a folder of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from hwprof.budget import Progress, no_progress
 from hwprof.data.outputs import Outputs
 from hwprof.data.stereo.images import LARGEST_ENCODED, read_views, write_disparity
+from hwprof.data.stereo.layouts import PairFiles, find_pairs, find_views
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.graph.loader import model_files
 from hwprof.nas.tasks.printed_summary import Summary
-from hwprof.nas.tasks.stereo.evaluate import times_table
+from hwprof.nas.tasks.stereo.evaluate import runtime_line, times_table
 
 
 @dataclass(frozen=True)
 class DisparityResult:
-    """What `disparity` returns. The times are those of this machine's CPU.
+    """What `disparity` returns. The times are those of a warm call on the first pair, on this machine.
 
     Attributes:
-        out: The path of the written map.
-        picture: The path of its colour picture.
+        out: The path of the written map, or of the folder of maps.
+        picture: The path of the first map's colour picture.
+        maps: The path of every map.
         refine: The refinement's steps with commas, or "none".
         needs_scores: Those of the steps that need the scores of all disparities, and not only the map.
-        network_ms: The time that the network took in ONNX Runtime.
-        refinement_ms: The time that each step took.
-        warnings: What may be wrong with the map.
+        runtime: What ran the network.
+        threads: The threads of the network and of the refinement.
+        total_ms: The time from two images to the refined map, without reading or writing files.
+        network_ms: The part of that which the towers and the correlation took.
+        refinement_ms: The part that each step took.
+        warnings: What may be wrong with the maps, or misleading about the times.
     """
 
     out: str
     picture: str
+    maps: list[str]
     refine: str
     needs_scores: list[str]
+    runtime: str
+    threads: int
+    total_ms: float
     network_ms: float
     refinement_ms: dict[str, float]
     warnings: list[str]
 
     def summary(self) -> Summary:
         """Returns what `hwprof disparity` prints."""
+        several = f"Wrote {len(self.maps)} maps and their pictures into {self.out}."
         return [
-            times_table(self.network_ms, self.refinement_ms, self.needs_scores),
-            f"Wrote {self.out} and {self.picture}.",
+            times_table(self.total_ms, self.network_ms, self.refinement_ms, self.needs_scores),
+            runtime_line(self.runtime, self.threads),
+            several if len(self.maps) > 1 else f"Wrote {self.maps[0]} and {self.picture}.",
         ]
 
 
 def disparity(
     model: PathLike,
     left: PathLike,
-    right: PathLike,
+    right: PathLike | None = None,
     *,
     out: PathLike,
     refine: str | None = None,
     disparities: int | None = None,
+    threads: int | None = None,
     force: bool = False,
     overwrite: bool = False,
     workdir: PathLike | None = None,
+    progress: Progress = no_progress,
 ) -> DisparityResult:
-    """Writes the refined disparity map of a pair's left view, and a colour picture of it. This needs the `nas` extra.
+    """Writes the refined disparity map of each pair's left view, and a colour picture of it. It needs the `nas` extra.
 
     Args:
         model: A stereo network as ONNX. A file of `search` or `train` is rebuilt for the size of the images. Any other
             model from two standardised images to a map runs as it is.
-        left: The left camera's rectified image.
-        right: The right camera's, of the same size.
-        out: The PNG file to write, in KITTI's encoding: 16 bits, with 256 for one pixel and 0 for unknown. The picture
-            goes beside it, as NAME-colour.png.
+        left: The left camera's rectified image, or a folder of them. Without `right`, a folder of pairs.
+        right: The right camera's image of the same size, or a folder of them with the same names.
+        out: The PNG file to write, or for folders the folder to write NAME.png into. A map is in KITTI's encoding: 16
+            bits, with 256 for one pixel and 0 for unknown. Its picture goes beside it, as NAME-colour.png.
         refine: "none", or refinement steps with commas. The default is the one that the model was made for, or
             "median" for a model from elsewhere.
         disparities: A file of `search` or `train` is rebuilt for the range from 0 to one less than this. The default
             is the model's.
-        force: Whether to go on although the views seem to be swapped.
-        overwrite: Whether the map and the picture may replace files that are not unedited earlier outputs of
-            `disparity`.
+        threads: The threads of the network and of the refinement. The default is what the model was searched for, or
+            else one for each core.
+        force: Whether to go on although the first pair's views seem to be swapped.
+        overwrite: Whether a map or a picture may replace a file that is not an unedited earlier output of `disparity`.
         workdir: The work folder, whose stores `out` may not lie in. The default is $HWPROF_WORKDIR, or ./hwprof-work.
+        progress: Called with the fraction done and a line of status.
 
     Returns:
-        The paths of the two files, and the time of each step.
+        The paths of the files, and the time of each step.
 
     Raises:
         InputError: If the model, an image or an option cannot be used, the views seem to be swapped, or the `nas` extra
             is missing.
     """
-    require_extra("nas", "cv2")
-    from hwprof.nas.tasks.stereo.matching import open_matcher
-    from hwprof.nas.tasks.stereo.sgbm import refuse_swapped_views
+    require_extra("nas", "cv2", "numba")
+    from hwprof.nas.tasks.stereo.matching.matcher import open_matcher
+    from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
+    from hwprof.nas.tasks.stereo.opencv.sgbm import refuse_swapped_views
     from hwprof.plots.disparity import write_colours
 
-    if Path(out).suffix.lower() != ".png":
-        raise InputError(f"{out} is not the name of a PNG file. Give --out a name ending in .png.")
-    inputs = [*model_files(Path(model)), left, right]
+    pairs, wanted_paths = _pairs_and_maps(Path(left), None if right is None else Path(right), out)
+    inputs = [*model_files(Path(model))]
+    for files in pairs:
+        inputs += [files.left, files.right, *files.truths.values()]
     maps = Outputs("disparity map", inputs, Workdir(workdir), overwrite)
     pictures = Outputs("colour picture of a map", inputs, Workdir(workdir), overwrite)
-    map_path = maps.check(out)
-    picture_path = pictures.check(map_path.with_stem(f"{map_path.stem}-colour"))
+    map_paths = [maps.check(path) for path in wanted_paths]
+    picture_paths = [pictures.check(path.with_stem(f"{path.stem}-colour")) for path in map_paths]
+    if len({*map_paths, *picture_paths}) < 2 * len(pairs):
+        raise InputError(f"Two of the pairs in {left} would get files of one name. Rename one of them.")
 
-    matcher = open_matcher(Path(model), refine, disparities)
-    left_view, right_view = read_views(Path(left), Path(right))
-    pair = StereoPair(str(left), left_view, right_view)
-    if not force:
-        refuse_swapped_views(pair)
-    match = matcher(pair)
-    with maps.writing(map_path) as draft:
-        write_disparity(match.refined, draft)
-    with pictures.writing(picture_path) as draft:
-        write_colours(match.refined, draft)
+    matcher = open_matcher(Path(model), refine, disparities, threads)
+    warnings = list(matcher.warnings)
+    for index, (files, map_path, picture_path) in enumerate(zip(pairs, map_paths, picture_paths, strict=True)):
+        progress(index / len(pairs), files.name)
+        pair = StereoPair(files.name, *read_views(files.left, files.right))
+        if index == 0 and not force:
+            refuse_swapped_views(pair)
+        refined = matcher(pair).refined
+        with maps.writing(map_path) as draft:
+            write_disparity(refined, draft)
+        with pictures.writing(picture_path) as draft:
+            write_colours(refined, draft)
+        subject = f"{files.name}: " if len(pairs) > 1 else ""
+        warnings += [subject + warning for warning in _map_warnings(pair, refined)]
+        if index == 0:
+            total_ms, match = median_warm_call(partial(matcher, pair))
     return DisparityResult(
-        out=str(map_path),
-        picture=str(picture_path),
+        out=str(Path(out)),
+        picture=str(picture_paths[0]),
+        maps=[str(path) for path in map_paths],
         refine=str(matcher.refinement),
         needs_scores=matcher.refinement.score_steps,
+        runtime=str(matcher.runtime),
+        threads=matcher.runtime.threads,
+        total_ms=total_ms,
         network_ms=match.network_ms,
         refinement_ms=match.steps_ms,
-        warnings=_map_warnings(pair, match.refined),
+        warnings=warnings,
     )
+
+
+def _pairs_and_maps(left: Path, right: Path | None, out: PathLike) -> tuple[list[PairFiles], Sequence[PathLike]]:
+    """Returns the pairs that the arguments name, and the path of each one's map."""
+    if not left.is_dir():
+        if right is None:
+            raise InputError(f"{left} is not a folder of pairs. Give a left and a right image, or such a folder.")
+        if Path(out).suffix.lower() != ".png":
+            raise InputError(f"{out} is not the name of a PNG file. Give --out a name ending in .png.")
+        return [PairFiles(str(left), left, right, truths={})], [out]
+    folder = Path(out)
+    if folder.is_file() or folder.suffix.lower() == ".png":
+        raise InputError(f"{left} is a folder, so there is a map for each pair. Give --out the name of a folder.")
+    pairs = find_pairs(left, needs_truth=False) if right is None else find_views(left, right)
+    # A map among the images would later be taken for a view, or for ground truth.
+    if folder.resolve() in {view.parent.resolve() for files in pairs for view in (files.left, files.right)}:
+        raise InputError(f"--out {out} holds the views, which are inputs. Choose another folder.")
+    return pairs, [folder / f"{files.name.replace('/', '-')}.png" for files in pairs]
 
 
 def _map_warnings(pair: StereoPair, disparity_map: np.ndarray) -> list[str]:

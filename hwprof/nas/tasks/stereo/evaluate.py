@@ -1,20 +1,25 @@
-"""Evaluates a stereo network: its errors, raw and refined, beside those of OpenCV's SGBM."""
+"""Evaluates a stereo network: its errors, raw and refined, beside those of OpenCV's SGBM in the same time."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hwprof.data.outputs import Outputs
-from hwprof.data.stereo.metrics import Errors, Tally
+from hwprof.data.stereo.metrics import Errors
+from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.stereo.reading import PairFolder
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.nas.tasks.description import EvaluationRequest
 from hwprof.nas.tasks.printed_summary import Summary, Table
-from hwprof.nas.tasks.stereo.dataset import DEFAULT_DISPARITIES, RangeCheck, leakage_warnings
 from hwprof.units import milliseconds
+
+# OpenCV is tuned on at most this many frames, unless the user names them, and on at most about this many pixels.
+_MOST_TUNING_FRAMES = 8
+_MOST_TUNING_PIXELS = 6_000_000
+# The share of the progress bar that tuning takes.
+_TUNING_PROGRESS_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class FrameScore:
         name: The frame's name.
         d1_raw: The error of the network's map.
         d1_refined: The error after the refinement.
-        d1_sgbm: The error of OpenCV's SGBM.
+        d1_sgbm: The error of OpenCV's SGBM, as tuned for all frames.
     """
 
     name: str
@@ -35,25 +40,41 @@ class FrameScore:
 
 
 @dataclass(frozen=True)
+class SgbmScore:
+    """One of OpenCV's settings in words, with its time a frame and its D1 on the scored frames."""
+
+    setting: str
+    total_ms: float
+    d1: float
+
+
+@dataclass(frozen=True)
 class StereoEvaluation:
     """What `evaluate` returns for a stereo network.
 
     D1 is KITTI's error: the percentage of the pixels with ground truth that are off by over 3 pixels and over 5%. It is
     pooled over the frames, each of which gives its widest ground truth: `occ` if it has that, and else `noc`.
-    The times are medians for a frame, on this machine's CPU.
+    The times are those of warm calls on the first frame, on this machine.
 
     Attributes:
         d1_raw: The error of the network's maps.
         d1_refined: The error after the refinement.
-        d1_sgbm: The error of OpenCV's SGBM.
+        d1_sgbm: The error of OpenCV's SGBM, at its best setting that takes no longer than `total_ms`.
         errors: All errors, by region (`noc`, `occ`) and then by method (`raw`, `refined`, `sgbm`).
         frames: The errors of each frame that has ground truth.
         refine: The refinement's steps with commas, or "none".
         needs_scores: Those of the steps that need the scores of all disparities, and not only the map.
         disparities: The size of the range that SGBM searched. It is the network's too, if that is one of hwprof's.
-        network_ms: The time that the network took in ONNX Runtime.
-        refinement_ms: The time that each step took.
-        sgbm_ms: The time that SGBM took.
+        runtime: What ran the network.
+        threads: The threads of the network, the refinement and SGBM.
+        total_ms: The time from two images to the refined map.
+        network_ms: The part of that which the towers and the correlation took.
+        refinement_ms: The part that each step took.
+        sgbm_ms: The time that SGBM took, from two images to a map without gaps.
+        sgbm_setting: Its setting, in words.
+        sgbm_tuned_on: The names of the frames that chose that setting.
+        sgbm_front: Its settings that no other beat in both time and error on those frames, fastest first.
+        plot: The path of the plot of error against time, if one was asked for.
         warnings: What may make these figures misleading.
     """
 
@@ -65,9 +86,16 @@ class StereoEvaluation:
     refine: str
     needs_scores: list[str]
     disparities: int
+    runtime: str
+    threads: int
+    total_ms: float
     network_ms: float
     refinement_ms: dict[str, float]
     sgbm_ms: float
+    sgbm_setting: str
+    sgbm_tuned_on: list[str]
+    sgbm_front: list[SgbmScore]
+    plot: str | None
     warnings: list[str]
 
     def summary(self) -> Summary:
@@ -77,8 +105,12 @@ class StereoEvaluation:
             "",
             self._regions_table(),
             "",
-            times_table(self.network_ms, self.refinement_ms, self.needs_scores),
-            f"OpenCV's SGBM took {milliseconds(self.sgbm_ms)} ms a frame, over {self.disparities} disparities.",
+            times_table(self.total_ms, self.network_ms, self.refinement_ms, self.needs_scores),
+            runtime_line(self.runtime, self.threads),
+            f"OpenCV's SGBM took {milliseconds(self.sgbm_ms)} ms a frame, over {self.disparities} disparities: "
+            f"{self.sgbm_setting}.",
+            f"That is its best setting in the network's time, on {', '.join(self.sgbm_tuned_on)}.",
+            *([f"Wrote {self.plot}."] if self.plot else []),
         ]
 
     def _frames_table(self) -> Table:
@@ -102,93 +134,92 @@ def _percentages(*values: float) -> list[str]:
     return [f"{value:.2f}%" for value in values]
 
 
-def times_table(network_ms: float, refinement_ms: Mapping[str, float], needs_scores: Sequence[str]) -> Table:
-    """Returns a table of the time of the network and of each refinement step, with what the step needs."""
-    rows = [("network", milliseconds(network_ms), "")]
+def times_table(
+    total_ms: float, network_ms: float, refinement_ms: Mapping[str, float], needs_scores: Sequence[str]
+) -> Table:
+    """Returns a table of the time of each part of the path, with what a refinement step needs."""
+    images_ms = max(total_ms - network_ms - sum(refinement_ms.values()), 0)
+    rows = [("preparing and enlarging", milliseconds(images_ms), ""), ("network", milliseconds(network_ms), "")]
     for step, step_ms in refinement_ms.items():
         needs = "the scores of all disparities" if step in needs_scores else "the map"
         rows.append((step, milliseconds(step_ms), needs))
-    return Table(("step", "ms on this CPU", "needs from the device"), rows, align="<><")
+    rows.append(("total", milliseconds(total_ms), ""))
+    return Table(("step", "ms", "needs from the device"), rows, align="<><")
+
+
+def runtime_line(runtime: str, threads: int) -> str:
+    """Returns the line that says where those times were taken."""
+    return f"The network ran with {runtime}. The path had {threads} thread{'s' if threads > 1 else ''}."
 
 
 def evaluate_stereo(
     request: EvaluationRequest,
     *,
     frames: Sequence[str],
+    tune_on: Sequence[str],
     refine: str | None,
     disparities: int | None,
     disparity_scale: float | None,
+    threads: int | None,
     pictures: PathLike | None,
+    plot: PathLike | None,
 ) -> StereoEvaluation:
-    """Scores a stereo network and SGBM on each frame that has ground truth, and draws the frames if asked to."""
+    """Scores a stereo network and SGBM on each frame that has ground truth, and draws what it is asked to."""
     workdir = Workdir(request.workdir)
-    require_extra("nas", "cv2")
-    from hwprof.nas.tasks.stereo.matching import open_matcher
-    from hwprof.nas.tasks.stereo.refinement.pipeline import Stopwatch
-    from hwprof.nas.tasks.stereo.sgbm import sgbm
+    require_extra("nas", "cv2", "numba")
+    from hwprof.nas.tasks.stereo.matching.matcher import open_matcher
+    from hwprof.nas.tasks.stereo.opencv.comparison import Comparison, draw_comparison
     from hwprof.plots.disparity import plot_disparity
 
-    matcher = open_matcher(request.path, refine, disparities)
+    matcher = open_matcher(request.path, refine, disparities, threads)
     folder = PairFolder(request.data, frames, disparity_scale)
-    outputs = Outputs("picture of a frame", [request.path, *folder.paths], workdir, request.overwrite)
-    picture_paths = {} if pictures is None else _picture_paths(Path(pictures), folder, outputs)
-    disparities = matcher.disparities or DEFAULT_DISPARITIES
+    inputs = [request.path, *folder.paths]
+    picture_outputs = Outputs("picture of a frame", inputs, workdir, request.overwrite)
+    picture_paths = {} if pictures is None else _picture_paths(Path(pictures), folder, picture_outputs)
+    plot_outputs = Outputs("plot of error against time", inputs, workdir, request.overwrite)
+    if plot is not None:
+        if Path(plot).suffix.lower() != ".png":
+            raise InputError(f"{plot} is not the name of a PNG file. Give --plot a name ending in .png.")
+        if plot_outputs.check(plot).resolve() in {path.resolve() for path in picture_paths.values()}:
+            raise InputError(f"--plot {plot} is also one of the --pictures. Choose another name.")
 
-    tallies = {"raw": Tally(), "refined": Tally(), "sgbm": Tally()}
-    range_check = RangeCheck(disparities)
-    scores = []
-    times = []
-    seen_in_training = []
-    for index, pair in enumerate(folder):
-        request.progress(index / len(folder.names), pair.name)
-        if not pair.has_truth:
-            continue
-        match = matcher(pair)
-        watch = Stopwatch()
-        with watch.timing("sgbm"):
-            sgbm_map = sgbm(pair, disparities)
-        scores.append(
-            FrameScore(
-                name=pair.name,
-                d1_raw=tallies["raw"].add(match.raw, pair),
-                d1_refined=tallies["refined"].add(match.refined, pair),
-                d1_sgbm=tallies["sgbm"].add(sgbm_map, pair),
-            )
-        )
-        times.append({"network": match.network_ms, **watch.milliseconds, **match.steps_ms})
-        range_check.add([pair])
-        if pair.checksum in matcher.trained_on:
-            seen_in_training.append(pair.name)
-        if pictures is not None:
-            with outputs.writing(picture_paths[pair.name]) as draft:
-                plot_disparity(pair, match.refined, draft)
-    if not scores:
+    first = next((pair for pair in folder if pair.has_truth), None)
+    if first is None:
         raise InputError("The ground truth of these frames is empty. Name other frames.")
-
-    median_ms = {name: statistics.median(frame_ms[name] for frame_ms in times) for name in times[0]}
-    network_ms = median_ms.pop("network")
-    sgbm_ms = median_ms.pop("sgbm")
-    return StereoEvaluation(
-        d1_raw=tallies["raw"].d1,
-        d1_refined=tallies["refined"].d1,
-        d1_sgbm=tallies["sgbm"].d1,
-        errors=_errors_by_region(tallies),
-        frames=scores,
-        refine=str(matcher.refinement),
-        needs_scores=matcher.refinement.score_steps,
-        disparities=disparities,
-        network_ms=network_ms,
-        refinement_ms=median_ms,
-        sgbm_ms=sgbm_ms,
-        warnings=range_check.warnings + leakage_warnings(seen_in_training),
+    tuning = _tuning_pairs(request.data, folder, tune_on, disparity_scale) or [first]
+    comparison = Comparison(
+        matcher, tuning, first, lambda done, status: request.progress(_TUNING_PROGRESS_SHARE * done, status)
     )
+    for index, pair in enumerate(folder):
+        request.progress(_TUNING_PROGRESS_SHARE + (1 - _TUNING_PROGRESS_SHARE) * index / len(folder.names), pair.name)
+        if pair.has_truth:
+            disparity_map = comparison.add(pair)
+            if pictures is not None:
+                with picture_outputs.writing(picture_paths[pair.name]) as draft:
+                    plot_disparity(pair, disparity_map, draft)
+    result = comparison.result(plot=None if plot is None else str(plot))
+    if plot is not None:
+        with plot_outputs.writing(plot) as draft:
+            draw_comparison(result, draft)
+    return result
 
 
-def _errors_by_region(tallies: Mapping[str, Tally]) -> dict[str, dict[str, Errors]]:
-    return {
-        region: {method: tally.regions[region] for method, tally in tallies.items()}
-        for region in tallies["raw"].regions
-    }
+def _tuning_pairs(
+    data: PathLike | None, scored: PairFolder, named: Sequence[str], disparity_scale: float | None
+) -> list[StereoPair]:
+    """Returns the named frames, or else some that are not scored, or else some that are."""
+    names = named
+    if not names:
+        names = [name for name in PairFolder(data).names if name not in scored.names] or scored.names
+        count = min(len(names), _MOST_TUNING_FRAMES)
+        names = [names[len(names) * index // count] for index in range(count)]
+    pairs = []
+    for pair in PairFolder(data, names, disparity_scale):
+        if pair.has_truth:
+            pairs.append(pair)
+        if not named and sum(pair.truth.size for pair in pairs) >= _MOST_TUNING_PIXELS:
+            break
+    return pairs
 
 
 def _picture_paths(pictures: Path, folder: PairFolder, outputs: Outputs) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""Trains a Siamese tower in Keras: a softmax over inner products, against the paper's smooth target."""
+"""Trains a Siamese tower in Keras: a softmax over inner products, against a smooth target."""
 
 from typing import Any
 
@@ -8,11 +8,10 @@ from hwprof.graph.graph import Node
 from hwprof.graph.keras_io import band_scores, keras
 from hwprof.nas.keras.inheritance import Inheritance
 from hwprof.nas.keras.learner import KerasLearner
-from hwprof.nas.tasks.stereo.crops import CropSampler
+from hwprof.nas.tasks.stereo.crops import CropSampler, crop_size
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import LOGIT_SCALE, tower_graph
 
-_COLOUR_CHANNELS = 3
 # The deviation of an edge filter's first weights is this, divided by the side of its kernel.
 _EDGE_FILTER_SCALE = 0.4
 
@@ -29,19 +28,19 @@ class StereoLearner(KerasLearner):
             conv_options=_edge_filter_options if crops.recipe.edge_filters else None,
         )
         self._crops = crops
-        self._margin = genotype.reach
+        self._genotype = genotype
         # The two views go through the tower as one image, so that batch norm treats them alike, as it will later.
-        height, width = crops.size(self._margin)
-        both_views = keras.Input((height, width, _COLOUR_CHANNELS))
+        height, width = crop_size(crops.recipe, genotype, crops.disparities)
+        both_views = keras.Input((height, width, genotype.preparation.channels))
         # Features that `same` convolutions made from a crop's zero padding are unlike those of a frame.
         without_border = keras.layers.Cropping2D(genotype.reach - genotype.patch // 2)
         features = without_border(self.network.model(both_views))
         left = features[:, :, : crops.recipe.columns]
-        right = features[:, :, crops.recipe.columns + 2 * self._margin :]
+        right = features[:, :, crops.recipe.columns + 2 * genotype.reach :]
         self.compile(keras.Model(both_views, band_scores(LOGIT_SCALE * left, right)), _cross_entropy)
 
     def batch(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        return self._crops.batch(self._margin, rng)
+        return self._crops.batch(self._genotype, rng)
 
 
 def _edge_filter_options(node: Node) -> dict[str, Any]:

@@ -13,7 +13,8 @@ class StereoRecipe(Schedule):
         batch: The number of crops in a batch.
         rows: The height of the part of a crop that has a target.
         columns: Its width.
-        augments: Whether crops get a random gain and offset, and are sometimes made grey or turned upside down.
+        augments: Whether crops get a random gain and offset, and are sometimes made grey or get objects pasted in.
+        sharp_target: Whether the target lies on the two disparities around the true one, in place of the paper's five.
         edge_filters: Whether the filters that read the image start grey, and are kept summing to zero.
     """
 
@@ -21,6 +22,7 @@ class StereoRecipe(Schedule):
     rows: int
     columns: int
     augments: bool = False
+    sharp_target: bool = False
     edge_filters: bool = False
 
 
@@ -41,6 +43,7 @@ FAST = StereoRecipe(
     rows=8,
     columns=128,
     augments=True,
+    sharp_target=True,
     edge_filters=True,
 )
 # FastStereoNet's Table III.

@@ -4,22 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwprof.cores import working_threads
 from hwprof.data.stereo.pairs import Frame
 from hwprof.data.workdir import PathLike
 from hwprof.errors import InputError
+from hwprof.extras import require_extra
 from hwprof.graph.loader import open_model
 from hwprof.nas.keras.backend import choose_backend, training_hardware
 from hwprof.nas.keras.checkpoints import CheckpointedTraining, TrainingPlan
 from hwprof.nas.keras.inheritance import Inheritance
 from hwprof.nas.keras.schedules import choose_recipe
 from hwprof.nas.tasks.printed_summary import Summary, training_line
-from hwprof.nas.tasks.stereo.crops import CropSampler
 from hwprof.nas.tasks.stereo.dataset import leakage_warnings, load_dataset
 from hwprof.nas.tasks.stereo.model import StereoNetwork, read_stereo_network
 from hwprof.nas.tasks.stereo.recipes import RECIPES
-from hwprof.nas.tasks.stereo.refinement.steps import DEFAULT_REFINEMENT, Refinement
 from hwprof.zoo.rcnet import network as rcnet
 from hwprof.zoo.stereo.genotype import CONTENT_CNN, Genotype
+from hwprof.zoo.stereo.refinement import DEFAULT_REFINEMENT, Refinement
 from hwprof.zoo.stereo.space import check_frame
 
 _NAMED_TOWERS = {"content-cnn": CONTENT_CNN}
@@ -36,7 +37,7 @@ class StereoTrainingResult:
 
     Attributes:
         onnx: The path of the written network.
-        architecture: Its tower as text.
+        architecture: Its preparation and its tower, as text.
         accuracy: 1 − `d1_refined` / 100.
         d1_raw: The error of the network's maps on the `held_out` frames.
         d1_refined: The error after the refinement.
@@ -96,7 +97,9 @@ def train_stereo(
     if frame is not None:
         check_frame(frame)
     genotype, earlier = _read_architecture(architecture)
-    refinement = earlier.refinement if earlier and refine is None else Refinement.parse(refine or DEFAULT_REFINEMENT)
+    own_refinement = earlier.refinement if earlier else genotype.refinement
+    refinement = own_refinement if own_refinement and refine is None else Refinement.parse(refine or DEFAULT_REFINEMENT)
+    genotype = genotype._replace(refinement=None)
     if earlier:
         frame = frame or earlier.frame
         disparities = earlier.disparities if disparities is None else disparities
@@ -105,6 +108,9 @@ def train_stereo(
     trained_on_before = earlier.trained_on if earlier else frozenset()
 
     choose_backend()
+    require_extra("nas", "numba")
+    from hwprof.nas.tasks.stereo.crops import CropSampler
+
     plan.progress(0, "reading the images")
     dataset = load_dataset(
         data,
@@ -120,9 +126,9 @@ def train_stereo(
 
     # Loading Keras takes seconds, so it comes after every check.
     from hwprof.nas.tasks.stereo.learner import StereoLearner
-    from hwprof.nas.tasks.stereo.matching import score_network, scoring_seconds_per_pixel
+    from hwprof.nas.tasks.stereo.matching.matcher import score_network, scoring_seconds_per_pixel
 
-    pixel_s = scoring_seconds_per_pixel(genotype, dataset.disparities, refinement)
+    pixel_s = scoring_seconds_per_pixel(genotype, dataset.disparities)
     scored = dataset.held_out_part(_SCORING_BUDGET_SHARE * plan.clock.seconds / pixel_s)
     learner = StereoLearner(genotype, crops, seed=plan.seed, inheritance=Inheritance(inherited))
     training.run(learner, reserve_s=pixel_s * sum(pair.truth.size for pair in scored))
@@ -134,12 +140,13 @@ def train_stereo(
         refinement=refinement,
         with_scores=with_scores,
         trained_on=trained_on_before | dataset.trained_on,
+        searched_for=earlier.searched_for if earlier else None,
     )
     plan.save(network.to_onnx())
     training.delete_checkpoint()
 
     plan.progress(1, "scoring")
-    score = score_network(network, scored)
+    score = score_network(network, scored, working_threads())
     hardware, hardware_warnings = training_hardware()
     seen_in_training = [pair.name for pair in dataset.held_out if pair.checksum in trained_on_before]
     return StereoTrainingResult(

@@ -9,7 +9,9 @@ from hwprof.profiler.collect.sampling.blocks import BLOCKS, TO_CHANNELS_FIRST, C
 from hwprof.profiler.collect.sampling.draws import batch_size, channels_near, image_size, log_uniform, weighted_choice
 from hwprof.profiler.collect.sampling.heads import add_classifier, add_decoder
 from hwprof.zoo.rcnet.space import RcnetSpace
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.network import towers_graph
+from hwprof.zoo.stereo.paper_space import PaperSpace
+from hwprof.zoo.stereo.real_time_space import RealTimeSpace
 
 _SMALL_IMAGE_SHARE = 0.2
 # Images with their channels last are Keras's layout.
@@ -21,6 +23,9 @@ _STEMS = {(3, 1): 5, (3, 2): 8, (5, 2): 1, (7, 2): 4, (4, 4): 1, (11, 4): 0.5, (
 _MOST_CHANNELS = 2048
 _SMALLEST_HALVED_SIDE = 7
 _CIFAR_FORM_SHARE = 0.7
+_PAPER_STEREO_SHARE = 0.3
+_TOWERS_ALONE_SHARE = 0.6
+_WITH_SCORES_SHARE = 0.5
 
 
 def random_cnn(rng: Random) -> Graph:
@@ -67,15 +72,20 @@ def _random_image(net: CnnBuilder) -> Tensor:
 
 
 def random_stereo(rng: Random) -> Graph:
-    """Returns a random network of the stereo space.
+    """Returns a random network of a stereo space: its towers alone, as a CPU runs them, or all of it.
 
     Most are for bands of rows, which cost per pixel what a whole frame costs.
     """
-    height = round(log_uniform(rng, 8, 400))
-    width = round(log_uniform(rng, 96, 1400))
     disparities = rng.choice((32, 48, 64, 64, 96, 128, 128, 128, 192, 256))
-    space = StereoSpace(frame=(height, width), disparities=disparities)
-    return space.to_graph(space.sample(rng))
+    if rng.random() < _PAPER_STEREO_SHARE:
+        paper = PaperSpace((round(log_uniform(rng, 8, 400)), round(log_uniform(rng, 96, 1400))), disparities)
+        return paper.to_graph(paper.sample(rng))
+    frame = round(log_uniform(rng, 48, 720)), round(log_uniform(rng, 320, 1400))
+    space = RealTimeSpace(frame, disparities, on_accelerator=rng.random() < _WITH_SCORES_SHARE)
+    genotype = space.sample(rng)
+    if rng.random() < _TOWERS_ALONE_SHARE:
+        return towers_graph(genotype, genotype.preparation.matched_frame(frame))
+    return space.to_graph(genotype)
 
 
 def random_rcnet(rng: Random) -> Graph:

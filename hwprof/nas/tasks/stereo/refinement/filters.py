@@ -3,6 +3,9 @@
 import cv2
 import numpy as np
 
+from hwprof.nas.tasks.stereo.refinement.compiling import compiled
+from hwprof.zoo.stereo.genotype import Preparation
+
 # The median and the speckle filter work on integers, with this many levels for one pixel of disparity.
 _LEVELS_PER_PIXEL = 16
 _LARGEST_BYTE = 255
@@ -12,13 +15,13 @@ _DIFFUSION_ROUNDS = 15
 _DIFFUSION_RATE = 0.2
 # A difference of this many pixels halves the diffusion between two neighbours.
 _DIFFUSION_EDGE = 30.0
-# The two views agree on a pixel if their disparities differ by at most this.
-_LEFT_RIGHT_TOLERANCE = 1
 # A speckle is a region whose neighbouring disparities differ by at most the range. It has at most so many pixels,
-# and at most one in so many of the map's.
-_SPECKLE_RANGE = 1
-_MOST_SPECKLE_PIXELS = 600
+# and at most one in so many of the map's. The first two are in pixels of the whole frame.
+_SPECKLE_RANGE = 1.4
+_MOST_SPECKLE_PIXELS = 300
 _MAP_PIXELS_PER_SPECKLE_PIXEL = 20
+# The largest window for which OpenCV has a vectorised median of floats.
+_SMALL_MEDIAN_WINDOW = 5
 
 
 def median(disparity: np.ndarray) -> np.ndarray:
@@ -66,27 +69,23 @@ def _flow(difference: np.ndarray) -> np.ndarray:
     return difference / (1 + np.square(difference / _DIFFUSION_EDGE))
 
 
-def left_right_consistent(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Returns a mask of the left view's pixels whose match in the right view leads back to them.
-
-    `left` and `right` are the two views' whole disparities.
-    """
-    matched_columns = np.arange(left.shape[1]) - left
-    at_match = np.take_along_axis(right, matched_columns.clip(0), 1)
-    return (matched_columns >= 0) & (np.abs(at_match - left) <= _LEFT_RIGHT_TOLERANCE)
-
-
-def despeckle_and_fill(disparity: np.ndarray) -> np.ndarray:
-    """Returns a map after what follows LRCSGM's left-right check: speckle removal, gap filling and a median."""
+def without_speckles(disparity: np.ndarray, preparation: Preparation) -> np.ndarray:
+    """Returns a map of the matched size with NaN in place of small regions that stand out from their surroundings."""
     no_estimate = -1
-    levels = np.where(np.isnan(disparity), no_estimate, np.rint(disparity * _LEVELS_PER_PIXEL)).astype(np.int16)
+    levels = np.fmax(disparity * np.float32(_LEVELS_PER_PIXEL), no_estimate).astype(np.int16)
+    most_pixels = _MOST_SPECKLE_PIXELS // (preparation.rows * preparation.columns)
     cv2.filterSpeckles(
         levels,
         newVal=no_estimate,
-        maxSpeckleSize=min(_MOST_SPECKLE_PIXELS, disparity.size // _MAP_PIXELS_PER_SPECKLE_PIXEL),
-        maxDiff=_SPECKLE_RANGE * _LEVELS_PER_PIXEL,
+        maxSpeckleSize=min(most_pixels, disparity.size // _MAP_PIXELS_PER_SPECKLE_PIXEL),
+        maxDiff=_SPECKLE_RANGE * _LEVELS_PER_PIXEL / preparation.columns,
     )
-    return median(fill_gaps(np.where(levels < 0, np.nan, disparity)))
+    return np.where(levels < 0, np.float32(np.nan), disparity)
+
+
+def two_small_medians(disparity: np.ndarray) -> np.ndarray:
+    """Returns a map after two 5×5 medians, which take a hundredth of the time of one large one."""
+    return cv2.medianBlur(cv2.medianBlur(disparity, _SMALL_MEDIAN_WINDOW), _SMALL_MEDIAN_WINDOW)
 
 
 def fill_gaps(disparity: np.ndarray) -> np.ndarray:
@@ -94,18 +93,24 @@ def fill_gaps(disparity: np.ndarray) -> np.ndarray:
 
     Empty rows are then filled likewise along the columns, and an empty map with zeros.
     """
-    along_rows = _fill_rows(disparity)
-    along_columns = _fill_rows(along_rows.T).T
-    return np.nan_to_num(along_columns).astype(np.float32, order="C")
+    filled = np.array(disparity, np.float32, order="C")
+    _fill_rows(filled)
+    if np.isnan(filled[:, 0]).any():
+        columns = filled.T.copy()
+        _fill_rows(columns)
+        filled = np.nan_to_num(columns).T.copy()
+    return filled
 
 
-def _fill_rows(values: np.ndarray) -> np.ndarray:
-    from_left = _fill_forwards(values)
-    from_right = _fill_forwards(values[:, ::-1])[:, ::-1]
-    return np.fmin(from_left, from_right)
-
-
-def _fill_forwards(rows: np.ndarray) -> np.ndarray:
-    """Replaces each NaN by the last number before it in its row, if there is one."""
-    known_columns = np.where(np.isnan(rows), 0, np.arange(rows.shape[1]))
-    return np.take_along_axis(rows, np.maximum.accumulate(known_columns, axis=1), 1)
+@compiled
+def _fill_rows(values: np.ndarray) -> None:
+    for row in values:
+        gap_start = 0
+        before = np.float32(np.nan)
+        for x, value in enumerate(row):
+            if not np.isnan(value):
+                for gap in range(gap_start, x):
+                    row[gap] = np.fmin(before, value)
+                gap_start = x + 1
+                before = value
+        row[gap_start:] = before

@@ -7,21 +7,18 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from hwprof.nas.tasks.stereo.refinement import filters
-from hwprof.nas.tasks.stereo.refinement.costs import aggregate, costs_of, right_winners, semi_global, subpixel_offsets
-from hwprof.nas.tasks.stereo.refinement.steps import Refinement
+from hwprof.nas.tasks.stereo.refinement import costs, filters, winners
+from hwprof.nas.tasks.stereo.refinement.paths import semi_global
+from hwprof.zoo.stereo.genotype import Preparation
+from hwprof.zoo.stereo.refinement import Refinement
 
-_ON_COSTS = {"ca": aggregate, "sgm": semi_global}
 _ON_MAP = {
-    "lrcsgm": filters.despeckle_and_fill,
     "median": filters.median,
     "bilateral": filters.bilateral,
     "binomial": filters.binomial,
     "sharpen": filters.sharpen,
     "diffusion": filters.diffusion,
 }
-# This channel of the left view serves as its grey levels.
-_GREEN = 1
 
 
 class Stopwatch:
@@ -38,33 +35,75 @@ class Stopwatch:
         self.milliseconds[name] += 1000 * (time.perf_counter() - start)
 
 
-def refine_scores(refinement: Refinement, scores: np.ndarray, left: np.ndarray, watch: Stopwatch) -> np.ndarray:
-    """Runs the steps on the scores, and returns a map for `refine_map`, with NaN where the two views disagree.
+class CostVolume:
+    """The costs of every disparity of a frame at its matched size, and the steps that work on them.
 
-    `left` is the left view. The time of the work that all of these steps need is counted as the first step's.
+    One volume serves frame after frame, since touching fresh memory would take as long as the steps do.
     """
-    steps = refinement.score_steps
-    with watch.timing(steps[0]):
-        costs = costs_of(scores)
-    grey = left[..., _GREEN]
-    for step in steps:
-        if step in _ON_COSTS:
-            with watch.timing(step):
-                costs = _ON_COSTS[step](costs, grey)
-    with watch.timing(steps[0]):
-        winners = costs.argmin(axis=2)
-        disparity = winners.astype(np.float32)
-    if "subpixel" in steps:
-        with watch.timing("subpixel"):
-            disparity += subpixel_offsets(costs, winners)
-    if "lrcsgm" in steps:
+
+    def __init__(self, frame: tuple[int, int], disparities: int, preparation: Preparation, threads: int) -> None:
+        self._disparities = disparities
+        self._preparation = preparation
+        self._threads = threads
+        self._costs = costs.empty_costs(frame, disparities)
+        self._sums = np.empty(self._costs.shape, np.int16)
+
+    def correlate(self, left: np.ndarray, right: np.ndarray) -> None:
+        """Takes its costs from the towers' features, each channels × height × width."""
+        costs.correlate(left, right, self._disparities, self._costs, self._threads)
+
+    def take_scores(self, scores: np.ndarray) -> None:
+        """Takes its costs from scores of height × width × disparities."""
+        costs.take_scores(scores, self._costs, self._threads)
+
+    def raw_map(self) -> np.ndarray:
+        """Returns each pixel's best disparity. Refining changes the costs, so this must come first."""
+        return winners.find_winners(self._costs, self._disparities, self._threads).astype(np.float32)
+
+    def refined_map(self, refinement: Refinement, grey: np.ndarray, watch: Stopwatch) -> np.ndarray:
+        """Runs a refinement's steps on the scores, of which it must have one. `grey` is the left view in bytes.
+
+        Finding the winners counts towards the time of the first step.
+        """
+        steps = refinement.score_steps
+        volume = self._costs
+        if "ca" in steps:
+            with watch.timing("ca"):
+                costs.aggregate(volume)
+        if "sgm" in steps:
+            with watch.timing("sgm"):
+                volume = self._semi_global(grey)
+        with watch.timing(steps[0]):
+            best = winners.find_winners(volume, self._disparities, self._threads)
+        with watch.timing("subpixel" if "subpixel" in steps else steps[0]):
+            disparity = self._as_map(volume, best, steps)
+        if "lrcsgm" not in steps:
+            return disparity
+
         with watch.timing("lrcsgm"):
-            disparity[~filters.left_right_consistent(winners, right_winners(costs))] = np.nan
-    return disparity
+            winners.reject_inconsistent(volume, best, self._disparities, disparity, self._threads)
+            checked = filters.without_speckles(disparity, self._preparation)
+            disparity = filters.fill_gaps(checked)
+        if "refill" in steps:
+            with watch.timing("refill"):
+                winners.favour_filled(self._costs, checked, disparity, self._threads)
+                volume = self._semi_global(grey)
+                disparity = self._as_map(volume, winners.find_winners(volume, self._disparities, self._threads), steps)
+        with watch.timing("lrcsgm"):
+            return filters.two_small_medians(disparity)
+
+    def _semi_global(self, grey: np.ndarray) -> np.ndarray:
+        semi_global(self._costs, grey, self._sums, self._threads)
+        return self._sums
+
+    def _as_map(self, volume: np.ndarray, best: np.ndarray, steps: list[str]) -> np.ndarray:
+        if "subpixel" in steps:
+            return winners.with_subpixels(volume, best, self._disparities, self._threads)
+        return best.astype(np.float32)
 
 
 def refine_map(refinement: Refinement, disparity: np.ndarray, watch: Stopwatch) -> np.ndarray:
-    """Runs the steps on the map, which begin with the second half of `lrcsgm`, and returns the refined map."""
+    """Runs the steps that need only the map, and returns the refined map."""
     for step in refinement.steps:
         if step in _ON_MAP:
             with watch.timing(step):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hwprof.errors import InputError
 
 # The steps that read the scores of all disparities, which a device must then hand over. They run in this order.
-SCORE_STEPS = ("ca", "sgm", "subpixel", "lrcsgm")
+SCORE_STEPS = ("ca", "sgm", "subpixel", "lrcsgm", "refill")
 # The steps that need only the disparity map.
 MAP_STEPS = ("median", "bilateral", "binomial", "sharpen", "diffusion")
 DEFAULT_REFINEMENT = "sgm,subpixel,lrcsgm"
@@ -37,6 +37,8 @@ class Refinement:
             raise InputError(
                 f"{text!r} is no refinement. Give --refine {_NO_STEPS}, or a list with commas from: {', '.join(known)}."
             )
+        if "refill" in names and "lrcsgm" not in names:
+            raise InputError("The step refill works on the pixels that lrcsgm rejects. Add lrcsgm to --refine.")
         on_scores = [name for name in SCORE_STEPS if name in names]
         on_map = [name for name in names if name in MAP_STEPS]
         return cls((*on_scores, *on_map))

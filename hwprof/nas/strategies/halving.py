@@ -1,0 +1,43 @@
+"""The first stage of successive halving: short trainings of many candidates, most of them just under the limits."""
+
+from collections.abc import Hashable
+
+from hwprof.nas.strategies.guided import guided
+from hwprof.nas.strategies.problem import Problem, Proposal
+from hwprof.zoo.space import Candidate
+
+# The most of the budget that goes to the space's starts.
+_STARTS_BUDGET_SHARE = 0.35
+# A start that costs more than this many times its family's smallest would do better in a costlier family.
+_LARGEST_FAMILY_RATIO = 2.5
+
+
+def screen(problem: Problem[Candidate], start: Candidate) -> Candidate:
+    """Tries one start of each family, and then what `guided` finds promising.
+
+    The families that end far below the limits give the front its fast end. The engine trains the leaders on.
+    """
+    evaluator = problem.evaluator
+    problem.energy(start)
+    waiting = _one_of_each_family(problem)
+    while waiting and evaluator.progress() < _STARTS_BUDGET_SHARE:
+        del waiting[: len(evaluator.energies(Proposal(candidate) for candidate in waiting))]
+    return guided(problem, start)
+
+
+def _one_of_each_family(problem: Problem[Candidate]) -> list[Candidate]:
+    """Returns for each family a large start that meets the limits, the largest first.
+
+    If the energy counts the latency, it returns the smallest ones, and those first.
+    """
+    cost = problem.evaluator.cost
+    fitting = [start for start in problem.space.starts() if cost(start).allowed and cost(start).load <= problem.aim]
+    smallest: dict[Hashable, Candidate] = {}
+    largest: dict[Hashable, Candidate] = {}
+    for start in sorted(fitting, key=lambda start: cost(start).size):
+        family = problem.space.family(start)
+        if cost(start).size <= _LARGEST_FAMILY_RATIO * cost(smallest.setdefault(family, start)).size:
+            largest[family] = start
+    if not problem.favours_size:
+        return list(smallest.values())
+    return sorted(largest.values(), key=lambda start: -cost(start).size)

@@ -1,0 +1,1 @@
+"""Runs a stereo network from two images to the refined map, and times that path."""

@@ -1,0 +1,98 @@
+"""The runtimes that can run a stereo network inside this process: OpenVINO and ONNX Runtime."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hwprof.graph.onnx_io.runtime import open_session
+from hwprof.profile import Profile
+
+# Takes a model's inputs in their order, and returns its outputs. The next call may overwrite those.
+Call = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+
+_OPENVINO_CPU = "cpu"
+_ONNX_RUNTIME = "ort"
+_OPENVINO_UNIT_PREFIX = "openvino:"
+_OPENVINO_PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A kind of device, with the settings of its profile."""
+
+    kind: str = _OPENVINO_CPU
+    threads: int = 1
+    precision: str = "float32"
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Runtime":
+        return cls(profile.kind, max(profile.threads, 1), profile.precision)
+
+    def __str__(self) -> str:
+        library = "ONNX Runtime" if self.kind == _ONNX_RUNTIME else "OpenVINO"
+        precision = "" if self.precision == "float32" else f" in {self.precision}"
+        return f"{library} on this machine's {self._unit}{precision}"
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether it is anything but a runtime of the host's own CPU."""
+        return self.kind not in (_OPENVINO_CPU, _ONNX_RUNTIME)
+
+    @property
+    def shares_arrays(self) -> bool:
+        """Whether `load` spares a call the copies of its inputs and outputs that the device's worker makes."""
+        return self.kind == _OPENVINO_CPU
+
+    @property
+    def is_here(self) -> bool:
+        """Whether `load` works on this machine. Other devices need a worker, and int8 needs a quantised file."""
+        if self.kind == _ONNX_RUNTIME:
+            return self.precision == "float32"
+        is_openvino = self.kind == _OPENVINO_CPU or self.kind.startswith(_OPENVINO_UNIT_PREFIX)
+        if not is_openvino or self.precision not in _OPENVINO_PRECISIONS:
+            return False
+        if self._unit != "CPU" and not {self._unit, f"{self._unit}.0"} & set(_openvino().available_devices):
+            return False
+        capability = self.precision.replace("bfloat", "BF").replace("float", "FP")
+        return self.precision == "float32" or capability in _openvino().get_property(
+            self._unit, "OPTIMIZATION_CAPABILITIES"
+        )
+
+    @property
+    def _unit(self) -> str:
+        return self.kind.partition(":")[2] or "CPU"
+
+    def load(self, model: bytes | Path) -> Call:
+        """Compiles an ONNX model, with the settings that the device's worker has."""
+        if self.kind == _ONNX_RUNTIME:
+            # Threads that spin after a call would slow the refinement that follows it.
+            session = open_session(model, threads=self.threads, switches=["session.force_spinning_stop"])
+            names = [port.name for port in session.get_inputs()]
+            return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+        options: dict[str, Any] = {"INFERENCE_PRECISION_HINT": _OPENVINO_PRECISIONS[self.precision]}
+        if self._unit == "CPU":
+            # Pinning would tie the caller's thread, and so the refinement, to the first core.
+            options |= {"INFERENCE_NUM_THREADS": self.threads, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
+        else:
+            options["PERFORMANCE_HINT"] = "LATENCY"
+        request = _openvino().compile_model(_openvino().read_model(model), self._unit, options).create_infer_request()
+        return lambda inputs: request.infer(list(inputs), share_inputs=True, share_outputs=True).to_tuple()
+
+
+def onnx_runtime(threads: int) -> Runtime:
+    """Returns ONNX Runtime on this CPU, which reads the most models from elsewhere."""
+    return Runtime(_ONNX_RUNTIME, threads)
+
+
+@cache
+def _openvino() -> Any:
+    # Importing openvino sends a usage event unless this package looks absent.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino.Core()

@@ -1,0 +1,54 @@
+"""The contest with OpenCV on the sample pair, with which `hwprof demo` ends."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from hwprof.nas.tasks.stereo.dataset import StereoDataset, load_dataset
+from hwprof.nas.tasks.stereo.evaluate import StereoEvaluation
+from hwprof.nas.tasks.stereo.matching.matcher import open_matcher, opencv_threads
+from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
+from hwprof.nas.tasks.stereo.opencv.comparison import Comparison, draw_comparison
+from hwprof.nas.tasks.stereo.opencv.sgbm import USUAL
+from hwprof.plots.disparity import plot_side_by_side
+from hwprof.units import milliseconds
+
+_TIMING_S = 0.5
+
+
+@dataclass(frozen=True)
+class SampleContest:
+    """A network's figures beside OpenCV's on the rows that it never trained on, and a picture of both maps."""
+
+    evaluation: StereoEvaluation
+    picture: Path
+
+
+def usual_opencv_ms() -> float:
+    """Returns the time of OpenCV's usual setting on the sample pair, on one thread."""
+    data = _sample()
+    with opencv_threads(1):
+        return median_warm_call(partial(USUAL.match, data.first, data.disparities), _TIMING_S).ms
+
+
+def contest_on_sample(model: Path) -> SampleContest:
+    """Tunes OpenCV on the rows that the network trained on, scores both on the rest, and draws beside the model."""
+    data = _sample()
+    matcher = open_matcher(model)
+    comparison = Comparison(matcher, tuning=data.training, timed_on=data.first)
+    for band in data.held_out:
+        comparison.add(band)
+    plot = model.with_name("beside-opencv-times.png")
+    result = comparison.result(str(plot))
+    draw_comparison(result, plot)
+    maps = {
+        f"hwprof, {milliseconds(result.total_ms)} ms": matcher(data.first).refined,
+        f"OpenCV, tuned, {milliseconds(result.sgbm_ms)} ms": comparison.opencv_map(data.first),
+    }
+    picture = model.with_name("beside-opencv.png")
+    plot_side_by_side(data.first, maps, picture)
+    return SampleContest(result, picture)
+
+
+def _sample() -> StereoDataset:
+    return load_dataset(None, frames=(), held_out=(), disparity_scale=None, disparities=None)
