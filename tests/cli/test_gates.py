@@ -190,7 +190,7 @@ def search_on_slower_device(toy, cli, monkeypatch):
 def test_the_winner_of_a_search_meets_its_limit_as_measured(search_on_slower_device):
     result, limit_ms = search_on_slower_device(1.25, status=0)
     assert result.value["best"]["measured_ms"] <= limit_ms
-    assert any("measurements put it over the limit" in warning for warning in result.value["warnings"])
+    assert any("is over the limit or too near it" in warning for warning in result.value["warnings"])
 
 
 def test_a_search_whose_networks_all_measure_over_the_limit_has_no_winner(search_on_slower_device, cli):

@@ -13,7 +13,7 @@ from hwprof.graph.quantise import quantise
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.profiler.collect.sampling.networks import random_cnn
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.paper_space import PaperSpace
 
 
 @pytest.mark.slow
@@ -45,7 +45,7 @@ def test_kernels_have_shares_and_say_what_bounds_them(toy):
 
 
 def test_cached_latencies_equal_fresh_ones(toy):
-    space = StereoSpace((60, 200))
+    space = PaperSpace((60, 200))
     rng = Random(0)
     latency_model = LatencyModel(read_predictor(toy))
     graphs = [space.to_graph(space.sample(rng)) for _ in range(40)] + [random_cnn(rng) for _ in range(40)]

@@ -22,7 +22,8 @@ from hwprof.profiler.devices.ncs2 import memory
 from hwprof.profiler.devices.registry import open_kind
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import deployed_graph
-from hwprof.zoo.stereo.space import StereoSpace
+from hwprof.zoo.stereo.paper_space import PaperSpace
+from hwprof.zoo.stereo.real_time_space import RealTimeSpace
 
 pytestmark = [pytest.mark.network, pytest.mark.usefixtures("ncs2_env")]
 
@@ -141,9 +142,9 @@ def test_a_damaged_model_is_bad_input_and_gets_no_verdict(cli):
     assert "cut short" in cli("check", "cut.onnx", "--device", "ncs2", status=2).stderr
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_stereo_networks_compile(seed, cli):
-    space = StereoSpace((32, 96), 16)
+@pytest.mark.parametrize(("space_class", "seed"), [(PaperSpace, 0), (RealTimeSpace, 0), (RealTimeSpace, 1)])
+def test_stereo_networks_compile(space_class, seed, cli):
+    space = space_class((32, 97), 16)
     assert checked(cli, with_weights(space.to_graph(space.sample(Random(seed)))))["supported"]
 
 

@@ -90,4 +90,4 @@ def test_a_start_that_beats_the_finalists_is_marked_beside_their_front():
     (axes,) = front_figure(front_plot([start, best], result, limit_ms=None, error_label="error (%)")).axes
     marks = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
     assert marks["the start network"] == [[1, 25]]
-    assert marks["the finalists' Pareto front"] == [[2, 50]]
+    assert marks["Pareto front"] == [[2, 50]]

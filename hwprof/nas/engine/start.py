@@ -70,9 +70,11 @@ def find_starts(
     feasible.sort(key=sizes.__getitem__)
     large = _spread_from_largest([candidate for candidate in feasible if is_quick(candidate)]) if near_limit else []
     candidates = list(dict.fromkeys([*large, *feasible]))
-    # A device may refuse whole families.
+    # A device may refuse whole families. The space's first is its plainest, so its refusal is the one to end on.
     smallest_of_family = {space.family(candidate): candidate for candidate in reversed(feasible)}
-    candidates = list(dict.fromkeys([*candidates[:_MOST_STARTS], *smallest_of_family.values()]))
+    order = list(sizes)
+    fallbacks = sorted(smallest_of_family.values(), key=order.index, reverse=True)
+    candidates = list(dict.fromkeys([*candidates[:_MOST_STARTS], *fallbacks]))
     return Starts(candidates, nearest=costs.of(smallest))
 
 
