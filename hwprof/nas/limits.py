@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any, Generic, NamedTuple
 
@@ -140,7 +140,7 @@ def costs_for(task: Task[Any], deployment: Deployment[Any], limits: Limits) -> C
     """Returns the costs of the task's candidates, as their `deployment` predicts them.
 
     A search would drift to whatever the predictor wrongly finds cheap. So a predictor with gaps in this space is
-    refused, unless the gate allows unknown operators.
+    refused, unless the gate allows unknown operators. A candidate must leave the deployment's headroom free.
     """
     gate = limits.gate
     latency_model = deployment.latency_model
@@ -156,6 +156,8 @@ def costs_for(task: Task[Any], deployment: Deployment[Any], limits: Limits) -> C
     def passes_gate(candidate: Any, graph: Graph) -> bool:
         return not gate.has_limit or not gate.problems(deployment.predict(candidate, graph))
 
+    if gate.max_latency_ms is not None:
+        limits = replace(limits, gate=replace(gate, max_latency_ms=(1 - deployment.headroom) * gate.max_latency_ms))
     return Costs(task.space, limits, deployment.latency_ms, passes_gate)
 
 

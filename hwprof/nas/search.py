@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from hwprof.budget import Budget, Progress, no_progress, seconds_allowed
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.nas.engine.options import SearchOptions, choose_stages, count_workers, transfers_weights
-from hwprof.nas.engine.preparation import open_search_journal, prepare_search, stored_strategy
+from hwprof.nas.engine.preparation import open_search_journal, prepare_search, stored_settings
 from hwprof.nas.engine.session import SearchSession, result_without_start
 from hwprof.nas.limits import Limits, parse_count
 from hwprof.nas.results.result import SearchResult
@@ -129,7 +129,7 @@ def search(
     )
     task_kind = choose_task(space, task_options, seed)
     run = None if run is None else check_name(run, "--run")
-    strategy = strategy or stored_strategy(work, run)
+    strategy = strategy or stored_settings(work, run).get("--strategy")
     stages = choose_stages(
         task_kind, limits, strategy=strategy, energy=energy, seconds=clock.seconds, steps=steps, seed=seed
     )

@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -147,10 +148,13 @@ def test_a_winner_that_leaves_the_headroom_free_comes_before_a_better_one_that_d
     search("run", steps=4)
     journal = read_journal(Path("run"))
     best, second = sorted(trials("run")[:4], key=lambda trial: -trial.accuracy)[:2]
+    second = replace(second, accuracy=best.accuracy - 0.001)
+    far_worse = replace(second, accuracy=best.accuracy - 0.1)
     journal.settings["--max-latency"] = 100
     journal.entries += [Measured(best.onnx, 97), Measured(second.onnx, 94)]
     assert contenders([best, second], journal, ENERGIES["error"]) == [best, second]
     assert contenders([best, second], journal, ENERGIES["error"], headroom=0.05) == [second, best]
+    assert contenders([best, far_worse], journal, ENERGIES["error"], headroom=0.05) == [best, far_worse]
 
 
 def test_a_limited_search_starts_near_its_limit_and_its_start_is_a_finalist(search):
@@ -217,6 +221,12 @@ def test_a_raised_budget_goes_on_from_the_best_and_counts_the_old_finalists(sear
     assert first_new.parent == max(old, key=lambda trial: trial.accuracy).onnx
     assert set(before.finalists) < set(more.finalists)
     assert before.spent + more.spent <= 40
+
+
+def test_halving_with_a_raised_budget_lets_its_new_candidates_win(search):
+    search("run", "halving", steps=None, seconds=60)
+    old = {trial.architecture for trial in trials("run")}
+    assert {trial.architecture for trial in search("run", "halving", steps=None, seconds=85).finalists} - old
 
 
 def test_rcas_with_a_raised_budget_keeps_its_runs(search):

@@ -43,6 +43,7 @@ def test_search_gives_trained_files_whose_figures_the_other_commands_confirm(wor
         ("finalist", "finalist-", "15")
     ]
     assert "5 from the journal" in cli("search", *options).stdout
+    assert "was left to the search" in cli("search", *options, "--refine", "sgm,subpixel,lrcsgm", status=2).stderr
     assert "--patch was not given, and is now 9" in cli("search", *options, "--patch", 9, status=2).stderr
 
 
@@ -107,14 +108,15 @@ def test_a_limit_is_refused_where_an_accelerators_table_lacks_stereos_operators(
 def test_a_stereo_search_of_the_release_goes_on_with_its_own_strategy_and_the_whole_paths_latencies(toy, kitti):
     """Its journal had FastStereoNet's strategy by default, and the times of the network alone."""
     options = {"data": kitti, "disparities": 16, "steps": 1, "updates": 1, "max_latency_ms": 500, "run": "old"}
-    first = hwprof.search(device=toy, strategy="lahc+sa+tl", **options)
+    first = hwprof.search("stereo-paper", toy, **options)
     journal = Path(first.folder, "journal.jsonl")
     header, *trials = map(json.loads, journal.read_text().splitlines())
-    assert (header["settings"]["--refine"], header["settings"]["--space"]) == ("sgm,subpixel,lrcsgm", "stereo")
-    old = [trial | {"architecture": "valid9x32 bn |", "latency_ms": 0.01} for trial in trials]
+    header["settings"]["--space"] = "stereo"
+    del header["settings"]["the real-time space"]
+    old = [trial | {"latency_ms": 0.01} for trial in trials]
     measured = {"event": "measured", "onnx": old[-1]["onnx"], "measured_ms": 0.01}
     journal.write_text("".join(json.dumps(line) + "\n" for line in (header, *old, measured)))
     resumed = hwprof.search(device=toy, **options)
-    assert (resumed.strategy, resumed.resumed, resumed.best.architecture) == ("lahc+sa+tl", 2, "valid9x32 bn |")
-    assert resumed.best.latency_ms > 0.1
+    assert (resumed.strategy, resumed.resumed, resumed.best.onnx) == ("lahc+sa+tl", 2, first.best.onnx)
+    assert resumed.best.latency_ms == first.best.latency_ms
     assert resumed.best.measured_ms is None

@@ -7,7 +7,7 @@ from hwprof.errors import InputError
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.weights import random_weights
-from hwprof.zoo.stereo.genotype import CONTENT_CNN, Genotype
+from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.real_time_space import REFINEMENTS, SHRINKS, RealTimeSpace
 from hwprof.zoo.stereo.refinement import Refinement
 
@@ -52,12 +52,6 @@ def test_a_given_refinement_holds_for_all_and_others_tell_networks_apart():
     free = RealTimeSpace((8, 8))
     alike = [free.starts()[0]._replace(refinement=refinement) for refinement in REFINEMENTS]
     assert len({free.identity(genotype, free.to_graph(genotype)) for genotype in alike}) == len(REFINEMENTS)
-
-
-@pytest.mark.parametrize("start", [CONTENT_CNN, Genotype.parse("valid13x32 | same3x32 sum")])
-def test_a_walk_can_go_on_from_a_network_of_the_papers_space(start):
-    space = RealTimeSpace((8, 8))
-    assert all(list(space.traits(genotype)) for genotype in walk(space, start, 200))
 
 
 @pytest.mark.parametrize(

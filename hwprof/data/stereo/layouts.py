@@ -127,6 +127,15 @@ def find_views(left: Path, right: Path) -> list[PairFiles]:
     return [_pair(_Group(name or "pair", frames[name])) for name in sorted(frames, key=_natural_order)]
 
 
+def would_join_the_data(folder: Path, pairs: Sequence[PairFiles]) -> bool:
+    """Returns whether files in a folder would be read as views or as ground truth, along with these pairs."""
+    view_folders = {view.parent.resolve() for pair in pairs for view in (pair.left, pair.right)}
+    folder = folder.resolve()
+    has_role = any(folder.name.lower() in roles for roles in _SUBFOLDERS)
+    is_beside_views = any(folder.parent in (other, other.parent) for other in view_folders)
+    return folder in view_folders or (has_role and is_beside_views)
+
+
 def _frame_name(path: Path) -> str:
     """Returns a file's name without the word for its role."""
     return _PLAIN_WORD.sub("", path.stem.lower()).strip("_-. ")

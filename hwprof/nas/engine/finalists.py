@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import dropwhile
 from operator import attrgetter
 from typing import Any
 
@@ -91,6 +92,9 @@ class HalvingRounds:
 
     def __init__(self, trainings: TrainingQueue[Any], start_s: float, deadline_s: float) -> None:
         self._trainings = trainings
+        # A search whose budget was raised has spent time on an earlier contest too.
+        earlier = dropwhile(attrgetter("final"), reversed(trainings.journal.of(Trial)))
+        start_s += sum(trial.seconds for trial in earlier if trial.final)
         self._first_deadline_s = (1 - _FIRST_ROUND_SHARE) * start_s + _FIRST_ROUND_SHARE * deadline_s
         self._deadline_s = deadline_s
         self._entries = trainings.replay_finalists()
@@ -118,6 +122,8 @@ class HalvingRounds:
             return trainings.spent_s + trainings.forecast_s(request.candidate, True, length) <= deadline_s
 
         while fitting := [request for request in waiting if fits(request)]:
+            if not self._entries and fitting[0] is not waiting[0]:
+                break  # Without the leader there would be no contest.
             chosen = fitting[: trainings.width()]
             self._entries += trainings.run(chosen)
             waiting = [request for request in waiting if request not in chosen]

@@ -24,7 +24,7 @@ from hwprof.predictors.staleness import staleness_warnings
 from hwprof.writing import replacing, unwritable
 
 _CHECKSUM_DIGITS = 8
-_SAME_LATENCY_TOLERANCE = 1e-6
+_SAME_LATENCY_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def prepare_search(options: SearchOptions, work: Workdir, clock: Budget, progres
     predictor_bytes = predictor_path.read_bytes()
     predictor_warnings = staleness_warnings(latency_model.parameters, predictor_path, work)
     progress(0, "reading the data")
-    task = options.task_kind.load(latency_model.parameters.profile)
+    task = options.task_kind.load(latency_model.parameters.profile, stored_settings(work, options.run))
     deployment = task.deployment(latency_model, _checksum(predictor_bytes))
     progress(0, "predicting the first candidates")
     costs = costs_for(task, deployment, options.limits)
@@ -89,16 +89,16 @@ def open_search_journal(prepared: PreparedSearch, work: Workdir) -> Iterator[Jou
         yield journal
 
 
-def stored_strategy(work: Workdir, run: str | None) -> str | None:
-    """Returns the strategy of the search of this name, if that has trained anything."""
+def stored_settings(work: Workdir, run: str | None) -> dict[str, Any]:
+    """Returns the settings of the search of this name. There are none unless it has trained something."""
     if run is None or not (work.searches / run / FILE_NAME).exists():
-        return None
+        return {}
     journal = read_journal(work.searches / run)
-    return journal.settings.get("--strategy") if journal.of(Trial) else None
+    return journal.settings if journal.of(Trial) else {}
 
 
 def _update_latencies(journal: Journal, prepared: PreparedSearch) -> None:
-    """Gives the trials in memory their present latencies, and forgets the measurements of those that had others.
+    """Gives the trials in memory their present latencies, and forgets the measurements of those that had far others.
 
     The host's share changes with the machine, and a journal may come from a release that left it out.
     """
@@ -107,8 +107,8 @@ def _update_latencies(journal: Journal, prepared: PreparedSearch) -> None:
     for index, entry in enumerate(journal.entries):
         if isinstance(entry, Trial):
             latency_ms = prepared.costs.of(space.parse(entry.architecture)).latency_ms
+            journal.entries[index] = replace(entry, latency_ms=latency_ms)
             if not math.isclose(latency_ms, entry.latency_ms, rel_tol=_SAME_LATENCY_TOLERANCE):
-                journal.entries[index] = replace(entry, latency_ms=latency_ms)
                 outdated.add(entry.onnx)
     journal.entries = [
         entry for entry in journal.entries if not (isinstance(entry, Measured) and entry.onnx in outdated)
@@ -146,7 +146,7 @@ def _updates(prepared: PreparedSearch) -> int:
     """Returns the length of a candidate's training, and refuses a budget that the first one alone would exceed."""
     options = prepared.options
     task = prepared.task
-    start = prepared.starts.candidates[0]
+    start = options.stages.typical_start(task, prepared.starts)
     updates = options.updates or options.stages.updates(task, start, prepared.candidates_needed, options.speed_up)
     if task.trains:
         first_updates = updates * task.first_length if options.transfers else updates

@@ -65,9 +65,7 @@ class SearchSession:
                     problem_of=problem_of,
                     announce=self._announce,
                 )
-                outcome = self._stages.run(
-                    trainings, self._prepared.costs, self._prepared.starts, self._deployment.headroom
-                )
+                outcome = self._stages.run(trainings, self._prepared.costs, self._prepared.starts)
         except KeyboardInterrupt as stop:
             name = shlex.quote(self._journal.folder.name)
             stop.add_note(f"The same command with --run {name} goes on from the journal.")

@@ -117,6 +117,16 @@ class SearchStages:
             task.space, costs, near_limit=self.energy == ERROR, is_quick=is_quick, rng=Random(self.seed), clock=clock
         )
 
+    def typical_start(self, task: Task[Any], starts: Starts[Any]) -> Any:
+        """Returns the start whose speed of training sets every candidate's updates.
+
+        That is the first, but a middling one where the strategy tries many.
+        """
+        if not (self.method.halves and task.trains):
+            return starts.candidates[0]
+        by_speed = sorted(starts.candidates, key=lambda start: task.nominal_seconds(start, _QUICK_START_UPDATES, False))
+        return by_speed[len(by_speed) // 2]
+
     def candidates_needed(self, task: Task[Any], costs: Costs[Any]) -> int:
         """Returns about how many candidates the strategy needs to get through the space, or 0 if that is not known."""
         if self.method.grows:
@@ -151,18 +161,13 @@ class SearchStages:
         update_s = task.nominal_seconds(start, 1, False) - overhead_s
         return min(max(round((seconds - overhead_s) / update_s), _FEWEST_UPDATES), _MOST_UPDATES)
 
-    def run(
-        self, trainings: TrainingQueue[Any], costs: Costs[Any], starts: Starts[Any], headroom: float = 0.0
-    ) -> SearchOutcome:
-        """Runs the strategy, and then the finalists' contest. Afterwards `trainings` holds the candidates.
-
-        `headroom` is the share of the limits that the winner should leave free.
-        """
+    def run(self, trainings: TrainingQueue[Any], costs: Costs[Any], starts: Starts[Any]) -> SearchOutcome:
+        """Runs the strategy, and then the finalists' contest. Afterwards `trainings` holds the candidates."""
         task = trainings.task
         budget_share = self._search_share if task.trains else _TRAINING_BUDGET_SHARE
         allowance = Allowance(budget_share * self.seconds, self.steps)
         evaluator = Evaluator(trainings, costs, ENERGIES[self.energy], allowance)
-        problem = Problem(task.space, evaluator, Random(self.seed), favours_size=self.energy == ERROR, aim=1 - headroom)
+        problem = Problem(task.space, evaluator, Random(self.seed), favours_size=self.energy == ERROR)
         self._run_strategy(problem, trainings, starts)
         trainings.catch_up()
         if not trainings.trials:

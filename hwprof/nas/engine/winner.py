@@ -15,17 +15,19 @@ from hwprof.profiler.devices.base import DeviceOptions
 # Measuring may take a search this far, as a share of its budget, less the time that is kept for the result and plots.
 _MEASURING_BUDGET_SHARE = 1.05
 _SUMMING_UP_S = 5.0
+# Energies within this ratio differ by less than another seed would make them.
+_AS_GOOD_RATIO = 1.05
 
 
 def contenders(retrained: Sequence[Trial], journal: Journal, energy: Energy, headroom: float = 0.0) -> list[Trial]:
     """Returns the networks that can win, best first.
 
-    They are the `retrained` ones within the latency limit or, if there are none, the candidates within it. Those that
-    leave the share `headroom` of it free come before the rest.
+    They are the `retrained` ones within the latency limit or, if there are none, the candidates within it. Of those
+    that are about as good as the best, one that leaves the share `headroom` of the limit free comes first.
     """
-    within = _within_limit(retrained, journal, 1) or _within_limit(candidates_of(journal), journal, 1)
-    with_room = _within_limit(within, journal, 1 - headroom)
-    return list(dict.fromkeys([*ranked(with_room, energy), *ranked(within, energy)]))
+    within = ranked(_within_limit(retrained, journal, 1) or _within_limit(candidates_of(journal), journal, 1), energy)
+    as_good = [trial for trial in within if energy(trial) <= _AS_GOOD_RATIO * energy(within[0])]
+    return list(dict.fromkeys([*_within_limit(as_good, journal, 1 - headroom), *within]))
 
 
 def measure_winner(

@@ -31,6 +31,8 @@ def nothing_fits(limits: Limits, nearest: Cost, task_kind: TaskKind) -> str:
     )
     if nearest.load <= 1:
         found += ", but its interval or its parts beyond the table leave the limit in doubt"
+    elif limits.gate.max_latency_ms and nearest.latency_ms <= limits.gate.max_latency_ms and len(limits.given) == 1:
+        found += ", which is too near the limit"
     which = "fastest" if list(limits.given) == ["--max-latency"] else "nearest"
     cure = f"Raise the limit, or {task_kind.cure_too_large}."
     return f"No network met {' and '.join(limits.given)}; the {which} found is {found}. {cure}"

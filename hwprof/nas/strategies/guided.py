@@ -41,18 +41,22 @@ _TINY = 1e-9
 _BOUND_DECIMALS = 9
 
 
-def guided(problem: Problem[Candidate], start: Candidate) -> Candidate:
-    """Scores the most promising of a pool of feasible candidates, round after round, and returns the best."""
+def guided(problem: Problem[Candidate], start: Candidate, least_load: float = 0.0) -> Candidate:
+    """Scores the most promising of a pool of feasible candidates, round after round, and returns the best.
+
+    It keeps to those that take at least the share `least_load` of a limit.
+    """
     evaluator = problem.evaluator
     problem.energy(start)
-    pool = _Pool(problem, start)
+    pool = _Pool(problem, start, least_load)
     empty_rounds = 0
     taken = 1
     while evaluator.history() and evaluator.progress() < 1 and empty_rounds < _MOST_EMPTY_ROUNDS:
         history = evaluator.history()
         ranking = sorted(history, key=history.__getitem__)[:_MOST_FITTED]
         pool.exclude(list(history))
-        pool.refill(ranking[:_LEADERS], builds=_BUILDS_PER_ROUND + _BUILDS_PER_FURTHER_PROPOSAL * (taken - 1))
+        leaders = [candidate for candidate in ranking if evaluator.cost(candidate).load >= least_load] or ranking
+        pool.refill(leaders[:_LEADERS], builds=_BUILDS_PER_ROUND + _BUILDS_PER_FURTHER_PROPOSAL * (taken - 1))
         if not pool.candidates:
             empty_rounds += 1
             continue
@@ -69,8 +73,9 @@ def guided(problem: Problem[Candidate], start: Candidate) -> Candidate:
 class _Pool(Generic[Candidate]):
     """Feasible candidates that have not been proposed yet, one for each network."""
 
-    def __init__(self, problem: Problem[Candidate], start: Candidate) -> None:
+    def __init__(self, problem: Problem[Candidate], start: Candidate, least_load: float) -> None:
         self._problem = problem
+        self._least_load = least_load
         self._cost = problem.evaluator.cost
         self._by_key: dict[Hashable, Candidate] = {}
         self._excluded_keys: set[Hashable] = set()
@@ -95,7 +100,7 @@ class _Pool(Generic[Candidate]):
             candidate = self._draw(leaders)
             self._built.add(candidate)
             cost = self._cost(candidate)
-            if cost.allowed and cost.load <= self._problem.aim and cost.key not in self._excluded_keys:
+            if cost.allowed and cost.load >= self._least_load and cost.key not in self._excluded_keys:
                 self._by_key.setdefault(cost.key, candidate)
             if len(self._built) >= wanted:
                 break

@@ -1,5 +1,6 @@
 """The first stage of successive halving: short trainings of many candidates, most of them just under the limits."""
 
+import math
 from collections.abc import Hashable
 
 from hwprof.nas.strategies.guided import guided
@@ -10,10 +11,12 @@ from hwprof.zoo.space import Candidate
 _STARTS_BUDGET_SHARE = 0.35
 # A start that costs more than this many times its family's smallest would do better in a costlier family.
 _LARGEST_FAMILY_RATIO = 2.5
+# Later candidates take at least this share of what the largest start does. Short trainings flatter smaller networks.
+_NEAR_LIMIT_SHARE = 0.6
 
 
 def screen(problem: Problem[Candidate], start: Candidate) -> Candidate:
-    """Tries one start of each family, and then what `guided` finds promising.
+    """Tries one start of each family, and then what `guided` finds promising near the limits.
 
     The families that end far below the limits give the front its fast end. The engine trains the leaders on.
     """
@@ -22,7 +25,9 @@ def screen(problem: Problem[Candidate], start: Candidate) -> Candidate:
     waiting = _one_of_each_family(problem)
     while waiting and evaluator.progress() < _STARTS_BUDGET_SHARE:
         del waiting[: len(evaluator.energies(Proposal(candidate) for candidate in waiting))]
-    return guided(problem, start)
+    trained = [candidate for candidate, energy in evaluator.history().items() if energy < math.inf]
+    largest_load = max((evaluator.cost(candidate).load for candidate in trained), default=0)
+    return guided(problem, start, least_load=_NEAR_LIMIT_SHARE * largest_load if problem.favours_size else 0)
 
 
 def _one_of_each_family(problem: Problem[Candidate]) -> list[Candidate]:
@@ -31,7 +36,7 @@ def _one_of_each_family(problem: Problem[Candidate]) -> list[Candidate]:
     If the energy counts the latency, it returns the smallest ones, and those first.
     """
     cost = problem.evaluator.cost
-    fitting = [start for start in problem.space.starts() if cost(start).allowed and cost(start).load <= problem.aim]
+    fitting = [start for start in problem.space.starts() if cost(start).allowed]
     smallest: dict[Hashable, Candidate] = {}
     largest: dict[Hashable, Candidate] = {}
     for start in sorted(fitting, key=lambda start: cost(start).size):

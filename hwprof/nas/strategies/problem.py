@@ -67,7 +67,6 @@ class Problem(Generic[Candidate]):
     Attributes:
         rng: The only source of chance that a strategy may use.
         favours_size: Whether the energy is the error alone, so that larger networks tend to do better.
-        aim: The share of the limits that a guided strategy keeps within. It is 1 unless the task wants headroom.
         energy_changes: The changes from parent to child that walks have seen. Annealing's temperatures come from them.
         growths: The runs of a greedy strategy.
     """
@@ -76,7 +75,6 @@ class Problem(Generic[Candidate]):
     evaluator: CandidateEvaluator[Candidate]
     rng: Random
     favours_size: bool = True
-    aim: float = 1.0
     energy_changes: list[float] = field(default_factory=list)
     growths: list[Growth[Candidate]] = field(default_factory=list)
 

@@ -36,7 +36,7 @@ class Deployment(Generic[Candidate]):
     A task whose users also wait for the host overrides it, so that a limit covers all of their wait.
     """
 
-    # The share of a latency limit that the winner should leave free.
+    # The share of a latency limit that a candidate must leave free.
     headroom = 0.0
 
     def __init__(self, latency_model: LatencyModel) -> None:

@@ -46,7 +46,8 @@ class TaskKind(NamedTuple):
     Attributes:
         name: The space's name in the journal and the result.
         strategy: The default strategy.
-        load: Makes the task, for a device's profile. It reads the data, so it is called after every quick check.
+        load: Makes the task, from the device's profile and the settings of a search that is resumed. It reads the
+            data, so it is called after every quick check.
         weighs_latency: Whether FastStereoNet's strategies minimise latency over accuracy when no limit is given.
         cure_too_large: Advice that completes "Raise the limit, or …".
         cure_refused: Advice that completes "Try another device, or …".
@@ -55,7 +56,7 @@ class TaskKind(NamedTuple):
 
     name: str
     strategy: str
-    load: Callable[[Profile], Task[Any]]
+    load: Callable[[Profile, Mapping[str, Any]], Task[Any]]
     weighs_latency: bool = False
     cure_too_large: str = "add smaller choices"
     cure_refused: str = "change the space"

@@ -81,7 +81,7 @@ class Preparation(NamedTuple):
         return -(-frame[0] // self.rows), -(-frame[1] // self.columns)
 
     def matched_disparities(self, disparities: int) -> int:
-        """Returns how many disparities of the shrunken frame cover a range of the whole one."""
+        """Returns how many disparities of the shrunken frame lie within a range of the whole one."""
         return -(-disparities // self.columns)
 
 

@@ -64,11 +64,14 @@ class RealTimeSpace(StereoSpace):
                 return self._genotype(layers, preparation, rng.choice(REFINEMENTS))
 
     def mutate(self, candidate: Genotype, rng: Random) -> Genotype:
+        changes = ["size", "grey", "sqrt", "width", *["layer"] * 5]
+        if self.refinement is None:
+            changes.append("refinement")
         while True:
             layers = _layers(candidate)
             preparation = candidate.preparation
             refinement = self.refinement_of(candidate)
-            match rng.choice(("size", "grey", "sqrt", "refinement", "width", *["layer"] * 5)):
+            match rng.choice(changes):
                 case "size":
                     rows, columns = _neighbour(SHRINKS, preparation[:2], rng)
                     preparation = preparation._replace(rows=rows, columns=columns)
@@ -84,8 +87,7 @@ class RealTimeSpace(StereoSpace):
                 case _:
                     _change_one_layer(layers, rng)
             child = self._genotype(layers, preparation, refinement)
-            # A parent from the paper's space may be no sound chain, nor near one.
-            if child != candidate and layers and (_is_sound(layers) or not _is_sound(_layers(candidate))):
+            if child != candidate and _is_sound(layers):
                 return child
 
     def traits(self, candidate: Genotype) -> Iterator[Hashable]:
@@ -115,7 +117,7 @@ class RealTimeSpace(StereoSpace):
 
 
 def _layers(genotype: Genotype) -> list[Gene]:
-    return [gene for gene in (*genotype.a, *genotype.b) if gene.kernel]
+    return [gene for gene in genotype.a if gene.kernel]
 
 
 def _is_sound(layers: list[Gene]) -> bool:
@@ -124,9 +126,7 @@ def _is_sound(layers: list[Gene]) -> bool:
 
 
 def _neighbour(choices: tuple[_Choice, ...], current: _Choice, rng: Random) -> _Choice:
-    """Returns the choice before or after the current one, or any if that is not among them."""
-    if current not in choices:
-        return rng.choice(choices)
+    """Returns the choice before or after the current one."""
     index = choices.index(current)
     return rng.choice([choices[other] for other in (index - 1, index + 1) if 0 <= other < len(choices)])
 

@@ -127,6 +127,8 @@ def test_opencv_is_tuned_on_frames_that_are_not_scored_unless_told(network, kitt
     command = "evaluate", "net.onnx", "--data", kitti, "--frames", "0,3", "--json"
     assert cli(*command).value["sgbm_tuned_on"] == ["000001_10", "000002_10"]
     assert cli(*command, "--tune-on", 2).value["sgbm_tuned_on"] == ["000002_10"]
+    views(kitti)[0].write_bytes(b"damaged")
+    assert cli(*command).value["sgbm_tuned_on"] == ["000001_10"]
     assert "ending in .png" in cli(*command[:-1], "--plot", "a.txt", status=2).stderr
 
 
@@ -158,7 +160,8 @@ def test_disparity_takes_folders_without_ground_truth(folders, network, kitti, c
     assert result["maps"] == [f"maps/00000{number}_10.png" for number in range(4)]
     assert [round(np.median(np.array(Image.open(path))) / 256) for path in result["maps"]] == [5, 6, 7, 8]
     assert "the name of a folder" in cli(*command, "map.png", status=2).stderr
-    assert "holds the views" in cli(*command, kitti / "training/image_2", status=2).stderr
+    for name in ("image_2", "disp_occ_0"):
+        assert "would be taken for" in cli(*command, kitti / "training" / name, status=2).stderr
     assert "--threads must be" in cli(*command, "maps", "--threads", 0, status=2).stderr
     views(kitti)[1].unlink()
     assert "000002_10.png has no right image" in cli(*command, "maps", status=2).stderr

@@ -7,7 +7,7 @@ import pytest
 from hwprof.data.stereo.reading import read_pairs
 from hwprof.nas.limits import Limits, costs_for
 from hwprof.nas.tasks.stereo.deployment import StereoDeployment
-from hwprof.nas.tasks.stereo.matching import host_share
+from hwprof.nas.tasks.stereo.matching import host_share, matcher
 from hwprof.nas.tasks.stereo.matching.runtimes import Runtime
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.gate import Gate
@@ -26,10 +26,10 @@ def deploy(toy, monkeypatch):
     """Deploys on the made-up device, as if it were of another kind. Every part of the host's share takes 10 ms."""
     monkeypatch.setattr(host_share.HostShare, "_part_ms", lambda *_: 10.0)
 
-    def as_kind(kind, **changes):
+    def as_kind(kind, frame=(60, 200), **changes):
         fitted = read_predictor(toy)
         fitted = replace(fitted, profile=replace(fitted.profile, kind=kind), **changes)
-        space = RealTimeSpace((60, 200), 32, on_accelerator=Runtime(kind).is_accelerator)
+        space = RealTimeSpace(frame, 32, on_accelerator=Runtime(kind).is_accelerator)
         return space, StereoDeployment(LatencyModel(fitted), "toy", space, read_pairs(None)[0])
 
     return as_kind
@@ -44,7 +44,7 @@ def test_a_cpus_limit_covers_the_towers_the_images_the_correlation_and_the_refin
     prediction = deployment.predict(WITH_SCORES, graph)
     assert prediction.low_ms < prediction.latency_ms == pytest.approx(whole_ms)
     task = type("Task", (), {"space": space, "sampling": ""})
-    for limit_ms, allowed in ((whole_ms + 1, True), (whole_ms - 1, False)):
+    for limit_ms, allowed in ((1.06 * whole_ms, True), (1.05 * whole_ms, False)):
         limits = Limits(Gate(limit_ms, allow_unknown=True))
         assert costs_for(task, deployment, limits).of(WITH_SCORES).allowed == allowed
     assert "scaled to the profile's CPU" in deployment.warnings(WITH_SCORES, graph, is_remote=False)[0]
@@ -76,3 +76,12 @@ def test_the_hosts_times_are_kept_for_one_predictor_and_survive_a_damaged_cache(
     for path in host_times.iterdir():
         path.write_text("[1")
     assert 0 < host_ms("a") != first
+
+
+def test_the_rows_that_a_large_frames_strips_share_count_twice(deploy, monkeypatch):
+    space, deployment = deploy("ort", frame=(600, 200))
+    graph = space.to_graph(WITH_SCORES)
+    monkeypatch.setattr(matcher, "_MOST_SCORES", 234 * 100 * 128)
+    # Two strips of 150 rows, each with twice 40 for the paths and 2 for the tower.
+    assert deployment.device_graph(WITH_SCORES, graph).outputs[0].shape == (1, 16, 468, 100)
+    assert deployment.host_ms(WITH_SCORES, graph) == pytest.approx(30 * 468 / 300)

@@ -35,7 +35,7 @@ class DenoisingDescription(TaskDescription):
         return len(model.graph.input) == 1
 
     def prepare_search(self, space, options, seed):
-        return TaskKind(name="denoise", strategy="random", load=lambda profile: None)
+        return TaskKind(name="denoise", strategy="random", load=lambda profile, resumed: None)
 
     def train(self, architecture, data, plan, *, frame):
         return DenoiserResult(psnr=frame[0] + plan.updates, warnings=[])

@@ -39,7 +39,7 @@ class ClassificationDescription(TaskDescription):
         return TaskKind(
             name=name,
             strategy="rcas",
-            load=lambda profile: _load_task(name, options, seed),
+            load=lambda profile, resumed: _load_task(name, options, seed),
             cure_too_large="lower --frame",
             cure_refused="lower --frame",
             cure_too_long="search rcnet-small" if name == "rcnet" else "search less",

@@ -24,7 +24,9 @@ class CustomDescription(TaskDescription):
 
     def prepare_search(self, space: object, options: TaskOptions, seed: int) -> TaskKind:
         user_space = space if isinstance(space, SearchSpace) else load_space(str(space))
-        return TaskKind(name=_STORED_NAME, strategy="guided", load=lambda profile: CustomTask(user_space, seed))
+        return TaskKind(
+            name=_STORED_NAME, strategy="guided", load=lambda profile, resumed: CustomTask(user_space, seed)
+        )
 
 
 CUSTOM = CustomDescription()

@@ -12,7 +12,7 @@ from hwprof.graph import ops
 from hwprof.graph.graph import Graph
 from hwprof.nas.tasks.deployment import DISTURBED, Deployment, Measuring
 from hwprof.nas.tasks.stereo.matching.host_share import HostShare
-from hwprof.nas.tasks.stereo.matching.matcher import CpuMatcher
+from hwprof.nas.tasks.stereo.matching.matcher import CpuMatcher, strips_of
 from hwprof.nas.tasks.stereo.matching.runtimes import Runtime
 from hwprof.nas.tasks.stereo.matching.timing import HostProbe, median_warm_call
 from hwprof.nas.tasks.stereo.model import read_trial
@@ -68,12 +68,16 @@ class StereoDeployment(Deployment[Genotype]):
     def device_graph(self, candidate: Genotype, graph: Graph) -> Graph:
         if self._space.on_accelerator:
             return graph
-        return towers_graph(candidate, candidate.preparation.matched_frame(self._space.frame))
+        _, width = candidate.preparation.matched_frame(self._space.frame)
+        return towers_graph(candidate, (self._worked_rows(candidate), width))
 
     def host_ms(self, candidate: Genotype, graph: Graph) -> float:
         correlation = next(node for node in graph.nodes if isinstance(node.op, ops.Correlation))
         features = correlation.inputs[0].shape[1]
-        return self._host.ms(candidate.preparation, features, self._space.refinement_of(candidate))
+        once_ms = self._host.ms(candidate.preparation, features, self._space.refinement_of(candidate))
+        if self._space.on_accelerator:
+            return once_ms
+        return once_ms * self._worked_rows(candidate) / candidate.preparation.matched_frame(self._space.frame)[0]
 
     def device_ms_saved(self, device_graph: Graph) -> float:
         """A call's overhead is nearly all the copying of its inputs and outputs."""
@@ -96,17 +100,22 @@ class StereoDeployment(Deployment[Genotype]):
                 request.files
             )
         if not self._runtime.is_here:
-            return [f"hwprof cannot run its towers in {self._runtime.precision}."] * len(request.files)
+            return [f"this CPU has no {self._runtime.precision}."] * len(request.files)
         return self._measure_on_cpu(request)
 
     def warnings(self, winner: Genotype, graph: Graph, is_remote: bool) -> list[str]:
         share = f"{milliseconds(self.host_ms(winner, graph))} ms of the winner's latency are outside the runtime"
-        check = "Run `hwprof disparity` there to check it."
         if self._is_other_cpu:
+            check = "Run `hwprof disparity` there to check it."
             return [f"{share}. That part was timed on this machine, and scaled to the profile's CPU. {check}"]
         if self._space.on_accelerator and (is_remote or self._fitted.source != "measured"):
-            return [f"{share}, and were timed on this machine's CPU. A slower host takes longer. {check}"]
+            return [f"{share}, and were timed on this machine's CPU. Search on the real host if that is slower."]
         return []
+
+    def _worked_rows(self, candidate: Genotype) -> int:
+        """Returns the matched rows that a CPU works on. The strips of a large frame overlap, so some count twice."""
+        strips = strips_of(candidate, self._space.frame, self._space.disparities)
+        return sum(strip.stop - strip.start for strip, _ in strips)
 
     def _measure_on_cpu(self, request: Measuring) -> list[float | str]:
         height, width = self._space.frame

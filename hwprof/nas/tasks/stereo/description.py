@@ -1,5 +1,6 @@
 """The stereo task's entry in the registry."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,11 +84,16 @@ class StereoDescription(TaskDescription):
 
 
 def _load_task(
-    options: TaskOptions, refinement: Refinement | None, is_papers: bool, seed: int, profile: Profile
+    options: TaskOptions,
+    refinement: Refinement | None,
+    is_papers: bool,
+    seed: int,
+    profile: Profile,
+    resumed: Mapping[str, Any],
 ) -> Task[Any]:
     from hwprof.nas.tasks.stereo.dataset import load_dataset
     from hwprof.nas.tasks.stereo.matching.runtimes import Runtime
-    from hwprof.nas.tasks.stereo.task import StereoTask
+    from hwprof.nas.tasks.stereo.task import REAL_TIME_SETTING, StereoTask
     from hwprof.zoo.stereo.paper_space import PaperSpace
     from hwprof.zoo.stereo.real_time_space import RealTimeSpace
 
@@ -99,6 +105,8 @@ def _load_task(
         disparities=options.disparities,
     )
     runtime = Runtime.of(profile)
+    if resumed and not resumed.get(REAL_TIME_SETTING):
+        is_papers = True  # The journals of version 0.1 call the paper's space "stereo".
     make_space = partial(PaperSpace, patch=options.patch) if is_papers else RealTimeSpace
     space = make_space(
         frame=options.frame or dataset.first.frame,

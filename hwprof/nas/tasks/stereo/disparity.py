@@ -10,7 +10,7 @@ import numpy as np
 from hwprof.budget import Progress, no_progress
 from hwprof.data.outputs import Outputs
 from hwprof.data.stereo.images import LARGEST_ENCODED, read_views, write_disparity
-from hwprof.data.stereo.layouts import PairFiles, find_pairs, find_views
+from hwprof.data.stereo.layouts import PairFiles, find_pairs, find_views, would_join_the_data
 from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
@@ -161,9 +161,8 @@ def _pairs_and_maps(left: Path, right: Path | None, out: PathLike) -> tuple[list
     if folder.is_file() or folder.suffix.lower() == ".png":
         raise InputError(f"{left} is a folder, so there is a map for each pair. Give --out the name of a folder.")
     pairs = find_pairs(left, needs_truth=False) if right is None else find_views(left, right)
-    # A map among the images would later be taken for a view, or for ground truth.
-    if folder.resolve() in {view.parent.resolve() for files in pairs for view in (files.left, files.right)}:
-        raise InputError(f"--out {out} holds the views, which are inputs. Choose another folder.")
+    if would_join_the_data(folder, pairs):
+        raise InputError(f"Maps in {out} would be taken for views or for ground truth. Give --out another folder.")
     return pairs, [folder / f"{files.name.replace('/', '-')}.png" for files in pairs]
 
 

@@ -1,6 +1,7 @@
 """Evaluates a stereo network: its errors, raw and refined, beside those of OpenCV's SGBM in the same time."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +60,7 @@ class StereoEvaluation:
     Attributes:
         d1_raw: The error of the network's maps.
         d1_refined: The error after the refinement.
-        d1_sgbm: The error of OpenCV's SGBM, at its best setting that takes no longer than `total_ms`.
+        d1_sgbm: The error of OpenCV's SGBM, at its best setting within `total_ms`, or else at its fastest.
         errors: All errors, by region (`noc`, `occ`) and then by method (`raw`, `refined`, `sgbm`).
         frames: The errors of each frame that has ground truth.
         refine: The refinement's steps with commas, or "none".
@@ -109,7 +110,7 @@ class StereoEvaluation:
             runtime_line(self.runtime, self.threads),
             f"OpenCV's SGBM took {milliseconds(self.sgbm_ms)} ms a frame, over {self.disparities} disparities: "
             f"{self.sgbm_setting}.",
-            f"That is its best setting in the network's time, on {', '.join(self.sgbm_tuned_on)}.",
+            f"That setting was tuned for the network's time on {', '.join(self.sgbm_tuned_on)}.",
             *([f"Wrote {self.plot}."] if self.plot else []),
         ]
 
@@ -208,16 +209,17 @@ def _tuning_pairs(
     data: PathLike | None, scored: PairFolder, named: Sequence[str], disparity_scale: float | None
 ) -> list[StereoPair]:
     """Returns the named frames, or else some that are not scored, or else some that are."""
-    names = named
-    if not names:
-        names = [name for name in PairFolder(data).names if name not in scored.names] or scored.names
-        count = min(len(names), _MOST_TUNING_FRAMES)
-        names = [names[len(names) * index // count] for index in range(count)]
-    pairs = []
-    for pair in PairFolder(data, names, disparity_scale):
-        if pair.has_truth:
-            pairs.append(pair)
-        if not named and sum(pair.truth.size for pair in pairs) >= _MOST_TUNING_PIXELS:
+    if named:
+        return [pair for pair in PairFolder(data, named, disparity_scale) if pair.has_truth]
+    names = [name for name in PairFolder(data).names if name not in scored.names] or scored.names
+    count = min(len(names), _MOST_TUNING_FRAMES)
+    pairs: list[StereoPair] = []
+    for index in range(count):
+        # A frame that the user has left out may be a damaged one.
+        with suppress(InputError):
+            folder = PairFolder(data, [names[len(names) * index // count]], disparity_scale)
+            pairs += [pair for pair in folder if pair.has_truth]
+        if sum(pair.truth.size for pair in pairs) >= _MOST_TUNING_PIXELS:
             break
     return pairs
 

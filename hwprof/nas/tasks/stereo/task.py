@@ -24,11 +24,14 @@ from hwprof.plots.search import plot_operations
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.zoo.stereo.genotype import Genotype
 from hwprof.zoo.stereo.network import tower_graph
+from hwprof.zoo.stereo.real_time_space import RealTimeSpace
 from hwprof.zoo.stereo.refinement import DEFAULT_REFINEMENT
 from hwprof.zoo.stereo.space import StereoSpace
 
+# The setting that only the journals of the real-time space have.
+REAL_TIME_SETTING = "the real-time space"
 # With this many, scoring a candidate takes about a fifth as long as training it.
-_SCORED_PIXELS_PER_UPDATE = 15_000
+_SCORED_PIXELS_PER_UPDATE = 25_000
 # The picture of the winner's disparity map shows at most about this many pixels.
 _MOST_PICTURED_PIXELS = 1_000_000
 
@@ -61,12 +64,14 @@ class StereoTask(Task[Genotype]):
 
     @property
     def settings(self) -> dict[str, Any]:
+        is_real_time = isinstance(self.space, RealTimeSpace)
         return {
+            REAL_TIME_SETTING: is_real_time or None,
             "--data": self._data.fingerprint,
             "--frame": format_sizes(self.space.frame),
             "--disparities": self.space.disparities,
             "--patch": self._patch,
-            "--refine": str(self.space.refinement or DEFAULT_REFINEMENT),
+            "--refine": str(self.space.refinement or ("left to the search" if is_real_time else DEFAULT_REFINEMENT)),
             "--freeze": self._freeze,
         }
 

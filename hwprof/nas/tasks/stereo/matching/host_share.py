@@ -11,6 +11,7 @@ import statistics
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ class HostShare:
         self._file = None
         self._parts_ms: dict[str, float] = {}
         if identity is not None:
-            key = repr((platform.node(), frame, disparities, runtime, identity))
+            key = repr((platform.node(), version("hwprof"), version("numba"), frame, disparities, runtime, identity))
             self._file = _folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
             with suppress(OSError, ValueError, TypeError, AttributeError):
                 self._parts_ms = {name: float(ms) for name, ms in json.loads(self._file.read_bytes()).items()}
@@ -109,7 +110,7 @@ class HostShare:
             if self._probe:
                 readings_ms.append(self._probe.read_ms())
         if self._probe is None:
-            return statistics.median(times_ms)
+            return min(times_ms)
         usual_ms = _USUAL_PROBE_RATIO * self._probe.level_ms
         return statistics.median(ms * usual_ms / reading for ms, reading in zip(times_ms, readings_ms, strict=True))
 

@@ -33,7 +33,7 @@ _MOST_SCORES = 1 << 27
 # A pixel counts as at least this many scores, since its features take memory too.
 _FEWEST_SCORES_PER_PIXEL = 128
 # The rows that a strip has beyond those that its features need, for the paths of the semi-global step.
-_PATH_OVERLAP_ROWS = 24
+_PATH_OVERLAP_ROWS = 40
 # The name of the network's time in a stopwatch.
 _NETWORK = "network"
 
@@ -68,6 +68,23 @@ def opencv_threads(threads: int) -> Iterator[None]:
         yield
     finally:
         cv2.setNumThreads(before)
+
+
+def strips_of(genotype: Genotype, frame: Frame, disparities: int) -> Iterator[tuple[slice, slice]]:
+    """Yields the matched rows of the fewest strips of one size that fit, each with those of its own rows that count.
+
+    The rest overlap its neighbours, so that the rows which count have their context.
+    """
+    height, width = genotype.preparation.matched_frame(frame)
+    overlap = genotype.reach + _PATH_OVERLAP_ROWS
+    scores_per_row = width * max(genotype.preparation.matched_disparities(disparities), _FEWEST_SCORES_PER_PIXEL)
+    most_rows = max(_MOST_SCORES // scores_per_row, 3 * overlap)
+    strips = 1 if height <= most_rows else math.ceil(height / (most_rows - 2 * overlap))
+    kept_rows = math.ceil(height / strips)
+    strip_rows = min(kept_rows + 2 * overlap, height)
+    for first_kept in range(0, height, kept_rows):
+        top = min(max(first_kept - overlap, 0), height - strip_rows)
+        yield slice(top, top + strip_rows), slice(first_kept - top, first_kept - top + kept_rows)
 
 
 class Matcher(ABC):
@@ -135,7 +152,7 @@ class CpuMatcher(Matcher):
 
         raw_parts = []
         refined_parts = []
-        for strip, kept in self._strips(preparation.matched_frame(pair.frame)):
+        for strip, kept in strips_of(self._network.genotype, pair.frame, self._network.disparities):
             towers, volume = self._built_for(guide[strip].shape)
             padded = slice(strip.start, strip.stop + 2 * self._margin)
             with watch.timing(_NETWORK):
@@ -149,22 +166,6 @@ class CpuMatcher(Matcher):
         refined = refine_map(self.refinement, np.vstack(refined_parts or raw_parts), watch)
         raw = enlarged(np.vstack(raw_parts), preparation, pair.frame, smooth=False) if with_raw else None
         return raw, enlarged(refined, preparation, pair.frame, smooth=bool(self.refinement.steps))
-
-    def _strips(self, frame: Frame) -> Iterator[tuple[slice, slice]]:
-        """Yields the rows of the fewest strips of one size that fit, each with those of its own rows that count.
-
-        The rest overlap its neighbours, so that the rows which count have their context.
-        """
-        height, width = frame
-        overlap = self._network.genotype.reach + _PATH_OVERLAP_ROWS
-        scores_per_row = width * max(self._matched_disparities, _FEWEST_SCORES_PER_PIXEL)
-        most_rows = max(_MOST_SCORES // scores_per_row, 3 * overlap)
-        strips = 1 if height <= most_rows else math.ceil(height / (most_rows - 2 * overlap))
-        kept_rows = math.ceil(height / strips)
-        strip_rows = min(kept_rows + 2 * overlap, height)
-        for first_kept in range(0, height, kept_rows):
-            top = min(max(first_kept - overlap, 0), height - strip_rows)
-            yield slice(top, top + strip_rows), slice(first_kept - top, first_kept - top + kept_rows)
 
     def _build(self, frame: Frame) -> tuple[Call, CostVolume]:
         model = to_onnx(towers_graph(self._network.genotype, frame), self._network.weights)

@@ -40,13 +40,13 @@ class Runtime:
 
     @property
     def is_accelerator(self) -> bool:
-        """Whether it is anything but a runtime of the host's own CPU."""
-        return self.kind not in (_OPENVINO_CPU, _ONNX_RUNTIME)
+        """Whether it runs a network's whole file. So does a CPU in int8, for which the file must be quantised."""
+        return self.kind not in (_OPENVINO_CPU, _ONNX_RUNTIME) or self.precision == "int8"
 
     @property
     def shares_arrays(self) -> bool:
         """Whether `load` spares a call the copies of its inputs and outputs that the device's worker makes."""
-        return self.kind == _OPENVINO_CPU
+        return self.kind == _OPENVINO_CPU and not self.is_accelerator
 
     @property
     def is_here(self) -> bool:

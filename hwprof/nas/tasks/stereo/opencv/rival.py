@@ -24,14 +24,12 @@ _OPTIONS: dict[str, tuple[int, ...]] = {
     "speckle_pixels": (0, 100, 400, 1600),
     "medians": (0, 2),
 }
-# The options are tuned for this many of the best modes and sizes, and for the best in this many passes.
-_TUNED_STARTS = 2
-_PASSES = 2
 # Once a mode takes this many times as long as the network, its larger sizes are left out.
 _SLOWEST_RATIO = 1.5
 _TIMING_S = 0.2
-# The share of the progress bar for the modes and sizes.
+# The shares of the progress bar for the modes and sizes, and for tuning the options of one.
 _FIRST_STAGE_SHARE = 0.4
+_DESCENT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -69,14 +67,19 @@ class Rival:
             setting = SgbmSetting(mode, rows, columns)
             if mode in too_slow or not setting.fits_in_memory(self._timed_on.frame, self._disparities):
                 continue
-            if self._point(setting).ms > _SLOWEST_RATIO * limit_ms:
+            point = self._point(setting)
+            if point.ms > _SLOWEST_RATIO * limit_ms:
                 too_slow.add(mode)
+            elif point.ms > limit_ms:
+                self._point(replace(setting, speckle_pixels=0, medians=0))
         limit_ms = max(limit_ms, min(point.ms for point in self._points.values()))
-        for index, start in enumerate(self._best_within(limit_ms)[:_TUNED_STARTS]):
-            progress(_FIRST_STAGE_SHARE + (1 - _FIRST_STAGE_SHARE) * index / _PASSES / _TUNED_STARTS, "tuning OpenCV")
+        # The finest size that fits may need other options before it can win.
+        ranking = self._best_within(limit_ms)
+        finest = min(ranking, key=lambda point: point.setting.rows * point.setting.columns)
+        for index, start in enumerate((ranking[0], finest)):
+            progress(_FIRST_STAGE_SHARE + _DESCENT_SHARE * index, "tuning OpenCV")
             self._descend(start, limit_ms)
-        for _ in range(_PASSES - 1):
-            self._descend(self._best_within(limit_ms)[0], limit_ms)
+        self._descend(self._best_within(limit_ms)[0], limit_ms)
         # The tuned options may suit another mode or size better still.
         tuned = self._best_within(limit_ms)[0].setting
         for point in self.front:

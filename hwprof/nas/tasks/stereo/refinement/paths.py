@@ -10,14 +10,14 @@ import numpy as np
 from hwprof.nas.tasks.stereo.refinement.compiling import compiled, in_bands, inlined, minimum
 from hwprof.nas.tasks.stereo.refinement.lanes import LANES, converted, least, load, repeated, store
 
-ROW_STEP = 384
+ROW_STEP = 448
 # Down a column, the ground comes nearer. So a step to a greater disparity below costs less than one to a smaller.
 NEARER_BELOW_STEP = 170
 FARTHER_BELOW_STEP = 860
-ROW_JUMP = 1800
+ROW_JUMP = 2300
 COLUMN_JUMP = 4100
 # An edge of this many grey levels halves the penalty for a jump.
-HALVING_EDGE = 10
+HALVING_EDGE = 11
 # Higher than any path's cost, and with room to add a penalty in 16 bits.
 _BARRIER = 2**14
 
