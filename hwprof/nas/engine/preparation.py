@@ -146,7 +146,7 @@ def _updates(prepared: PreparedSearch) -> int:
     """Returns the length of a candidate's training, and refuses a budget that the first one alone would exceed."""
     options = prepared.options
     task = prepared.task
-    start = options.stages.typical_start(task, prepared.starts)
+    start = options.stages.typical_start(task, prepared.costs, prepared.starts)
     updates = options.updates or options.stages.updates(task, start, prepared.candidates_needed, options.speed_up)
     if task.trains:
         first_updates = updates * task.first_length if options.transfers else updates

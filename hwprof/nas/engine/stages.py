@@ -17,7 +17,7 @@ from hwprof.nas.limits import Costs
 from hwprof.nas.objectives import ENERGIES, ERROR, ranked
 from hwprof.nas.results.journal import Trial
 from hwprof.nas.results.result import Addition, GreedyRun
-from hwprof.nas.strategies import STRATEGIES, Strategy, greedy
+from hwprof.nas.strategies import STRATEGIES, Strategy, greedy, halving
 from hwprof.nas.strategies.problem import Growth, Problem
 from hwprof.nas.tasks.base import Task
 
@@ -117,14 +117,15 @@ class SearchStages:
             task.space, costs, near_limit=self.energy == ERROR, is_quick=is_quick, rng=Random(self.seed), clock=clock
         )
 
-    def typical_start(self, task: Task[Any], starts: Starts[Any]) -> Any:
+    def typical_start(self, task: Task[Any], costs: Costs[Any], starts: Starts[Any]) -> Any:
         """Returns the start whose speed of training sets every candidate's updates.
 
         That is the first, but a middling one where the strategy tries many.
         """
         if not (self.method.halves and task.trains):
             return starts.candidates[0]
-        by_speed = sorted(starts.candidates, key=lambda start: task.nominal_seconds(start, _QUICK_START_UPDATES, False))
+        tried = halving.one_of_each_family(task.space, costs.of, self.energy == ERROR) or starts.candidates
+        by_speed = sorted(tried, key=lambda start: task.nominal_seconds(start, _QUICK_START_UPDATES, False))
         return by_speed[len(by_speed) // 2]
 
     def candidates_needed(self, task: Task[Any], costs: Costs[Any]) -> int:

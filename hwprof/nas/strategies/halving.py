@@ -1,11 +1,12 @@
 """The first stage of successive halving: short trainings of many candidates, most of them just under the limits."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
+from hwprof.nas.limits import Cost
 from hwprof.nas.strategies.guided import guided
 from hwprof.nas.strategies.problem import Problem, Proposal
-from hwprof.zoo.space import Candidate
+from hwprof.zoo.space import Candidate, Space
 
 # The most of the budget that goes to the space's starts.
 _STARTS_BUDGET_SHARE = 0.35
@@ -22,7 +23,7 @@ def screen(problem: Problem[Candidate], start: Candidate) -> Candidate:
     """
     evaluator = problem.evaluator
     problem.energy(start)
-    waiting = _one_of_each_family(problem)
+    waiting = one_of_each_family(problem.space, evaluator.cost, problem.favours_size)
     while waiting and evaluator.progress() < _STARTS_BUDGET_SHARE:
         del waiting[: len(evaluator.energies(Proposal(candidate) for candidate in waiting))]
     trained = [candidate for candidate, energy in evaluator.history().items() if energy < math.inf]
@@ -30,19 +31,20 @@ def screen(problem: Problem[Candidate], start: Candidate) -> Candidate:
     return guided(problem, start, least_load=_NEAR_LIMIT_SHARE * largest_load if problem.favours_size else 0)
 
 
-def _one_of_each_family(problem: Problem[Candidate]) -> list[Candidate]:
+def one_of_each_family(
+    space: Space[Candidate], cost: Callable[[Candidate], Cost], favours_size: bool
+) -> list[Candidate]:
     """Returns for each family a large start that meets the limits, the largest first.
 
-    If the energy counts the latency, it returns the smallest ones, and those first.
+    Unless the energy `favours_size`, it returns the smallest ones, and those first.
     """
-    cost = problem.evaluator.cost
-    fitting = [start for start in problem.space.starts() if cost(start).allowed]
+    fitting = [start for start in space.starts() if cost(start).allowed]
     smallest: dict[Hashable, Candidate] = {}
     largest: dict[Hashable, Candidate] = {}
     for start in sorted(fitting, key=lambda start: cost(start).size):
-        family = problem.space.family(start)
+        family = space.family(start)
         if cost(start).size <= _LARGEST_FAMILY_RATIO * cost(smallest.setdefault(family, start)).size:
             largest[family] = start
-    if not problem.favours_size:
+    if not favours_size:
         return list(smallest.values())
     return sorted(largest.values(), key=lambda start: -cost(start).size)
