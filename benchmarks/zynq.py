@@ -67,7 +67,7 @@ def stereo(path, data, frames, scratch):
 
     matcher = open_matcher(path, "none")
     for pair in pairs:
-        fixed, exact = (Tally().add(found, pair) for found in (in_c(pair), matcher(pair).raw))
+        fixed, exact = (Tally().add(found, pair) for found in (in_c(pair), matcher(pair).refined))
         print(f"Frame {pair.name}, {pair.frame}: raw D1 {fixed:.2f}% in C, {exact:.2f}% in floating point")
 
 
