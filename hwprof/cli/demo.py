@@ -37,7 +37,7 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
         raise InputError(f"The demo needs a --budget of at least {_SHORTEST_BUDGET_S}s.")
     choose_backend()
     require_extra("nas", "skimage", "numba")
-    from hwprof.nas.tasks.stereo.opencv.sample import contest_on_sample, usual_opencv_ms
+    from hwprof.nas.tasks.stereo.opencv.sample import contest_on_sample, opencv_ms
 
     with progress_display("1/3 collect") as progress:
         collect_s = clock.seconds * _COLLECT_BUDGET_SHARE
@@ -52,7 +52,7 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
         fit.show(fitted)
 
     with progress_display("3/3 search") as progress:
-        limit_ms = round(usual_opencv_ms(), 1)
+        limit_ms = round(opencv_ms(), 1)
         left_s = clock.left - clock.seconds * _CONTEST_BUDGET_SHARE
         search_s = max(left_s, clock.seconds * _LEAST_SEARCH_BUDGET_SHARE)
         result = hwprof.search(
@@ -69,7 +69,7 @@ def demo(budget: BudgetOption = DEFAULT_BUDGET, workdir: WorkdirOption = None, a
 
 def _show(result: SearchResult, limit_ms: float, contest: "SampleContest | None") -> None:
     say()
-    say(f"The limit is {milliseconds(limit_ms)} ms, the time of OpenCV's usual setting here.")
+    say(f"The limit is {milliseconds(limit_ms)} ms, the time of OpenCV's SGBM in MODE_HH here.")
     search_output.show(result)
     if result.best is None or contest is None:
         return

@@ -57,6 +57,8 @@ def plot_error_against_time(
     axes = figure.add_subplot(ylabel="D1 (%)")
     axes.set_xlabel(f"measured ms from two images to the map, on {threads} thread{'s' if threads > 1 else ''}")
     axes.plot(*zip(*opencv, strict=True), "o-", color="0.45", drawstyle="steps-post", label="OpenCV's SGBM, tuned")
+    slowest_ms, lowest_d1 = opencv[-1]
+    axes.hlines(lowest_d1, slowest_ms, max(slowest_ms, *(network_ms for network_ms, _ in networks)), color="0.45")
     axes.plot(*zip(*networks, strict=True), "*", markersize=15, label="hwprof", **TIMED_MARK)
     for network_ms, d1 in networks:
         axes.annotate(f"{d1:.2f}%", (network_ms, d1), xytext=(0, -18), textcoords="offset points", ha="center")
@@ -87,8 +89,8 @@ def _three_panels(pair: StereoPair) -> tuple[Figure, list[Axes]]:
         # Three pictures that are each 9 inches wide, and room for their titles.
         figure = Figure(figsize=(10, max(3 * 9 * height / width, 3) + 1.2), layout="constrained")
         return figure, list(figure.subplots(nrows=3, ncols=1))
-    # Each picture is 4.4 inches wide.
-    figure = Figure(figsize=(15, min(4.4 * height / width, 12) + 0.6), layout="constrained")
+    # Each picture is up to 5 inches wide.
+    figure = Figure(figsize=(15, min(5 * height / width, 12) + 0.6), layout="constrained")
     return figure, list(figure.subplots(nrows=1, ncols=3))
 
 

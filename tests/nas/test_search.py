@@ -67,7 +67,7 @@ def test_a_search_that_is_terminated_goes_on_to_the_same_end(toy, kitti, cli):
 
 
 def test_an_impossible_limit_trains_nothing_and_answers_no(toy, cli):
-    result = cli("search", "--device", toy, "--max-latency", "0.001", "--json", status=3).value
+    result = cli("search", "--device", toy, "--max-latency", "0.001", "--frame", "24x48", "--json", status=3).value
     assert (result["evaluations"], result["best"], result["front"]) == (0, None, [])
     assert "the fastest found" in result["warnings"][0]
 

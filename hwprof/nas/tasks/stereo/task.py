@@ -126,6 +126,8 @@ class StereoTask(Task[Genotype]):
         architecture_path = best_file.with_name("architecture.png")
         genotype = Genotype.parse(best)
         title = f"One of the two towers, on a patch of {genotype.patch}×{genotype.patch} pixels"
+        if str(genotype.preparation):
+            title += f"\nafter {genotype.preparation}"
         plot_architecture(tower_graph(genotype), title, architecture_path)
 
         disparity_path = best_file.with_name("disparity.png")
