@@ -113,7 +113,7 @@ def test_a_stereo_search_of_the_release_goes_on_with_its_own_strategy_and_the_wh
     header, *trials = map(json.loads, journal.read_text().splitlines())
     header["settings"]["--space"] = "stereo"
     del header["settings"]["the real-time space"]
-    old = [trial | {"latency_ms": 0.01} for trial in trials]
+    old = [trial | {"latency_ms": 0.99 * trial["latency_ms"]} for trial in trials]
     measured = {"event": "measured", "onnx": old[-1]["onnx"], "measured_ms": 0.01}
     journal.write_text("".join(json.dumps(line) + "\n" for line in (header, *old, measured)))
     resumed = hwprof.search(device=toy, **options)

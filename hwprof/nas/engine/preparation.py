@@ -100,15 +100,18 @@ def stored_settings(work: Workdir, run: str | None) -> dict[str, Any]:
 def _update_latencies(journal: Journal, prepared: PreparedSearch) -> None:
     """Gives the trials in memory their present latencies, and forgets the measurements of those that had far others.
 
-    The host's share changes with the machine, and a journal may come from a release that left it out.
+    The host's share changes with the machine, and a journal may come from a release that left it out. Such a journal
+    lacks one of the task's settings.
     """
+    is_of_earlier_release = not prepared.task.settings.keys() <= journal.settings.keys()
     space = prepared.task.space
     outdated = set()
     for index, entry in enumerate(journal.entries):
         if isinstance(entry, Trial):
             latency_ms = prepared.costs.of(space.parse(entry.architecture)).latency_ms
             journal.entries[index] = replace(entry, latency_ms=latency_ms)
-            if not math.isclose(latency_ms, entry.latency_ms, rel_tol=_SAME_LATENCY_TOLERANCE):
+            is_same = math.isclose(latency_ms, entry.latency_ms, rel_tol=_SAME_LATENCY_TOLERANCE)
+            if is_of_earlier_release or not is_same:
                 outdated.add(entry.onnx)
     journal.entries = [
         entry for entry in journal.entries if not (isinstance(entry, Measured) and entry.onnx in outdated)
