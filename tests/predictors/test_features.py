@@ -12,7 +12,8 @@ from simulated_device import fitted_to, simulated
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.fusion import FusionRules
-from hwprof.predictors.features import COLUMNS, context_of, describe_all
+from hwprof.predictors.context import context_of
+from hwprof.predictors.features import COLUMNS, describe_all
 from hwprof.predictors.fit.kernels.roofline import KernelSamples, fit_rates
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.predictors.operator_features import inside_shares_of

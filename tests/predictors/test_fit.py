@@ -20,7 +20,8 @@ from hwprof.data.table import open_table
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d
 from hwprof.graph.fusion import FusionRules
-from hwprof.predictors.features import context_of, describe_all
+from hwprof.predictors.context import context_of
+from hwprof.predictors.features import describe_all
 from hwprof.predictors.fit.kernels import regressors
 from hwprof.predictors.fit.kernels.cross_validation import (
     cross_validate,

@@ -1,7 +1,7 @@
 """The overhead of a call: the part of its time that lies outside every kernel."""
 
 from hwprof.graph.graph import Graph
-from hwprof.predictors.features import NetworkContext, evicted_share
+from hwprof.predictors.context import NetworkContext, evicted_share
 
 # The overhead is a sum of these amounts, each at a fitted rate.
 CALL_TERMS = (

@@ -12,7 +12,8 @@ from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import INT8, Kernel, with_wiring
 from hwprof.graph.onnx_io.tail import Tail
 from hwprof.graph.quantise import quantise
-from hwprof.predictors.features import COLUMNS, NetworkContext, context_of, describe_all
+from hwprof.predictors.context import NetworkContext, context_of
+from hwprof.predictors.features import COLUMNS, describe_all
 from hwprof.predictors.model.call import CALL_TERMS, call_amounts
 from hwprof.predictors.model.coverage import CoverageGaps, find_gaps, how_to_cover
 from hwprof.predictors.model.doubts import bound_tail, find_doubts

@@ -11,7 +11,8 @@ import numpy as np
 from hwprof.data.records import Record, least_direct
 from hwprof.graph.fusion import FusionRules, learn_fusion
 from hwprof.graph.kernel import Kernel, head_of
-from hwprof.predictors.features import CONTEXT_COLUMNS, NetworkContext, columns, context_of, describe_all
+from hwprof.predictors.context import CONTEXT_COLUMNS, NetworkContext, context_of
+from hwprof.predictors.features import columns, describe_all
 from hwprof.predictors.fit.kernels.roofline import KernelSamples
 from hwprof.predictors.model.call import CALL_TERMS, call_amounts
 from hwprof.predictors.model.kernel_model import LEAST_MS

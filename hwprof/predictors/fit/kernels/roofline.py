@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from hwprof.predictors.features import COLUMNS, CONTEXT_COLUMNS, TERMS, columns
+from hwprof.predictors.context import CONTEXT_COLUMNS
+from hwprof.predictors.features import COLUMNS, TERMS, columns
 from hwprof.predictors.model.kernel_model import physical_ms
 
 BYTE_TERMS = ("read_bytes", "written_bytes", "weight_bytes")

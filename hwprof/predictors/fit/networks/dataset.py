@@ -9,7 +9,8 @@ from scipy import sparse
 
 from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import Kernel
-from hwprof.predictors.features import COLUMNS, NetworkContext, describe_all
+from hwprof.predictors.context import NetworkContext
+from hwprof.predictors.features import COLUMNS, describe_all
 from hwprof.predictors.model.latency import LatencyModel, kernel_key
 from hwprof.predictors.model.launches import with_waits
 

@@ -10,7 +10,8 @@ from hwprof.data.records import Record
 from hwprof.graph.fusion import FusionRules, learn_fusion
 from hwprof.graph.graph import Graph
 from hwprof.graph.kernel import Kernel
-from hwprof.predictors.features import columns, context_of, describe_all
+from hwprof.predictors.context import context_of
+from hwprof.predictors.features import columns, describe_all
 from hwprof.predictors.fit.kernels.dataset import kernel_times
 from hwprof.predictors.fit.kernels.roofline import KernelSamples, fit_rates
 from hwprof.predictors.model.kernel_model import physical_ms
