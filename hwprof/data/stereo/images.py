@@ -12,6 +12,8 @@ from hwprof.errors import InputError
 # KITTI stores a disparity as a 16-bit integer, in 256ths of a pixel.
 _KITTI_DIVISOR = 256
 LARGEST_ENCODED = 65535 / _KITTI_DIVISOR
+# Keeps a view of one colour from being divided by zero.
+LEAST_DEVIATION = 1e-3
 
 # Takes the width of a disparity map, and returns the stored value of one pixel of disparity.
 Divisor = Callable[[int], float]
@@ -77,4 +79,4 @@ def _read_array(path: Path) -> np.ndarray:
 def standardise(image: np.ndarray) -> np.ndarray:
     """Returns the image minus its mean, over its standard deviation. It is the networks' only pre-processing."""
     values = image.astype(np.float32)
-    return (values - values.mean()) / max(float(values.std()), 1e-3)
+    return (values - values.mean()) / max(float(values.std()), LEAST_DEVIATION)

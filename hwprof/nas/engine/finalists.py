@@ -10,7 +10,7 @@ from hwprof.budget import Budget
 from hwprof.errors import HwprofError
 from hwprof.nas.engine.training_queue import Request, TrainingQueue
 from hwprof.nas.objectives import Energy, pareto_front, ranked
-from hwprof.nas.results.journal import Journal, Measured, Trial
+from hwprof.nas.results.journal import Journal, Measured, Refusal, Trial
 from hwprof.nas.tasks.deployment import DISTURBED, Deployment, Measuring
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.registry import open_profile
@@ -76,15 +76,7 @@ class FinalRound:
             for trial, repeat in wanted
             if (trial.architecture, repeat) not in done
         ]
-        while fitting := [request for request in waiting if self._fits(request)]:
-            if not self._entries and fitting[0] is not waiting[0]:
-                break  # Without the leader there would be no contest.
-            chosen = fitting[: self._trainings.width()]
-            self._entries += self._trainings.run(chosen)
-            waiting = [request for request in waiting if request not in chosen]
-
-    def _fits(self, request: Request[Any]) -> bool:
-        return self._trainings.spent_s + self._trainings.forecast_s(request.candidate, final=True) <= self._deadline_s
+        _train_what_fits(self._trainings, waiting, self._deadline_s, self._entries)
 
 
 class HalvingRounds:
@@ -117,18 +109,25 @@ class HalvingRounds:
             for trial in trials
             if trial.onnx not in continued and trial.architecture not in failed
         ]
-
-        def fits(request: Request[Any]) -> bool:
-            return trainings.spent_s + trainings.forecast_s(request.candidate, True, length) <= deadline_s
-
-        while fitting := [request for request in waiting if fits(request)]:
-            if not self._entries and fitting[0] is not waiting[0]:
-                break  # Without the leader there would be no contest.
-            chosen = fitting[: trainings.width()]
-            self._entries += trainings.run(chosen)
-            waiting = [request for request in waiting if request not in chosen]
+        _train_what_fits(trainings, waiting, deadline_s, self._entries)
         updates = length * trainings.journal.updates
         return [entry for entry in self._entries if isinstance(entry, Trial) and entry.updates == updates]
+
+
+def _train_what_fits(
+    trainings: TrainingQueue[Any], waiting: Sequence[Request[Any]], deadline_s: float, entries: list[Trial | Refusal]
+) -> None:
+    """Trains the finalists that can end by `deadline_s`, the earlier first, and adds their results to `entries`."""
+
+    def fits(request: Request[Any]) -> bool:
+        return trainings.spent_s + trainings.forecast_s(request.candidate, True, request.length) <= deadline_s
+
+    while fitting := [request for request in waiting if fits(request)]:
+        if not entries and fitting[0] is not waiting[0]:
+            break  # Without the leader there would be no contest.
+        chosen = fitting[: trainings.width()]
+        entries += trainings.run(chosen)
+        waiting = [request for request in waiting if request not in chosen]
 
 
 def measure(
@@ -160,9 +159,7 @@ def measure(
                 results = measure_on(device, files, {}, clock, overtime_s=overtime_s, level_ms=fitted.fast_level_ms)
                 return [_fast_state_ms(result) for result in results]
 
-            request = Measuring(
-                files=files, on_device=on_device, most_seconds=clock.seconds + overtime_s, is_remote=bool(options.host)
-            )
+            request = Measuring(files=files, on_device=on_device, most_seconds=clock.seconds + overtime_s)
             outcomes = deployment.measure(request)
     except HwprofError as error:
         return str(error)

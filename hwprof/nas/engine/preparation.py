@@ -57,7 +57,7 @@ def prepare_search(options: SearchOptions, work: Workdir, clock: Budget, progres
     predictor_warnings = staleness_warnings(latency_model.parameters, predictor_path, work)
     progress(0, "reading the data")
     task = options.task_kind.load(latency_model.parameters.profile, stored_settings(work, options.run))
-    deployment = task.deployment(latency_model, _checksum(predictor_bytes))
+    deployment = task.deployment(latency_model, _checksum(predictor_bytes), is_remote=bool(options.host))
     progress(0, "predicting the first candidates")
     costs = costs_for(task, deployment, options.limits)
     starts = options.stages.starts(task, costs, clock)

@@ -152,7 +152,7 @@ class SearchSession:
         graph = task.space.to_graph(candidate)
         warnings = [
             *task.warnings,
-            *self._deployment.warnings(candidate, graph, is_remote=bool(self._options.host)),
+            *self._deployment.warnings(candidate, graph),
             *self._deployment.predict(candidate, graph, str(self._journal.folder / winner.onnx)).warnings,
         ]
         candidates = len(trainings.trials)

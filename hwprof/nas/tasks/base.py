@@ -92,8 +92,11 @@ class Task(ABC, Generic[Candidate]):
         """The task's warnings for the search's result."""
         return []
 
-    def deployment(self, latency_model: LatencyModel, identity: str) -> Deployment[Candidate]:
-        """Returns what gives its candidates' latencies. `identity` tells this predictor from any other."""
+    def deployment(self, latency_model: LatencyModel, identity: str, is_remote: bool) -> Deployment[Candidate]:
+        """Returns what gives its candidates' latencies.
+
+        `identity` tells this predictor from any other, and `is_remote` whether the device is on another machine.
+        """
         return Deployment(latency_model)
 
     def plot(self, architectures: Sequence[str], best: str, best_file: Path) -> list[Path]:

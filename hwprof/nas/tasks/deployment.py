@@ -21,13 +21,11 @@ class Measuring:
         files: The networks.
         on_device: Returns for each file the time of one call on the device, or why there is none.
         most_seconds: The longest that all may take, waiting for a calm device included.
-        is_remote: Whether the device is on another machine.
     """
 
     files: Sequence[Path]
     on_device: Callable[[], list[float | str]]
     most_seconds: float
-    is_remote: bool
 
 
 class Deployment(Generic[Candidate]):
@@ -79,6 +77,6 @@ class Deployment(Generic[Candidate]):
         """Returns for each file its latency in the fast state, or why there is none."""
         return request.on_device()
 
-    def warnings(self, winner: Candidate, graph: Graph, is_remote: bool) -> list[str]:
+    def warnings(self, winner: Candidate, graph: Graph) -> list[str]:
         """Returns what a user should know about the winner's latency."""
         return []

@@ -134,6 +134,8 @@ class DeviceKind:
     ms_per_work: ClassVar[float] = 1e-7
     # Whether a model's outputs are in the host's memory as soon as they are computed.
     shares_host_memory: ClassVar[bool] = False
+    # Whether it is a board with a CPU of its own, which does the host's share of a deployed network.
+    has_own_host: ClassVar[bool] = False
     # Whether `check` can return the compiled model.
     makes_blobs: ClassVar[bool] = False
     # Whether a search gives each candidate to the device's compiler, which must then work without hardware.

@@ -1,11 +1,13 @@
 """What a stereo search's latency covers."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from hwprof.data.stereo.reading import read_pairs
 from hwprof.nas.limits import Limits, costs_for
+from hwprof.nas.tasks.deployment import Measuring
 from hwprof.nas.tasks.stereo.deployment import StereoDeployment
 from hwprof.nas.tasks.stereo.matching import host_share, matcher
 from hwprof.nas.tasks.stereo.matching.runtimes import Runtime
@@ -26,11 +28,11 @@ def deploy(toy, monkeypatch):
     """Deploys on the made-up device, as if it were of another kind. Every part of the host's share takes 10 ms."""
     monkeypatch.setattr(host_share.HostShare, "_part_ms", lambda *_: 10.0)
 
-    def as_kind(kind, frame=(60, 200), **changes):
+    def as_kind(kind, frame=(60, 200), is_remote=False, **changes):
         fitted = read_predictor(toy)
         fitted = replace(fitted, profile=replace(fitted.profile, kind=kind), **changes)
         space = RealTimeSpace(frame, 32, on_accelerator=Runtime(kind).is_accelerator)
-        return space, StereoDeployment(LatencyModel(fitted), "toy", space, read_pairs(None)[0])
+        return space, StereoDeployment(LatencyModel(fitted), "toy", space, read_pairs(None)[0], is_remote)
 
     return as_kind
 
@@ -47,7 +49,7 @@ def test_a_cpus_limit_covers_the_towers_the_images_the_correlation_and_the_refin
     for limit_ms, allowed in ((1.06 * whole_ms, True), (1.05 * whole_ms, False)):
         limits = Limits(Gate(limit_ms, allow_unknown=True))
         assert costs_for(task, deployment, limits).of(WITH_SCORES).allowed == allowed
-    assert "scaled to the profile's CPU" in deployment.warnings(WITH_SCORES, graph, is_remote=False)[0]
+    assert "scaled to the profile's CPU" in deployment.warnings(WITH_SCORES, graph)[0]
 
 
 def test_an_accelerators_limit_covers_fetching_the_scores_that_the_refinement_needs(deploy):
@@ -64,6 +66,20 @@ def test_scores_that_a_profile_cannot_time_the_fetching_of_pass_no_limit(kind, i
     for genotype, expected in ((WITH_SCORES, in_doubt), (WITH_MAP, False)):
         problems = Gate(1e6).problems(deployment.predict(genotype, space.to_graph(genotype)))
         assert ("scores to fetch" in "".join(problems)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_remote", "in_doubt"), [("ncs2", False, False), ("ncs2", True, True), ("zynq", False, True)]
+)
+def test_another_hosts_share_meets_a_limit_only_if_a_slow_cpu_would(kind, is_remote, in_doubt, deploy):
+    space, deployment = deploy(kind, is_remote=is_remote)
+    prediction = deployment.predict(WITH_MAP, space.to_graph(WITH_MAP))
+    prediction = replace(prediction, doubts=[doubt for doubt in prediction.doubts if doubt.part == "the host"])
+    assert bool(Gate(prediction.latency_ms + 1).problems(prediction)) == in_doubt
+    assert not Gate(prediction.latency_ms + 20 * 20).problems(prediction)
+    if in_doubt:
+        (outcome,) = deployment.measure(Measuring(files=[Path("net.onnx")], on_device=None, most_seconds=1))
+        assert "on that machine" in outcome
 
 
 def test_the_hosts_times_are_kept_for_one_predictor_and_survive_a_damaged_cache(host_times):

@@ -34,6 +34,8 @@ _UNTIMED_FETCH = Doubt(
     factor=None,
     left_out=True,
 )
+# How many times as long as this machine's CPU another host's may take. It allows for a small ARM core.
+_OTHER_HOST_FACTOR = 20
 # The time for the calls of each network, where the profile has no fast level to wait for.
 _MEASURING_S = 0.5
 
@@ -46,12 +48,15 @@ class StereoDeployment(Deployment[Genotype]):
         identity: Tells that predictor from any other.
         space: The space of the candidates.
         pair: Real images to measure on.
+        is_remote: Whether the device is on another machine.
     """
 
     # Measurements of the whole path differ by this much from one minute to the next.
     headroom = 0.05
 
-    def __init__(self, latency_model: LatencyModel, identity: str, space: StereoSpace, pair: StereoPair) -> None:
+    def __init__(
+        self, latency_model: LatencyModel, identity: str, space: StereoSpace, pair: StereoPair, is_remote: bool
+    ) -> None:
         super().__init__(latency_model)
         self._space = space
         self._pair = pair
@@ -60,6 +65,7 @@ class StereoDeployment(Deployment[Genotype]):
         self._is_other_cpu = not space.on_accelerator and self._fitted.profile.hardware != this_machine()["hardware"]
         device_kind = usable_kind(self._runtime.kind)
         self._lacks_fetching = self._fitted.device_only and not (device_kind and device_kind.shares_host_memory)
+        self._has_other_host = is_remote or bool(device_kind and device_kind.has_own_host)
         level_ms = None if space.on_accelerator else self._fitted.fast_level_ms
         if self._is_other_cpu and level_ms is None:
             level_ms = latency_model.latency_ms(probe_graph())
@@ -85,30 +91,34 @@ class StereoDeployment(Deployment[Genotype]):
 
     def predict(self, candidate: Genotype, graph: Graph, name: str = "") -> Prediction:
         prediction = super().predict(candidate, graph, name)
+        doubts = list(prediction.doubts)
         if self._lacks_fetching and self._space.gives_scores(candidate):
-            return replace(prediction, doubts=[*prediction.doubts, _UNTIMED_FETCH])
-        return prediction
+            doubts.append(_UNTIMED_FETCH)
+        if self._space.on_accelerator and self._has_other_host:
+            reason = "a share for a host on which it was not timed"
+            host_ms = self.host_ms(candidate, graph)
+            doubts.append(Doubt(op="", part="the host", reason=reason, latency_ms=host_ms, factor=_OTHER_HOST_FACTOR))
+        return replace(prediction, doubts=doubts)
 
     def measure(self, request: Measuring) -> list[float | str]:
+        if self._has_other_host:
+            reason = "its refinement can be timed only here. Run `hwprof disparity` on that machine."
+            return [reason] * len(request.files)
         if self._space.on_accelerator:
             return [
                 outcome if isinstance(outcome, str) else outcome + self._timed_host_ms(path)
                 for path, outcome in zip(request.files, request.on_device(), strict=True)
             ]
-        if request.is_remote:
-            return ["its refinement can be timed only here. Run `hwprof disparity` on that machine."] * len(
-                request.files
-            )
         if not self._runtime.is_here:
             return [f"this CPU has no {self._runtime.precision}."] * len(request.files)
         return self._measure_on_cpu(request)
 
-    def warnings(self, winner: Genotype, graph: Graph, is_remote: bool) -> list[str]:
+    def warnings(self, winner: Genotype, graph: Graph) -> list[str]:
         share = f"{milliseconds(self.host_ms(winner, graph))} ms of the winner's latency are outside the runtime"
         if self._is_other_cpu:
             check = "Run `hwprof disparity` there to check it."
             return [f"{share}. That part was timed on this machine, and scaled to the profile's CPU. {check}"]
-        if self._space.on_accelerator and (is_remote or self._fitted.source != "measured"):
+        if self._space.on_accelerator and (self._has_other_host or self._fitted.source != "measured"):
             return [f"{share}, and were timed on this machine's CPU. Search on the real host if that is slower."]
         return []
 

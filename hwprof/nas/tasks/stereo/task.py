@@ -87,8 +87,8 @@ class StereoTask(Task[Genotype]):
     def warnings(self) -> list[str]:
         return self._data.warnings
 
-    def deployment(self, latency_model: LatencyModel, identity: str) -> StereoDeployment:
-        return StereoDeployment(latency_model, identity, self.space, self._data.first)
+    def deployment(self, latency_model: LatencyModel, identity: str, is_remote: bool) -> StereoDeployment:
+        return StereoDeployment(latency_model, identity, self.space, self._data.first, is_remote)
 
     def train(self, job: Job[Genotype]) -> Score:
         choose_backend()

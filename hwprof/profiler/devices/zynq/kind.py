@@ -50,6 +50,7 @@ class _Zynq(DeviceKind):
     specific_options = tuple(option.name for option in fields(ZynqOptions))
     reads_onnx = False
     shares_host_memory = True
+    has_own_host = True
     families = ("cnn", "stereo", "rcnet")
     # Contiguous memory is scarce.
     most_loaded_by_collect = 2

@@ -5,19 +5,18 @@ import math
 import cv2
 import numpy as np
 
+from hwprof.data.stereo.images import LEAST_DEVIATION
 from hwprof.nas.tasks.stereo.refinement.compiling import compiled, in_bands
 from hwprof.zoo.stereo.genotype import Preparation
 from hwprof.zoo.stereo.network import SQRT_OFFSET
 
-# Keeps a view of one colour from being divided by zero.
-_LEAST_DEVIATION = 1e-3
 _WHITE = 255
 
 
 def moments(view: np.ndarray) -> tuple[float, float]:
     """Returns the mean and the deviation that standardise a view."""
     mean, deviation = cv2.meanStdDev(view.reshape(len(view), -1))
-    return mean.item(), max(deviation.item(), _LEAST_DEVIATION)
+    return mean.item(), max(deviation.item(), LEAST_DEVIATION)
 
 
 def shrunken(view: np.ndarray, preparation: Preparation, threads: int = 1) -> np.ndarray:
