@@ -3,8 +3,9 @@ DATA ?= ../shared/data
 MINILM ?=
 SEED ?= 41
 BENCH_WORK ?= bench-work
+SHRINKING := kept free uniform macs input
 BENCHMARKS := real real-ort cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
-	public ncs2 zynq zynq-stereo kills report install
+	$(SHRINKING:%=shrink-%) shrink-minilm shrink-architectures public ncs2 zynq zynq-stereo kills report install
 
 # A Python that has the packages of benchmarks/real/requirements.txt, which hwprof's own environment does not.
 EXPORT_PYTHON ?= python3
@@ -16,6 +17,9 @@ WORK = --workdir $(BENCH_WORK)/$(@:bench-%=%)
 # A predictor describes the machine as it was, so each benchmark collects its own just before.
 PROFILE = $(BIN)/hwprof collect --device cpu --budget $(1) $(WORK) && $(BIN)/hwprof fit $(WORK)
 STEREO = $(RUN)/stereo.py $(KITTI) --middlebury $(DATA)/stereo/middlebury --workdir $(BENCH_WORK)/stereo
+CIFAR := $(DATA)/cifar100/ten_classes.npz
+TRAINED := $(BENCH_WORK)/trained-models
+SHRINK = $(RUN)/shrinking.py $(TRAINED) $(CIFAR) $(WORK)
 FULL_SIZE_TOWER := $(BENCH_WORK)/refinements/refinements.onnx
 
 .PHONY: $(BENCHMARKS:%=bench-%)
@@ -53,7 +57,15 @@ bench-scenarios:
 bench-refinements:
 	$(RUN)/scenarios.py $(KITTI) --only refinements $(WORK)
 bench-rcnet:
-	$(call PROFILE,5m) && $(RUN)/rcnet.py $(DATA)/cifar100/ten_classes.npz $(WORK)
+	$(call PROFILE,5m) && $(RUN)/rcnet.py $(CIFAR) $(WORK)
+bench-shrink-kept bench-shrink-uniform bench-shrink-macs: $(TRAINED)/.exported
+	$(call PROFILE,5m) && $(SHRINK) $(addsuffix :60:$(@:bench-shrink-%=%),resnet18 resnet50 mobilenetv2_100)
+bench-shrink-free bench-shrink-input: $(TRAINED)/.exported
+	$(call PROFILE,5m) && $(SHRINK) $(addsuffix :50:$(@:bench-shrink-%=%),resnet18 resnet50 mobilenetv2_100)
+bench-shrink-minilm: $(TRAINED)/.exported
+	$(call PROFILE,5m) && $(SHRINK) minilm:75:kept
+bench-shrink-architectures: $(REAL)/.exported
+	$(call PROFILE,5m) && $(RUN)/shrinking_architectures.py $(REAL)/exports $(REAL)/shipped $(WORK)
 bench-strategies:
 	$(RUN)/nas_bench_macro.py $(wildcard $(DATA)/latency/nas-bench-macro/*.json*)
 bench-greedy:
@@ -81,4 +93,8 @@ $(FULL_SIZE_TOWER):
 $(REAL)/.exported:
 	$(EXPORT_PYTHON) benchmarks/real/export.py held-out $(REAL)/exports
 	$(EXPORT_PYTHON) benchmarks/real/shipped_files.py $(REAL)/shipped
+	touch $@
+
+$(TRAINED)/.exported:
+	$(EXPORT_PYTHON) benchmarks/real/trained_models.py $(CIFAR) $(TRAINED)
 	touch $@

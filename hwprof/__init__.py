@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from hwprof.nas.tasks.classification.train import ClassifierTrainingResult
     from hwprof.nas.tasks.custom.space import SearchSpace
     from hwprof.nas.tasks.evaluate import evaluate
+    from hwprof.nas.tasks.shrink.result import ShrinkResult
+    from hwprof.nas.tasks.shrink.shrink import shrink
     from hwprof.nas.tasks.stereo.disparity import DisparityResult, disparity
     from hwprof.nas.tasks.stereo.evaluate import StereoEvaluation
     from hwprof.nas.tasks.stereo.train import StereoTrainingResult
@@ -57,6 +59,7 @@ __all__ = [
     "Run",
     "SearchResult",
     "SearchSpace",
+    "ShrinkResult",
     "StereoEvaluation",
     "StereoTrainingResult",
     "Suggested",
@@ -71,6 +74,7 @@ __all__ = [
     "measure",
     "runs",
     "search",
+    "shrink",
     "suggest",
     "train",
     "write_report",
@@ -98,6 +102,7 @@ _MODULES = {
     "Run": "data.runs",
     "SearchResult": "nas.results.result",
     "SearchSpace": "nas.tasks.custom.space",
+    "ShrinkResult": "nas.tasks.shrink.result",
     "StereoEvaluation": "nas.tasks.stereo.evaluate",
     "StereoTrainingResult": "nas.tasks.stereo.train",
     "Suggested": "profiler.suggest",
@@ -112,6 +117,7 @@ _MODULES = {
     "measure": "profiler.measure",
     "runs": "data.runs",
     "search": "nas.search",
+    "shrink": "nas.tasks.shrink.shrink",
     "suggest": "profiler.suggest",
     "train": "nas.tasks.train",
     "write_report": "report.write",

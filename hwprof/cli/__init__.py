@@ -24,6 +24,7 @@ from hwprof.cli import (
     report,
     runs,
     search,
+    shrink,
     suggest,
     train,
 )
@@ -55,6 +56,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "predict": predict.predict,
     "measure": measure.measure,
     "check": check.check,
+    "shrink": shrink.shrink,
     "search": search.search,
     "train": train.train,
     "disparity": disparity.disparity,

@@ -101,6 +101,17 @@ SafeOption = Annotated[
         help="Compare --max-latency with the top of the 90% interval, or the disturbed time if that is higher.",
     ),
 ]
+MaxParamsOption = Annotated[str | None, Option("--max-params", metavar="N", help="The most parameters, like 2.4M.")]
+MaxMacsOption = Annotated[str | None, Option("--max-macs", metavar="N", help="The most multiply-adds, like 91.1M.")]
+RunOption = Annotated[
+    str | None, Option("--run", metavar="NAME", help="Names the search, or resumes it. Default: the time.")
+]
+WorkersOption = Annotated[
+    int | None, Option("--workers", metavar="N", help="Train this many candidates at once; 0 for one on each core.")
+]
+SchedulerOption = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Train on this Dask scheduler's workers.")
+]
 OverwriteOption = Annotated[
     bool, Option("--overwrite", help="Replace a file that is not an unedited earlier output of this command.")
 ]

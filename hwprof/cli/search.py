@@ -24,14 +24,14 @@ def search(
     max_latency: Annotated[
         float | None, Option(metavar="MS", help="Find the most accurate network within this.")
     ] = None,
-    max_params: Annotated[str | None, Option(metavar="N", help="The most parameters, like 2.4M.")] = None,
-    max_macs: Annotated[str | None, Option(metavar="N", help="The most multiply-adds, like 91.1M.")] = None,
+    max_params: shared.MaxParamsOption = None,
+    max_macs: shared.MaxMacsOption = None,
     safe: shared.SafeOption = False,
     strategy: Annotated[
         str | None,
         Option(
             help="halving (the default for stereo), lahc+sa+tl (for stereo-paper), rcas (for rcnet), guided (for your "
-            "own), greedy, random, lahc, sa, sa+tl or lahc+sa."
+            "own), sweep, greedy, random, lahc, sa, sa+tl or lahc+sa."
         ),
     ] = None,
     energy: Annotated[
@@ -50,13 +50,9 @@ def search(
     held_out: shared.HeldOutOption = None,
     disparity_scale: shared.DisparityScaleOption = None,
     seed: Annotated[int, Option(help="Seeds the search and the trainings.")] = 0,
-    run: Annotated[
-        str | None, Option(metavar="NAME", help="Names the search, or resumes it. Default: the time.")
-    ] = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Train this many candidates at once; 0 for one on each core.")
-    ] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Dask scheduler's workers.")] = None,
+    run: shared.RunOption = None,
+    workers: shared.WorkersOption = None,
+    scheduler: shared.SchedulerOption = None,
     force: Annotated[bool, Option("--force", help="Search although an imported predictor lacks the space.")] = False,
     host: shared.HostOption = None,
     env: shared.EnvOption = None,

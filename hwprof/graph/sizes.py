@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
+from os import PathLike
 from typing import Any
 
 from hwprof.errors import InputError
@@ -15,6 +17,15 @@ GivenValues = Mapping[str, Sequence[float] | float]
 _SHAPE_EXAMPLE = "--shape input=1x3x224x224, or for an axis --shape sequence=128"
 _VALUE_EXAMPLE = "--value rate=16000"
 _TRUTH_VALUES = {"true": 1, "false": 0}
+
+
+@dataclass(frozen=True)
+class FileToTime:
+    """An ONNX file, with the shapes and the values of its inputs where it leaves those open."""
+
+    path: str | PathLike[str]
+    shapes: GivenShapes = field(default_factory=dict)
+    values: GivenValues = field(default_factory=dict)
 
 
 def parse_sizes(text: str, example: str, allow_zero: bool = False) -> tuple[int, ...]:

@@ -49,6 +49,11 @@ class Limits:
         limits = {"--max-latency": self.gate.max_latency_ms, "--max-params": self.parameters, "--max-macs": self.macs}
         return {option: limit for option, limit in limits.items() if limit is not None}
 
+    def load(self, latency_ms: float, graph: Graph) -> float:
+        """Returns the largest share that a network takes of any limit, or 0 if there is none."""
+        used = {"--max-latency": latency_ms, "--max-macs": graph.macs, "--max-params": graph.learned_parameters}
+        return max((used[option] / limit for option, limit in self.given.items()), default=0)
+
 
 class Cost(NamedTuple):
     """What is known of a candidate before it is trained.
@@ -93,7 +98,7 @@ class Costs(Generic[Candidate]):
     ) -> None:
         """`passes_gate` checks what the latency alone cannot show: the interval, and the doubtful parts."""
         self._space = space
-        self._limits = limits.given
+        self._limits = limits
         self._latency_ms = latency_ms
         self._passes_gate = passes_gate
         self._by_candidate: dict[Candidate, Cost] = {}
@@ -122,15 +127,12 @@ class Costs(Generic[Candidate]):
 
     def _of_new_network(self, candidate: Candidate, graph: Graph) -> Cost:
         latency_ms = self._latency_ms(candidate, graph)
-        macs = graph.macs
-        parameters = graph.learned_parameters
-        used = {"--max-latency": latency_ms, "--max-macs": macs, "--max-params": parameters}
-        load = max((used[option] / limit for option, limit in self._limits.items()), default=0)
+        load = self._limits.load(latency_ms, graph)
         return Cost(
             key=len(self._by_identity),
             latency_ms=latency_ms,
-            macs=macs,
-            parameters=parameters,
+            macs=graph.macs,
+            parameters=graph.learned_parameters,
             load=load,
             allowed=load <= 1 and self._passes_gate(candidate, graph),
         )

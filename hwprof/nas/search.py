@@ -71,9 +71,9 @@ def search(
         max_params: The limit on its learned parameters, as a number or like `"2.4M"`.
         max_macs: The limit on its multiply-adds, written like `max_params`.
         safe: Compares `max_latency_ms` with the top of the 90% interval, or with the disturbed time if that is higher.
-        strategy: `halving`, `lahc+sa+tl`, `lahc+sa`, `sa+tl`, `sa`, `lahc`, `random`, `rcas`, `greedy` or `guided`.
-            Default: that of a resumed `run`; else `halving` for stereo, `lahc+sa+tl` for the paper's space or with
-            `freeze`, `rcas` for classifiers, and `guided` for a `SearchSpace`.
+        strategy: `halving`, `lahc+sa+tl`, `lahc+sa`, `sa+tl`, `sa`, `lahc`, `random`, `rcas`, `greedy`, `guided` or
+            `sweep`. Default: that of a resumed `run`; else `halving` for stereo, `lahc+sa+tl` for the paper's space or
+            with `freeze`, `rcas` for classifiers, and `guided` for a `SearchSpace`.
         energy: What to minimise: `error`, or `latency` or `flops` over accuracy. Default: `error`, but `latency` for
             FastStereoNet's strategies on stereo without a limit.
         freeze: Stereo only. Leaves the inherited layers before a mutation untrained.
@@ -148,6 +148,11 @@ def search(
         env=env,
     )
 
+    return run_search(options, work, clock, progress)
+
+
+def run_search(options: SearchOptions, work: Workdir, clock: Budget, progress: Progress) -> SearchResult:
+    """Runs a search whose options have been checked."""
     prepared = prepare_search(options, work, clock, progress)
     if not prepared.starts.candidates:
         return result_without_start(prepared)

@@ -65,7 +65,7 @@ class Gate:
     def _latency_problem(self, prediction: Prediction) -> str | None:
         if self.max_latency_ms is None:
             return None
-        description, compared_ms = self._compared_time(prediction)
+        description, compared_ms = self.compared_time(prediction)
         limit = f"the limit of {self.max_latency_ms:g} ms"
         if compared_ms > self.max_latency_ms:
             return f"{description}, {compared_ms:.4g} ms, is over {limit}"
@@ -91,7 +91,7 @@ class Gate:
         reasons = " and ".join(f"{side} has {_describe(doubts)}" for side, doubts in doubts_by_side.items() if doubts)
         return f"hwprof cannot tell whether it meets {limit}, since {reasons}; {_CURE}"
 
-    def _compared_time(self, prediction: Prediction) -> tuple[str, float]:
+    def compared_time(self, prediction: Prediction) -> tuple[str, float]:
         """Returns a description of the time that is held against the limit, and that time."""
         if not self.safe:
             return "its latency", prediction.latency_ms

@@ -13,7 +13,7 @@ from hwprof.data.workdir import PathLike, Workdir, as_paths
 from hwprof.errors import DeviceError, DeviceGoneError, HwprofError, InputError, WorkerLostError
 from hwprof.graph.graph import Tensor
 from hwprof.graph.onnx_io.quantisers import has_quantisers
-from hwprof.graph.sizes import GivenShapes, GivenValues
+from hwprof.graph.sizes import FileToTime, GivenShapes, GivenValues
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.device import Device
 from hwprof.profiler.devices.registry import open_device
@@ -86,10 +86,8 @@ def measure(
     with open_device(device, folder, options) as opened:
         return measure_on(
             opened,
-            as_paths(models),
-            shapes or {},
+            [FileToTime(model, shapes or {}, values or {}) for model in as_paths(models)],
             clock,
-            values=values,
             overtime_s=0 if clock else _OVERTIME_S,
             level_ms=stored_level_ms(opened, device, folder),
             progress=progress,
@@ -98,11 +96,9 @@ def measure(
 
 def measure_on(
     device: Device,
-    models: Sequence[PathLike],
-    shapes: GivenShapes,
+    files: Sequence[FileToTime],
     clock: Budget | None,
     *,
-    values: GivenValues | None = None,
     overtime_s: float,
     level_ms: float | None,
     progress: Progress = no_progress,
@@ -112,9 +108,9 @@ def measure_on(
     After `clock` has run out, models that lack calm visits get up to `overtime_s` more. `level_ms` is the profile's
     fast level, if it is known.
     """
-    entries = [_Entry(str(model)) for model in models]
-    for entry in entries:
-        entry.read(shapes, values or {}, device)
+    entries = [_Entry(str(file.path)) for file in files]
+    for entry, file in zip(entries, files, strict=True):
+        entry.read(file.shapes, file.values, device)
     waiting = [entry for entry in entries if entry.error is None]
     timer = Timer(device, lowest_level(level_ms, recent_level_ms(device)))
     try:

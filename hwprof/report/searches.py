@@ -1,5 +1,6 @@
 """The report's section on one search, finished or not."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,10 @@ class SearchSection:
         return task_of_result(self.result.space).space_title(self.result.space)
 
     @property
+    def score_name(self) -> str:
+        return task_of_result(self.result.space).score_name
+
+    @property
     def energy_label(self) -> str:
         return LABELS[self.result.energy]
 
@@ -71,6 +76,8 @@ def search_section(folder: Path) -> SearchSection:
 def _result_so_far(journal: Journal, candidates: list[Trial]) -> SearchResult:
     settings = journal.settings
     networks = as_networks(candidates, journal)
+    limit_ms = settings.get("--max-latency") or math.inf
+    allowed = [trial for trial in candidates if trial.latency_ms <= limit_ms and journal.meets_count_limits(trial)]
     warnings = ["This search has not finished."]
     if refusals := journal.of(Refusal):
         warnings.append(f"The last candidate that failed or was refused: {refusals[-1].problem}")
@@ -82,7 +89,7 @@ def _result_so_far(journal: Journal, candidates: list[Trial]) -> SearchResult:
         source=settings["source"],
         energy=settings["--energy"],
         evaluations=len(networks),
-        best=next(iter(ranked(networks, ENERGIES[settings["--energy"]])), None),
+        best=next(iter(ranked(as_networks(allowed, journal), ENERGIES[settings["--energy"]])), None),
         front=pareto_front(networks),
         warnings=warnings,
     )

@@ -51,6 +51,10 @@ class Space(ABC, Generic[Candidate]):
         """Returns a key that is equal for starts which differ only in their size. A search may try one of each."""
         return None
 
+    def other_sizes(self, candidate: Candidate) -> Sequence[Candidate]:
+        """Returns networks like this one that are slower or faster, the most useful first, for a search's front."""
+        return ()
+
     def traits(self, candidate: Candidate) -> Iterable[Hashable]:
         """Returns a candidate's features. Candidates that share many are expected to score alike."""
         return enumerate(str(candidate).split())

@@ -1,7 +1,8 @@
 """Reads labelled images from an `.npz`."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -22,7 +23,7 @@ _TEXT_TYPES = "SU"
 
 def read(path: Path) -> Labelled:
     """Returns the training images of an `.npz`, and its test images if it has any."""
-    arrays = _load(path)
+    arrays = load_npz(path, {_NAMES_KEY, *(key for pair in _TRAINING_KEYS + _TEST_KEYS for key in pair)})
     keys = [_keys_in(arrays, _TRAINING_KEYS) or _TRAINING_KEYS[0]]
     if test_keys := _keys_in(arrays, _TEST_KEYS):
         keys.append(test_keys)
@@ -44,7 +45,7 @@ def _keys_in(arrays: Mapping[str, np.ndarray], choices: Sequence[tuple[str, str]
 
 def _images(arrays: Mapping[str, np.ndarray], keys: tuple[str, str], labels: np.ndarray, path: Path) -> Images:
     images_key, labels_key = keys
-    pixels = _pixels(arrays[images_key], f"{images_key} of {path}")
+    pixels = as_pixels(arrays[images_key], f"{images_key} of {path}")
     if len(pixels) != len(labels):
         raise InputError(
             f"{path} has {len(pixels)} images in {images_key}, but {len(labels)} labels in {labels_key}. Save it again."
@@ -52,17 +53,21 @@ def _images(arrays: Mapping[str, np.ndarray], keys: tuple[str, str], labels: np.
     return Images(pixels, labels)
 
 
-def _load(path: Path) -> Mapping[str, np.ndarray]:
-    """Returns the arrays that have a known key, by that key in lower case."""
-    wanted = {_NAMES_KEY, *(key for pair in _TRAINING_KEYS + _TEST_KEYS for key in pair)}
-    try:
+def load_npz(path: Path, wanted: Collection[str] | None = None) -> Mapping[str, np.ndarray]:
+    """Returns a file's arrays, or only the `wanted` ones, by their keys in lower case."""
+    with reading_arrays(path):
         with ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-                raise InputError(
-                    f"{path} unpacks to over {MOST_BYTES >> 30} GB, which is the limit. Save fewer images."
-                )
+                raise InputError(f"{path} unpacks to over {MOST_BYTES >> 30} GB, which is the limit. Save less in it.")
         with np.load(path) as file:
-            return {key.lower(): np.asarray(file[key]) for key in file if key.lower() in wanted}
+            return {key.lower(): np.asarray(file[key]) for key in file if wanted is None or key.lower() in wanted}
+
+
+@contextmanager
+def reading_arrays(path: Path) -> Iterator[None]:
+    """Turns what NumPy raises for a damaged file into an error that names it."""
+    try:
+        yield
     except (ValueError, BadZipFile, EOFError, MemoryError, zlib.error) as error:
         refuse_lfs_pointer(path)
         raise InputError(
@@ -98,7 +103,7 @@ def _numbered(labels: np.ndarray, names: np.ndarray | None, path: Path) -> tuple
     return classes, labels
 
 
-def _pixels(values: np.ndarray, what: str) -> np.ndarray:
+def as_pixels(values: np.ndarray, what: str) -> np.ndarray:
     """Returns N×H×W×3 bytes, from grey or RGB images with channels first or last and values up to 1 or 255."""
     if values.ndim == 3:
         values = values[..., None]

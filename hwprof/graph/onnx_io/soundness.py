@@ -81,7 +81,7 @@ def in_running_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto
     Converters to float16 append their casts at the end, and runtimes accept that.
     """
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    sources = [[producers[name] for name in _names_read(node) if name in producers] for node in nodes]
+    sources = [[producers[name] for name in names_read(node) if name in producers] for node in nodes]
     if all(source < index for index, of_node in enumerate(sources) for source in of_node):
         return nodes
     try:
@@ -91,7 +91,7 @@ def in_running_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto
         raise InputError(f"it has a cycle through its tensor {node.output[0]!r}; export it again") from error
 
 
-def _names_read(node: onnx.NodeProto) -> list[str]:
+def names_read(node: onnx.NodeProto) -> list[str]:
     """Returns the names of a node's inputs, and those that its branches or its body take from the graph around it."""
     names = list(node.input)
     for attribute in node.attribute:
@@ -99,7 +99,7 @@ def _names_read(node: onnx.NodeProto) -> list[str]:
             body = attribute.g
             own = {value.name for value in (*body.input, *body.initializer)}
             own.update(name for part in body.node for name in part.output)
-            read = [name for part in body.node for name in _names_read(part)] + [value.name for value in body.output]
+            read = [name for part in body.node for name in names_read(part)] + [value.name for value in body.output]
             names += [name for name in read if name not in own]
     return names
 

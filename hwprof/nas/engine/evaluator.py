@@ -20,6 +20,7 @@ _LATE_PROPOSAL_WEIGHT = _MOST_IDLE_PROPOSALS // 20
 _PROPOSALS_PER_WORKER = 20
 # No candidate may take more of the time than this, unless the first took half as much. Its retraining would not fit.
 _LARGEST_TIME_SHARE = 0.15
+_CLEARLY_OVER_LOAD = 1.1
 
 
 class ReplayDivergedError(Exception):
@@ -97,7 +98,9 @@ class Evaluator(Generic[Candidate]):
         return self._energy(trial) if trial else None
 
     def _is_worth_training(self, proposal: Proposal[Candidate], cost: Cost) -> bool:
-        return cost.allowed and self._energy(cost) <= proposal.ceiling and self._has_time_for(proposal.candidate)
+        # One that is within its limits but fails the gate could be taken for a winner.
+        is_wanted = cost.allowed or (proposal.for_front and _CLEARLY_OVER_LOAD < cost.load < math.inf)
+        return is_wanted and self._energy(cost) <= proposal.ceiling and self._has_time_for(proposal.candidate)
 
     def _has_time_for(self, candidate: Candidate) -> bool:
         trials = self._trainings.trials

@@ -1,4 +1,4 @@
-"""Chooses the best candidates as finalists, trains them further or afresh, and measures them."""
+"""Chooses the best candidates as finalists, and trains them further or afresh."""
 
 import math
 from collections.abc import Sequence
@@ -6,28 +6,16 @@ from itertools import dropwhile
 from operator import attrgetter
 from typing import Any
 
-from hwprof.budget import Budget
-from hwprof.errors import HwprofError
 from hwprof.nas.engine.training_queue import Request, TrainingQueue
 from hwprof.nas.objectives import Energy, pareto_front, ranked
-from hwprof.nas.results.journal import Journal, Measured, Refusal, Trial
-from hwprof.nas.tasks.deployment import DISTURBED, Deployment, Measuring
-from hwprof.profiler.devices.base import DeviceOptions
-from hwprof.profiler.devices.registry import open_profile
-from hwprof.profiler.measure import measure_on
-from hwprof.profiler.timing.summary import Measurement
+from hwprof.nas.results.journal import Measured, Refusal, Trial
 
-# Loading a network and visiting it take at least this many calls.
-_FEWEST_CALLS = 3
-# More calls than these teach nothing new.
-_MOST_CALLS = 8
-_LEAST_MEASURING_S = 0.5
-# How long measuring may wait for a disturbed device to become calm.
-_LONGEST_WAIT_S = 60.0
 # In each round of successive halving, how many times as long as a candidate a finalist trains on.
 _ROUND_LENGTHS = (2, 5)
 # The first round ends by this share of the time for both.
 _FIRST_ROUND_SHARE = 0.6
+# A leader is finished again only if that can take this many times as long as before.
+_LONGER_FINISH_RATIO = 1.5
 # One in so many of the first round's finalists reaches the second.
 _SURVIVOR_RATIO = 3
 
@@ -114,6 +102,30 @@ class HalvingRounds:
         return [entry for entry in self._entries if isinstance(entry, Trial) and entry.updates == updates]
 
 
+def finish_leader(trainings: TrainingQueue[Any], leader: Trial | None, deadline_s: float) -> list[Trial]:
+    """Gives one candidate all the time until `deadline_s`, and returns the finalists, those of the journal included.
+
+    Training changes only its weights, so it keeps the candidate's measurement.
+    """
+    journal = trainings.journal
+    finalists = [entry for entry in trainings.replay_finalists() if isinstance(entry, Trial)]
+    if leader is None:
+        return finalists
+    candidate = trainings.task.space.parse(leader.architecture)
+    left_s = deadline_s - trainings.spent_s - trainings.unrecorded_s
+    longest_s = max(trial.training_s for trial in (leader, *finalists) if trial.architecture == leader.architecture)
+    if left_s > _LONGER_FINISH_RATIO * longest_s:
+        length = max(int(left_s / trainings.forecast_s(candidate, True, 1)), 1) if math.isfinite(left_s) else None
+        request = Request(candidate, leader, parent=leader, final=True, length=length, seconds=left_s)
+        entries = trainings.run([request], here=True)  # A worker would have only its share of the cores.
+        finalists += [entry for entry in entries if isinstance(entry, Trial)]
+    if measured_ms := journal.measured_ms.get(leader.onnx):
+        for finalist in finalists:
+            if finalist.architecture == leader.architecture and finalist.onnx not in journal.measured_ms:
+                journal.append(Measured(finalist.onnx, measured_ms))
+    return finalists
+
+
 def _train_what_fits(
     trainings: TrainingQueue[Any], waiting: Sequence[Request[Any]], deadline_s: float, entries: list[Trial | Refusal]
 ) -> None:
@@ -128,54 +140,3 @@ def _train_what_fits(
         chosen = fitting[: trainings.width()]
         entries += trainings.run(chosen)
         waiting = [request for request in waiting if request not in chosen]
-
-
-def measure(
-    trials: Sequence[Trial], journal: Journal, deployment: Deployment[Any], options: DeviceOptions, left_s: float
-) -> str:
-    """Measures as many of `trials` as fit in `left_s`, the earlier ones first, and writes their times in the journal.
-
-    Only a time from the device's fast state counts, since that is what was predicted.
-
-    Returns:
-        Why the first trial got no measurement, or an empty string if it got one.
-    """
-    fitted = deployment.latency_model.parameters
-    chosen: list[Trial] = []
-    for trial in trials:
-        if trial.onnx not in journal.measured_ms and _measuring_s([*chosen, trial], _FEWEST_CALLS) <= left_s:
-            chosen.append(trial)
-        elif not chosen:
-            return "the budget left no time for it."
-    try:
-        with open_profile(fitted.profile, options) as device:
-            if differences := fitted.profile.differences(device.profile):
-                return f"the predictor is for another device ({'; '.join(differences)})."
-            clock = Budget(min(left_s, _measuring_s(chosen, _MOST_CALLS)))
-            files = [journal.folder / trial.onnx for trial in chosen]
-            overtime_s = min(left_s - clock.seconds, _LONGEST_WAIT_S)
-
-            def on_device() -> list[float | str]:
-                results = measure_on(device, files, {}, clock, overtime_s=overtime_s, level_ms=fitted.fast_level_ms)
-                return [_fast_state_ms(result) for result in results]
-
-            request = Measuring(files=files, on_device=on_device, most_seconds=clock.seconds + overtime_s)
-            outcomes = deployment.measure(request)
-    except HwprofError as error:
-        return str(error)
-    for trial, outcome in zip(chosen, outcomes, strict=True):
-        if not isinstance(outcome, str):
-            journal.append(Measured(trial.onnx, outcome))
-    return outcomes[0] if isinstance(outcomes[0], str) else ""
-
-
-def _fast_state_ms(result: Measurement | HwprofError) -> float | str:
-    """Returns a measurement's time, or why it has none that counts."""
-    if isinstance(result, HwprofError):
-        return str(result)
-    return result.latency_ms if result.saw_fast_state else f"{DISTURBED} Run `hwprof measure` on it."
-
-
-def _measuring_s(trials: Sequence[Trial], calls: int) -> float:
-    """Returns about how long it takes to measure the trials with `calls` calls each."""
-    return sum(max(calls * trial.latency_ms / 1000, _LEAST_MEASURING_S) for trial in trials)

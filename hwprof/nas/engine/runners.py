@@ -1,5 +1,6 @@
 """The interface of what runs training jobs, and the runner that uses this process. `cluster` has the other one."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -33,8 +34,8 @@ class JobRunner(Protocol):
 
 
 def perform(task: Task[Any], job: Job[Any]) -> Done | Failed:
-    """Trains one job here. A candidate that fails is tried once more."""
-    for _ in range(_ATTEMPTS):
+    """Trains one job here. A candidate that fails is tried once more, unless it had all the time that was left."""
+    for _ in range(_ATTEMPTS if math.isinf(job.seconds) else 1):
         start = time.monotonic()
         try:
             score = task.train(job)

@@ -24,6 +24,7 @@ from hwprof.profiler.devices.screening import open_screen
 
 # The share of the progress bar that the candidates fill, where finalists are trained after them.
 _CANDIDATES_PROGRESS_SHARE = 0.7
+_LEAST_LEADER_MEASURING_S = 30
 
 
 class SearchSession:
@@ -53,7 +54,7 @@ class SearchSession:
                 open_screen(profile, options.host, options.env, self._clock) as problem_of,
                 self._open_runner() as runner,
             ):
-                if self._task.trains and runner is None:
+                if self._task.trains and self._task.needs_keras and runner is None:
                     _, hardware_warnings = training_hardware()
                     self._warnings += hardware_warnings
                 trainings = TrainingQueue(
@@ -65,7 +66,9 @@ class SearchSession:
                     problem_of=problem_of,
                     announce=self._announce,
                 )
-                outcome = self._stages.run(trainings, self._prepared.costs, self._prepared.starts)
+                outcome = self._stages.run(
+                    trainings, self._prepared.costs, self._prepared.starts, lambda: self._measured_leader(trainings)
+                )
         except KeyboardInterrupt as stop:
             name = shlex.quote(self._journal.folder.name)
             stop.add_note(f"The same command with --run {name} goes on from the journal.")
@@ -77,18 +80,8 @@ class SearchSession:
         result = replace(_empty_result(self._prepared), resumed=trainings.resumed)
         if not trainings.trials:
             return self._without_trials(result, trainings)
-        fitted = self._prepared.latency_model.parameters
-        if fitted.source == "measured":
-            self._announce("measuring the finalists")
-            self._warnings += measure_winner(
-                trainings,
-                outcome.retrained,
-                energy=self._energy,
-                deployment=self._deployment,
-                device_options=DeviceOptions(host=self._options.host, env=self._options.env),
-                budget_s=self._clock.seconds,
-            )
-        winner = next(iter(contenders(outcome.retrained, self._journal, self._energy, self._deployment.headroom)), None)
+        self._warnings += self._measure(trainings, outcome.retrained, self._clock.seconds)
+        winner = self._leader(outcome.retrained)
         if winner is None:
             self._warnings.append(self._why_no_winner())
         else:
@@ -99,6 +92,29 @@ class SearchSession:
         from hwprof.nas.results.summary import summarise  # It loads Matplotlib.
 
         return summarise(replace(result, warnings=self._warnings), self._journal, outcome, winner, self._task)
+
+    def _measure(self, trainings: TrainingQueue[Any], retrained: list[Trial], budget_s: float) -> list[str]:
+        """Measures the leaders if the predictor is of a real device, and returns a warning if that failed."""
+        if self._prepared.latency_model.parameters.source != "measured":
+            return []
+        self._announce("measuring the leaders")
+        return measure_winner(
+            trainings,
+            retrained,
+            energy=self._energy,
+            deployment=self._deployment,
+            device_options=DeviceOptions(host=self._options.host, env=self._options.env),
+            budget_s=budget_s,
+        )
+
+    def _leader(self, retrained: list[Trial]) -> Trial | None:
+        return next(iter(contenders(retrained, self._journal, self._energy, self._deployment.headroom)), None)
+
+    def _measured_leader(self, trainings: TrainingQueue[Any]) -> Trial | None:
+        """The rest of the budget hangs on this choice, so it is measured even if the budget is spent."""
+        spent_s = trainings.spent_s + trainings.unrecorded_s
+        self._measure(trainings, [], max(self._clock.seconds, spent_s + _LEAST_LEADER_MEASURING_S))
+        return self._leader([])
 
     def _log_early_warnings(self) -> None:
         """Logs what a user may want to stop the search for, before it takes its time."""
@@ -161,6 +177,8 @@ class SearchSession:
         if used_its_budget:
             needed = self._prepared.candidates_needed
             warnings += search_warnings.too_short(candidates, needed, self._options.task_kind, ended=True)
+        if self._stages.method.finishes:
+            return warnings + search_warnings.unfinished(winner, self._task.trains)
         if task.trains:
             wants_seeds = task.seeds > 1 and not self._stages.method.halves
             lacks_seeds = wants_seeds and not any(trial.repeat for trial in self._journal.of(Trial))

@@ -1,7 +1,7 @@
 """The stages of any search, and their shares of the budget: the start, the strategy, and the finalists' contest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from random import Random
@@ -10,7 +10,7 @@ from typing import Any
 from hwprof.budget import Budget
 from hwprof.errors import InputError
 from hwprof.nas.engine.evaluator import Allowance, Evaluator, ReplayDivergedError
-from hwprof.nas.engine.finalists import FinalRound, HalvingRounds, shortlist
+from hwprof.nas.engine.finalists import FinalRound, HalvingRounds, finish_leader, shortlist
 from hwprof.nas.engine.start import Starts, find_starts
 from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.limits import Costs
@@ -23,7 +23,7 @@ from hwprof.nas.tasks.base import Task
 
 # The share of the budget by which the strategy ends, where finalists are trained after it.
 _SEARCH_BUDGET_SHARE = 0.66
-_HALVING_SEARCH_BUDGET_SHARE = 0.55
+_BRIEF_SEARCH_BUDGET_SHARE = 0.55
 # The share of the budget by which all training ends. Measuring has the rest.
 _TRAINING_BUDGET_SHARE = 0.95
 
@@ -37,7 +37,7 @@ _QUICK_START_UPDATES = 3 * _FEWEST_UPDATES
 _CANDIDATE_TIME_FACTOR = 0.75
 _CANDIDATE_BUDGET_SHARE = 1 / 8
 # Where the leaders train on, a candidate gets only this share of that time.
-_HALVING_TIME_SHARE = 0.4
+_BRIEF_TIME_SHARE = 0.4
 # How many times as long as its start a grown network takes to train, on average.
 _GROWN_TIME_FACTOR = 1.5
 
@@ -162,8 +162,17 @@ class SearchStages:
         update_s = task.nominal_seconds(start, 1, False) - overhead_s
         return min(max(round((seconds - overhead_s) / update_s), _FEWEST_UPDATES), _MOST_UPDATES)
 
-    def run(self, trainings: TrainingQueue[Any], costs: Costs[Any], starts: Starts[Any]) -> SearchOutcome:
-        """Runs the strategy, and then the finalists' contest. Afterwards `trainings` holds the candidates."""
+    def run(
+        self,
+        trainings: TrainingQueue[Any],
+        costs: Costs[Any],
+        starts: Starts[Any],
+        measured_leader: Callable[[], Trial | None] = lambda: None,
+    ) -> SearchOutcome:
+        """Runs the strategy, and then the finalists' contest. Afterwards `trainings` holds the candidates.
+
+        For a strategy that finishes one candidate, `measured_leader` gives the best that meets the limits.
+        """
         task = trainings.task
         budget_share = self._search_share if task.trains else _TRAINING_BUDGET_SHARE
         allowance = Allowance(budget_share * self.seconds, self.steps)
@@ -181,11 +190,15 @@ class SearchStages:
         ends = _ends_of(problem.growths, evaluator)
         if greedy_start and ends:
             return self._contest_of_greedy_runs(trainings, greedy_start, ends, runs)
-        contestants = shortlist(trainings.trials, ENERGIES[self.energy], trainings.transfers)
-        finalists = self._contest(trainings, contestants)
+        if self.method.finishes:
+            finalists = finish_leader(trainings, measured_leader(), _TRAINING_BUDGET_SHARE * self.seconds)
+        else:
+            finalists = self._contest(
+                trainings, shortlist(trainings.trials, ENERGIES[self.energy], trainings.transfers)
+            )
         trained_on = {finalist.architecture for finalist in finalists}
         left_behind = [trial for trial in trainings.trials if trial.architecture not in trained_on]
-        return SearchOutcome(finalists=finalists, left_behind=left_behind if self.method.halves else [])
+        return SearchOutcome(finalists=finalists, left_behind=left_behind if self.method.trains_briefly else [])
 
     @property
     def _candidate_s(self) -> float:
@@ -193,11 +206,11 @@ class SearchStages:
         if self.steps:
             return math.inf
         seconds = min(_CANDIDATE_TIME_FACTOR * self.seconds**0.5, _CANDIDATE_BUDGET_SHARE * self.seconds)
-        return _HALVING_TIME_SHARE * seconds if self.method.halves else seconds
+        return _BRIEF_TIME_SHARE * seconds if self.method.trains_briefly else seconds
 
     @property
     def _search_share(self) -> float:
-        return _HALVING_SEARCH_BUDGET_SHARE if self.method.halves else _SEARCH_BUDGET_SHARE
+        return _BRIEF_SEARCH_BUDGET_SHARE if self.method.trains_briefly else _SEARCH_BUDGET_SHARE
 
     def _greedy_start(self, task: Task[Any], costs: Costs[Any]) -> Starts[Any]:
         if not task.space.elements():

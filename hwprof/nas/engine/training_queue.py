@@ -5,6 +5,7 @@ choices, finds each result in the journal, and is back where it stopped without 
 """
 
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple
@@ -34,6 +35,7 @@ class Request(NamedTuple, Generic[Candidate]):
         final: Whether it trains as a finalist.
         repeat: Which of a finalist's seeds it gets.
         length: How many times as long as a candidate a finalist trains, if not as long as its task's do.
+        seconds: The time that it has.
     """
 
     candidate: Candidate
@@ -42,6 +44,7 @@ class Request(NamedTuple, Generic[Candidate]):
     final: bool = False
     repeat: int = 0
     length: int | None = None
+    seconds: float = math.inf
 
 
 class TrainingQueue(Generic[Candidate]):
@@ -121,10 +124,11 @@ class TrainingQueue(Generic[Candidate]):
         """Replays and returns the journal's finalists."""
         return self._replay(lambda entry: entry.final)
 
-    def run(self, requests: Sequence[Request[Candidate]]) -> list[Trial | Refusal]:
+    def run(self, requests: Sequence[Request[Candidate]], here: bool = False) -> list[Trial | Refusal]:
         """Trains one round of requests at once, and returns their entries in the order asked for.
 
-        Each is written in the journal as it ends. A job that the runner gave up has no entry.
+        Each is written in the journal as it ends. A job that the runner gave up has no entry. With `here`, this
+        process trains them, and not the workers.
         """
         entries: dict[Request[Candidate], Trial | Refusal] = {}
         jobs: dict[Job[Candidate], Request[Candidate]] = {}
@@ -135,7 +139,8 @@ class TrainingQueue(Generic[Candidate]):
                 jobs[self._job(request, reserved_files={job.out.name for job in jobs})] = request
         if jobs:
             self._announce(_status(list(jobs)))
-            for job, outcome in self._runner.run(list(jobs)):
+            runner = InProcessRunner(self.task) if here else self._runner
+            for job, outcome in runner.run(list(jobs)):
                 request = jobs[job]
                 entries[request] = self._entry(job, request.cost, outcome)
                 self._record(entries[request])
@@ -183,6 +188,7 @@ class TrainingQueue(Generic[Candidate]):
             parent=parent,
             out=folder / self._free_file_name("finalist" if request.final else "candidate", reserved_files),
             repeat=request.repeat,
+            seconds=request.seconds,
         )
 
     def _free_file_name(self, stage: str, reserved_files: set[str]) -> str:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from hwprof.nas.engine import finalists
+from hwprof.nas.engine.measuring import measure_trials
 from hwprof.nas.engine.training_queue import TrainingQueue
 from hwprof.nas.objectives import Energy, ranked
 from hwprof.nas.results.file import candidates_of
@@ -49,15 +49,16 @@ def measure_winner(
         if not leaders or leaders[0].onnx in journal.measured_ms:
             return []
         left_s = _MEASURING_BUDGET_SHARE * budget_s - trainings.spent_s - trainings.unrecorded_s - _SUMMING_UP_S
-        if reason := finalists.measure(leaders, journal, deployment, device_options, left_s):
+        if reason := measure_trials(leaders, journal, deployment, device_options, left_s):
             return [f"The best network was not measured: {reason}"]
 
 
 def _within_limit(trials: Sequence[Trial], journal: Journal, share: float) -> list[Trial]:
-    """Returns the trials that keep within a share of the latency limit.
+    """Returns the trials that keep within a share of the latency limit, and within the other limits.
 
     A network that was not measured is taken to exceed its prediction as the measured ones do.
     """
+    trials = list(filter(journal.meets_count_limits, trials))
     limit_ms = journal.settings["--max-latency"]
     ms_by_file = journal.measured_ms
     measured = [trial for trial in journal.of(Trial) if trial.onnx in ms_by_file]

@@ -104,6 +104,11 @@ class Journal:
         """The measured latencies, by the name of the network's file."""
         return {entry.onnx: entry.measured_ms for entry in self.of(Measured)}
 
+    def meets_count_limits(self, trial: Trial) -> bool:
+        """Returns whether a trial keeps --max-params and --max-macs. One that was trained for the front may not."""
+        counts = {"--max-params": trial.parameters, "--max-macs": trial.macs}
+        return all(count <= (self.settings.get(option) or count) for option, count in counts.items())
+
     def append(self, entry: Entry) -> None:
         """Adds an entry, and returns once it is on the disk."""
         line = json.dumps({"event": type(entry).__name__.lower(), **asdict(entry)}) + "\n"

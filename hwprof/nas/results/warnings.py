@@ -102,6 +102,13 @@ def about_finalists(winner: Trial, outcome: SearchOutcome, candidates: int, lack
     return []
 
 
+def unfinished(winner: Trial, trains: bool) -> list[str]:
+    """Warns if the leader got no training beyond a candidate's."""
+    if winner.final or not trains:
+        return []
+    return ["There was no time to finish the winner, so it is only as good as a candidate. Give a longer --budget."]
+
+
 def small_gains(result: SearchResult) -> list[str]:
     """Warns if the winner's lead over the start, or over the next finalist, could come from its seed alone."""
     best = result.best

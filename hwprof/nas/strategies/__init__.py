@@ -8,6 +8,7 @@ from hwprof.nas.strategies.greedy import grow
 from hwprof.nas.strategies.guided import guided
 from hwprof.nas.strategies.halving import screen
 from hwprof.nas.strategies.problem import Problem
+from hwprof.nas.strategies.sweep import sweep
 from hwprof.nas.strategies.walks import anneal, late_acceptance, late_acceptance_then_anneal, random_search
 
 
@@ -20,6 +21,7 @@ class Strategy(NamedTuple):
         draws: Whether it starts from a random candidate.
         grows: Whether it is greedy: it starts from the space's smallest candidate, and adds elements.
         halves: Whether its candidates train briefly, and ever fewer of the leaders then train on from their weights.
+        finishes: Whether its candidates train briefly, and the leader is measured and then gets the rest of the budget.
     """
 
     run: Callable[[Problem[Any], Any], Any]
@@ -27,6 +29,11 @@ class Strategy(NamedTuple):
     draws: bool = False
     grows: bool = False
     halves: bool = False
+    finishes: bool = False
+
+    @property
+    def trains_briefly(self) -> bool:
+        return self.halves or self.finishes
 
 
 # The six scenarios that FastStereoNet compares. `lahc` is late acceptance hill climbing, `sa` simulated annealing,
@@ -44,4 +51,5 @@ STRATEGIES = SCENARIOS | {
     "greedy": Strategy(partial(grow, lazy=False), transfers=True, grows=True),
     "guided": Strategy(guided),
     "halving": Strategy(screen, halves=True),
+    "sweep": Strategy(sweep, finishes=True),
 }

@@ -17,11 +17,13 @@ class Proposal(NamedTuple, Generic[Candidate]):
         candidate: What to train.
         ceiling: The highest energy that would be of use. It is not trained if its costs alone keep it above that.
         parent: The candidate whose weights it may inherit.
+        for_front: Whether to train it even if it is over a limit. It then cannot win, and only adds to the front.
     """
 
     candidate: Candidate
     ceiling: float = math.inf
     parent: Candidate | None = None
+    for_front: bool = False
 
 
 class CandidateEvaluator(Protocol[Candidate]):

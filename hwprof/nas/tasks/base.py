@@ -1,5 +1,6 @@
 """The interface through which a search trains and scores its candidates, whatever the task."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ class Job(Generic[Candidate]):
         parent: The ONNX file to inherit weights from, or None to train from scratch.
         out: The ONNX file to write.
         repeat: Added to the seed, so that a finalist can be trained again with another one.
+        seconds: The time that it has. A task that keeps time itself may go by that, and not by `updates`.
     """
 
     candidate: Candidate
@@ -30,6 +32,7 @@ class Job(Generic[Candidate]):
     parent: Path | None
     out: Path
     repeat: int = 0
+    seconds: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Task(ABC, Generic[Candidate]):
     space: Space[Candidate]
     # Whether hwprof does the training. If not, there are no weights to inherit and no finalists to train again.
     trains = True
+    # Whether it trains every candidate with Keras.
+    needs_keras = True
     # How many times longer than a usual candidate one trains that has no parent, and that others will inherit from.
     first_length = 1
     # How many times longer than a usual candidate a finalist trains.

@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Generic
 
 from hwprof.graph.graph import Graph
+from hwprof.graph.sizes import FileToTime
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.predictors.prediction import Prediction
 from hwprof.zoo.space import Candidate
 
 DISTURBED = "the device was disturbed throughout."
+
+# Times files side by side for some seconds. It returns for each the time of one call, or why there is none.
+DeviceTimer = Callable[[Sequence[FileToTime], float], list[float | str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,12 +23,16 @@ class Measuring:
 
     Attributes:
         files: The networks.
-        on_device: Returns for each file the time of one call on the device, or why there is none.
+        architectures: Their candidates, as the space writes them.
+        on_device: Times files on the device.
+        seconds: How long all should take on a calm device.
         most_seconds: The longest that all may take, waiting for a calm device included.
     """
 
     files: Sequence[Path]
-    on_device: Callable[[], list[float | str]]
+    architectures: Sequence[str]
+    on_device: DeviceTimer
+    seconds: float
     most_seconds: float
 
 
@@ -75,7 +83,7 @@ class Deployment(Generic[Candidate]):
 
     def measure(self, request: Measuring) -> list[float | str]:
         """Returns for each file its latency in the fast state, or why there is none."""
-        return request.on_device()
+        return request.on_device([FileToTime(path) for path in request.files], request.seconds)
 
     def warnings(self, winner: Candidate, graph: Graph) -> list[str]:
         """Returns what a user should know about the winner's latency."""

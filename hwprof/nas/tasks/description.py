@@ -93,6 +93,8 @@ class TaskDescription(ABC):
     chosen_by_name = True
     # Whether `hwprof train` takes the networks that its searches write.
     can_be_trained = True
+    # What a report calls a network's score.
+    score_name = "accuracy"
     # Of each command's task-specific options, those that this task takes. Giving any other is an error.
     search_options: Collection[str] = ()
     train_options: Collection[str] = ()

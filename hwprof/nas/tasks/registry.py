@@ -7,6 +7,7 @@ from hwprof.errors import InputError
 from hwprof.nas.tasks.classification.description import CLASSIFICATION
 from hwprof.nas.tasks.custom.description import CUSTOM
 from hwprof.nas.tasks.description import TaskDescription, TaskKind, TaskOptions
+from hwprof.nas.tasks.shrink.description import SHRINK
 from hwprof.nas.tasks.stereo.description import STEREO
 
 # They are asked in this order.
@@ -14,6 +15,7 @@ TASKS: tuple[TaskDescription, ...] = (
     CUSTOM,
     STEREO,
     CLASSIFICATION,
+    SHRINK,
 )
 # It gets the architectures and models that no task claims, and explains what is wrong with those that it cannot use.
 _DEFAULT_TASK = STEREO

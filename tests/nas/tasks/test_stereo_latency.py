@@ -78,7 +78,8 @@ def test_another_hosts_share_meets_a_limit_only_if_a_slow_cpu_would(kind, is_rem
     assert bool(Gate(prediction.latency_ms + 1).problems(prediction)) == in_doubt
     assert not Gate(prediction.latency_ms + 20 * 20).problems(prediction)
     if in_doubt:
-        (outcome,) = deployment.measure(Measuring(files=[Path("net.onnx")], on_device=None, most_seconds=1))
+        request = Measuring(files=[Path("net.onnx")], architectures=[""], on_device=None, seconds=1, most_seconds=1)
+        (outcome,) = deployment.measure(request)
         assert "on that machine" in outcome
 
 

@@ -107,7 +107,7 @@ class StereoDeployment(Deployment[Genotype]):
         if self._space.on_accelerator:
             return [
                 outcome if isinstance(outcome, str) else outcome + self._timed_host_ms(path)
-                for path, outcome in zip(request.files, request.on_device(), strict=True)
+                for path, outcome in zip(request.files, super().measure(request), strict=True)
             ]
         if not self._runtime.is_here:
             return [f"this CPU has no {self._runtime.precision}."] * len(request.files)

@@ -1,0 +1,1 @@
+"""Trains a cut model to follow the original, with Keras."""

@@ -1,0 +1,119 @@
+"""Chooses the widths and blocks that meet the limits with the least harm.
+
+For a price of a millisecond in harm, each group and block takes the choice that is best for itself. Raising the price
+gives a path of ever faster plans, and the predictor finds the first on it that is fast enough.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hwprof.nas.tasks.shrink.original import Original
+from hwprof.nas.tasks.shrink.planning.plan import Form, Plan
+from hwprof.nas.tasks.shrink.planning.savings import Savings
+from hwprof.nas.tasks.shrink.repair.harms import Harms
+from hwprof.nas.tasks.shrink.repair.ranking import Ranking
+
+_PRICES = 1500
+# The harm that every step to a narrower width has at least, so that none is taken without need.
+_LEAST_HARM = 1e-7
+# The search along a path ends at a plan that is this close below the wanted load.
+_CLOSE_ENOUGH_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Leaning:
+    """Factors on the measured harms, which only roughly foretell what a repair leaves of them.
+
+    Attributes:
+        groups: One for each group, or one for all.
+        blocks: One for each block, or one for all.
+    """
+
+    groups: np.ndarray | float = 1.0
+    blocks: np.ndarray | float = 1.0
+
+
+class Planner:
+    """Makes plans. `load_of` gives the largest share that a plan takes of any limit."""
+
+    def __init__(
+        self,
+        original: Original,
+        savings: Savings,
+        rankings: Sequence[Ranking],
+        harms: Harms,
+        load_of: Callable[[Plan], float],
+    ) -> None:
+        groups = original.channels.groups
+        self._load_of = load_of
+        # A row for each group and a column for each of its widths. Short rows repeat their last entry.
+        columns = max((len(group.widths) for group in groups), default=1)
+        self._widths = np.zeros((len(groups), columns), int)
+        self._harms = np.zeros(self._widths.shape)
+        self._savings = np.zeros(self._widths.shape)
+        for index, group in enumerate(groups):
+            levels = np.minimum(np.arange(columns), len(group.widths) - 1)
+            self._widths[index] = np.array(group.widths)[levels]
+            self._harms[index] = harms.per_error[index] * rankings[index].errors[self._widths[index]]
+            self._harms[index] += _LEAST_HARM * levels
+            self._savings[index] = savings.of_widths[index][levels]
+        self._block_harms = np.array(harms.of_blocks) + _LEAST_HARM * columns
+        self._block_savings = savings.of_blocks
+        # Whether each group lies wholly in each block.
+        self._is_inside = np.zeros((len(groups), len(original.blocks)))
+        for index, group in enumerate(groups):
+            self._is_inside[index] = [group.nodes <= block.nodes for block in original.blocks]
+
+    def plan(self, form: Form, load: float, leaning: Leaning, dropped: Sequence[int] | None = None) -> Plan:
+        """Returns the least harmful plan that keeps within `load`, or else the fastest.
+
+        If `dropped` is given, those are the blocks to leave out.
+        """
+        if dropped is None:
+            plan = self._first_within(self._path(form, leaning, None), load)
+            # Leaving out a block may save more than was needed, which wider layers can then have back.
+            dropped = plan.dropped
+        return self._first_within(self._path(form, leaning, dropped), load)
+
+    def _path(self, form: Form, leaning: Leaning, dropped: Sequence[int] | None) -> dict[Plan, float]:
+        """Returns the best plan at each price, slowest first, with the sum of its savings."""
+        harms = self._harms * np.reshape(leaning.groups, (-1, 1))
+        block_harms = self._block_harms * leaning.blocks
+        all_savings = np.concatenate([self._savings.ravel(), self._block_savings])
+        ratios = np.concatenate([harms.ravel(), block_harms])[all_savings > 0] / all_savings[all_savings > 0]
+        ratios = ratios if ratios.size else np.ones(1)
+        prices = np.append(0, np.geomspace(ratios.min(), 100 * ratios.max(), _PRICES))[:, None]
+
+        net_harms = harms - prices[:, :, None] * self._savings
+        levels = net_harms.argmin(axis=2)
+        is_dropped = block_harms - prices * self._block_savings < net_harms.min(axis=2) @ self._is_inside
+        if dropped is not None:
+            is_dropped[:] = np.isin(np.arange(len(block_harms)), dropped)
+        levels[is_dropped @ self._is_inside.T > 0] = 0
+        rows = np.arange(len(harms))
+        saved = self._savings[rows, levels].sum(axis=1) + is_dropped @ self._block_savings
+        return {
+            Plan(
+                form, tuple(np.flatnonzero(is_dropped[at]).tolist()), tuple(self._widths[rows, levels[at]].tolist())
+            ): saved[at]
+            for at in np.unique(saved, return_index=True)[1]
+        }
+
+    def _first_within(self, path: dict[Plan, float], load: float) -> Plan:
+        """Narrows the path down from both ends. Savings do not quite add up, so they only say where to look next."""
+        plans = list(path)
+        saved = np.array(list(path.values()))
+        over, within = 0, len(plans) - 1
+        if self._load_of(plans[over]) <= load:
+            return plans[over]
+        while within - over > 1 and self._load_of(plans[within]) < (1 - _CLOSE_ENOUGH_SHARE) * load:
+            ends = [within, over]
+            wanted = np.interp(load, [self._load_of(plans[end]) for end in ends], saved[ends])
+            middle = int(np.clip(np.searchsorted(saved, wanted), over + 1, within - 1))
+            if self._load_of(plans[middle]) <= load:
+                within = middle
+            else:
+                over = middle
+        return plans[within]

@@ -1,0 +1,1 @@
+"""The real inputs that a model is repaired and scored on."""

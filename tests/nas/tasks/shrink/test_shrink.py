@@ -1,0 +1,191 @@
+"""`hwprof shrink` from end to end."""
+
+import json
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from simulated_device import fitted_to, simulated
+from sklearn.metrics import r2_score
+from small_networks import exported, inputs_for
+from support import parse, run_onnx, save
+
+import hwprof
+from hwprof.graph.onnx_io.quantisers import has_quantisers
+from hwprof.graph.quantise import quantise
+from hwprof.nas.tasks.shrink import task
+from hwprof.nas.tasks.shrink.deployment import ShrinkDeployment
+from hwprof.nas.tasks.shrink.distilling import training
+from hwprof.predictors.file import read_predictor, write_predictor
+from hwprof.profiler.collect.sampling.networks import random_cnn
+
+
+@pytest.fixture(autouse=True)
+def _briefly(monkeypatch):
+    monkeypatch.setattr(import_module("hwprof.nas.strategies.sweep"), "_MOST_CLIMBED", 1)
+    monkeypatch.setattr(training, "_STARTING_S", 1e9)
+
+
+def files(name, batch=None):
+    np.savez("data.npz", **inputs_for(name, 120))
+    return save(exported(name, batch=batch)), "--data", "data.npz"
+
+
+def ports(path):
+    graph = onnx.load(path).graph
+    return list(graph.input), list(graph.output)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("resnet", 0.6), ("detector", 0.7), ("encoder", 0.97)])
+def test_the_result_meets_the_limit_and_follows_the_original_on_new_inputs(name, limit, cli, toy):
+    options = "--device", toy, "--max-latency", f"{limit:.0%}", "--keep-input", "--force"
+    result = cli("shrink", *files(name), *options, "--json").value
+    assert (result["onnx"], result["measured_ms"], result["accuracy"]) == ("model-shrunk.onnx", None, None)
+    assert ports(result["onnx"]) == ports("model.onnx")
+    predictor = hwprof.load_predictor(toy)
+    before, after = (predictor.predict(path, result["shape"]).latency_ms for path in ("model.onnx", result["onnx"]))
+    assert (result["baseline_ms"], result["latency_ms"]) == pytest.approx((before, after))
+    assert 0.9 * limit < after / before <= limit
+    feed = inputs_for(name, 50, seed=1)
+    expected, found = (run_onnx(onnx.load(path), feed)[0].reshape(50, -1) for path in ("model.onnx", result["onnx"]))
+    assert min(result["agreement"], r2_score(expected, found, multioutput="variance_weighted")) > 0.9
+    assert result["changes"]
+
+
+def test_a_smaller_input_labels_the_printed_result_and_the_report(cli, toy):
+    model, *_ = files("resnet", batch=1)
+    images = inputs_for("resnet", 120)["image"]
+    np.savez("data.npz", image=images, labels=run_onnx(exported("resnet"), {"image": images})[0].argmax(axis=1))
+    options = "--device", toy, "--max-latency", "25%", "--force", "--run", "first", "--min-agreement", 0.5
+    printed = cli("shrink", model, "--data", "data.npz", *options, "--out", "small.onnx").stdout
+    assert "Its input is smaller" in printed
+    assert [line.split()[1] for line in printed.splitlines() if line.startswith("accuracy")] == ["100.0%"]
+    assert ports("small.onnx")[0][0].type.tensor_type.shape.dim[2].dim_value < 32
+    cli("report", "--out", "report.html")
+    assert "<th>agreement</th>" in Path("report.html").read_text()
+
+
+def test_a_limit_that_wrecks_the_model_or_cannot_be_met_is_a_no(cli, toy):
+    command = "shrink", *files("resnet"), "--device", toy, "--force", "--keep-input", "--json", "--max-latency"
+    wrecked = cli(*command, "30%", "--min-agreement", 0.9999, status=3).value
+    assert "only by wrecking the model" in wrecked["problem"]
+    unreachable = cli(*command, 0.0001, status=3).value
+    assert "4 groups of channels and 2 residual blocks" in unreachable["problem"]
+    assert wrecked["onnx"] is unreachable["onnx"] is None
+    assert not Path("model-shrunk.onnx").exists()
+
+
+def test_a_model_within_the_limit_is_written_unchanged(cli, toy):
+    result = cli("shrink", *files("resnet"), "--device", toy, "--force", "--max-latency", "100%", "--json").value
+    assert (onnx.load(result["onnx"]), result["agreement"]) == (exported("resnet"), 1)
+
+
+def test_a_stopped_search_goes_on_from_its_journal_with_its_own_settings_only(toy, monkeypatch):
+    files("resnet")
+    options = {"data": "data.npz", "max_latency": "60%", "force": True, "run": "first", "max_params": "30k"}
+    jobs = []
+    train = task.ShrinkTask.train
+
+    def stop_at_the_third(self, job):
+        jobs.append((job.candidate, job.final))
+        if len(jobs) == 3:
+            raise KeyboardInterrupt
+        return train(self, job)
+
+    monkeypatch.setattr(task.ShrinkTask, "train", stop_at_the_third)
+    with pytest.raises(KeyboardInterrupt):
+        hwprof.shrink("model.onnx", toy, **options)
+    result = hwprof.shrink("model.onnx", toy, **options)
+    assert jobs[2] == jobs[3] and len(set(jobs)) == len(jobs) - 1
+    assert result.parameters <= 30_000
+    for change in ({"keep_input": True}, {"max_latency": "50%"}):
+        with pytest.raises(hwprof.InputError, match=r"begun with other settings: --(keep-input|max-latency) was"):
+            hwprof.shrink("model.onnx", toy, **options | change)
+
+
+@pytest.mark.parametrize(("slowdown", "status"), [(1.3, 0), (100, 3)])
+def test_what_is_measured_decides_and_a_drifting_clock_does_not(slowdown, status, cli, workdir, monkeypatch):
+    """The device takes longer than predicted for cut models only, and gets slower at every measurement."""
+    predictor = hwprof.load_predictor()
+    drifts = iter(np.arange(1, 99, 0.2))
+    measure_files = ShrinkDeployment.measure_files
+
+    def real_ms(path):
+        return predictor.predict(path).latency_ms * (1 if Path(path).name == "model.onnx" else slowdown)
+
+    def on_device(timed, seconds):
+        drift = next(drifts)
+        return [drift * real_ms(file.path) for file in timed]
+
+    monkeypatch.setattr(ShrinkDeployment, "measure_original", lambda self, _: real_ms("model.onnx"))
+    monkeypatch.setattr(ShrinkDeployment, "measure_files", lambda self, _, *rest: measure_files(self, on_device, *rest))
+    options = "--max-latency", "70%", "--keep-input", "--min-agreement", 0, "--json"
+    result = cli("shrink", *files("resnet", batch=1), *options, status=status).value
+    if status == 0:
+        assert result["measured_ms"] == pytest.approx(real_ms(result["onnx"]))
+        assert 0.6 < result["measured_ms"] / result["baseline_ms"] <= 0.7
+    else:
+        assert result["onnx"] is None
+
+
+@pytest.mark.slow
+def test_workers_repair_the_candidates_and_the_real_cpu_measures_them(cli, workdir):
+    options = "--max-latency", "80%", "--keep-input", "--min-agreement", 0, "--workers", 2, "--budget", 25, "--json"
+    result = cli("shrink", *files("resnet", batch=4), *options).value
+    assert result["baseline_measured"]
+    assert result["measured_ms"] <= result["limit_ms"]
+
+
+def test_int8_is_a_choice_where_the_device_has_such_a_profile(cli, toy):
+    folder = Path("hwprof-work/predictors")
+    folder.mkdir(parents=True)
+    in_int8 = fitted_to([simulated(seed, make=lambda rng: quantise(random_cnn(rng))) for seed in range(30)], "int8")
+    write_predictor(replace(in_int8, profile=replace(in_int8.profile, name="toy-int8")), folder / "toy-int8.json")
+    command = "shrink", *files("resnet"), "--max-latency", "55%", "--keep-input", "--force", "--json", "--device"
+    assert "needs one for floats" in cli(*command, "toy-int8", status=2).value["error"]
+    write_predictor(read_predictor(toy), folder / "toy.json")
+    result = cli(*command, "toy").value
+    journal = Path(result["folder"], "journal.jsonl").read_text().splitlines()[1:]
+    trials = [trial for trial in map(json.loads, journal) if "int8" in trial["architecture"]]
+    assert has_quantisers(onnx.load(Path(result["folder"], trials[0]["onnx"])))
+    assert trials[0]["accuracy"] > 0.9
+    assert result["int8"] == has_quantisers(onnx.load(result["onnx"]))
+    assert "int8 " not in Path(cli(*command, "toy", "--keep-float").value["folder"], "journal.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--max-latency", "half"), "like 12.5, in ms, or 50%"),
+        (("--max-latency", "-5%"), "positive"),
+        (("--max-latency", "50%", "--min-agreement", 90), "from 0 to 1"),
+        (("--max-latency", "50%", "--out", "model.onnx"), "overwrite an input"),
+        (("--max-latency", "50%", "--out", "small.pt"), "ends in .onnx"),
+    ],
+)
+def test_bad_options_get_their_cure(options, message, cli, toy):
+    assert message in cli("shrink", *files("resnet"), "--device", toy, *options, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "weights", "message"),
+    [
+        ("y = MatMul(x, w)", np.zeros((8, 8), np.float32), None),
+        ("a = MatMul(x, w) y = MatMul(a, w)", np.zeros((32, 32), np.float32), "same outputs for all"),
+        ("v = Cast<to=1>(w) y = MatMul(x, v)", np.ones((8, 8), np.float16), "not in float32"),
+        (
+            "s = Constant<value=float {1}>() v = DequantizeLinear(w, s) y = MatMul(x, v)",
+            np.ones((8, 8), np.int8),
+            "is quantised",
+        ),
+        ("a = MatMul(x, w) y = custom.Magic(a)", np.ones((8, 8), np.float32), "cannot run the model"),
+    ],
+)
+def test_a_model_that_cannot_be_shrunk_gets_the_cause(body, weights, message, cli, toy):
+    np.save("data.npy", np.random.default_rng(0).random((40, 500, len(weights))))
+    model = save(parse(f"(float[1,500,{len(weights)}] x) => (y) {{ {body} }}", w=weights))
+    options = "--data", "data.npy", "--device", toy, "--force", "--max-latency", "90%"
+    assert (message or "0 groups of channels") in cli("shrink", model, *options, status=2 if message else 3).output
