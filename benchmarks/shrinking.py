@@ -23,7 +23,7 @@ from hwprof.data.workdir import Workdir
 from hwprof.graph.onnx_io.runtime import open_session
 from hwprof.nas.tasks.classification.scaling import parse_scaling
 from hwprof.nas.tasks.shrink import preparation
-from hwprof.nas.tasks.shrink.planning.allocation import Planner
+from hwprof.nas.tasks.shrink.planning.allocation import Planner, Sums
 from hwprof.nas.tasks.shrink.planning.plan import Plan
 from hwprof.nas.tasks.shrink.planning.savings import predict_savings
 
@@ -58,7 +58,7 @@ class UniformPlanner(Planner):
                 else min(group.widths, key=lambda width: abs(width - share * group.widths[0]))
                 for group in self._groups
             ]
-            path.setdefault(Plan(form, (), tuple(widths)), 1 - share)
+            path.setdefault(Plan(form, (), tuple(widths)), Sums(1 - share, 1 - share))
         return path
 
 
@@ -66,7 +66,7 @@ class InputPlanner(Planner):
     def __init__(self, original, *rest):
         self._uncut = original.uncut
 
-    def plan(self, form, load, leaning, dropped=None):
+    def plan(self, form, load, leaning):
         return self._uncut._replace(form=form)
 
 

@@ -12,7 +12,7 @@ from hwprof.errors import InputError
 from hwprof.nas.engine.evaluator import Allowance, Evaluator, ReplayDivergedError
 from hwprof.nas.engine.finalists import FinalRound, HalvingRounds, finish_leader, shortlist
 from hwprof.nas.engine.start import Starts, find_starts
-from hwprof.nas.engine.training_queue import TrainingQueue
+from hwprof.nas.engine.training_queue import Request, TrainingQueue
 from hwprof.nas.limits import Costs
 from hwprof.nas.objectives import ENERGIES, ERROR, ranked
 from hwprof.nas.results.journal import Trial
@@ -191,7 +191,8 @@ class SearchStages:
         if greedy_start and ends:
             return self._contest_of_greedy_runs(trainings, greedy_start, ends, runs)
         if self.method.finishes:
-            finalists = finish_leader(trainings, measured_leader(), _TRAINING_BUDGET_SHARE * self.seconds)
+            leader = measured_leader() or _smaller_leader(trainings, evaluator, measured_leader)
+            finalists = finish_leader(trainings, leader, _TRAINING_BUDGET_SHARE * self.seconds)
         else:
             finalists = self._contest(
                 trainings, shortlist(trainings.trials, ENERGIES[self.energy], trainings.transfers)
@@ -258,6 +259,20 @@ class SearchStages:
             rounds = HalvingRounds(trainings, start_s=self._search_share * self.seconds, deadline_s=deadline_s)
             return rounds.contest(contestants[:most], ENERGIES[self.energy])
         return FinalRound(trainings, deadline_s).contest(contestants[:most], ENERGIES[self.energy])
+
+
+def _smaller_leader(
+    trainings: TrainingQueue[Any], evaluator: Evaluator[Any], measured_leader: Callable[[], Trial | None]
+) -> Trial | None:
+    """Trains smaller networks like the first, even past the budget, until one is measured within the limits."""
+    space = trainings.task.space
+    for candidate in space.other_sizes(space.parse(trainings.trials[0].architecture)):
+        cost = evaluator.cost(candidate)
+        if cost.allowed and all(trial.architecture != str(candidate) for trial in trainings.trials):
+            trainings.run([Request(candidate, cost)])
+            if leader := measured_leader():
+                return leader
+    return None
 
 
 def _drawn_starts(problem: Problem[Any], trainings: TrainingQueue[Any], usual_start: Any) -> list[Any]:

@@ -20,11 +20,11 @@ from hwprof.graph.ops import Shape
 from hwprof.graph.sizes import GivenValues
 from hwprof.nas.tasks.shrink.planning.plan import Form, Plan
 from hwprof.nas.tasks.shrink.samples.images import ImageInput
-from hwprof.nas.tasks.shrink.surgery.batch_norms import with_batch_norms_folded
 from hwprof.nas.tasks.shrink.surgery.blocks import find_blocks, without_blocks
 from hwprof.nas.tasks.shrink.surgery.channels import Channels, Group
 from hwprof.nas.tasks.shrink.surgery.layers import find_layers
 from hwprof.nas.tasks.shrink.surgery.model import Arrays, EditableModel, operator
+from hwprof.nas.tasks.shrink.surgery.simplifying import with_batch_norms_folded, with_plain_layouts
 from hwprof.nas.tasks.shrink.surgery.trace import Trace, trace
 
 # A file without external data holds at most 2 GB.
@@ -74,9 +74,11 @@ class Original:
     """
 
     def __init__(self, proto: onnx.ModelProto, call: Arrays, values: GivenValues) -> None:
-        self.model = with_batch_norms_folded(EditableModel.of(proto))
+        folded = with_batch_norms_folded(EditableModel.of(proto))
+        traced = trace(folded, call)
+        self.model = with_plain_layouts(folded, traced)
+        self.traced = traced if self.model is folded else trace(self.model, call)
         self.values = values
-        self.traced = trace(self.model, call)
         self.compared = _compared_tensors(self.model, self.traced)
         self.layers = find_layers(self.model, self.model.needed_for(self.compared), self.traced)
         kept = [*self.model.outputs, *self.compared]

@@ -116,12 +116,16 @@ class Preparation:
     def close(self) -> None:
         self._device.close()
 
-    def why_out_of_reach(self, forms: list[Form], limits: Limits) -> str | None:
-        """Says what is left after every cut, if that is still over the limits."""
+    def fastest_plans(self, forms: list[Form]) -> list[Plan]:
+        """Returns for each form the plan with every cut made."""
+        groups = self._original.channels.groups
+        widths = [group.widths[saved.argmax()] for group, saved in zip(groups, self._savings.of_widths, strict=True)]
+        return [Plan(form, tuple(range(len(self._original.blocks))), tuple(widths)) for form in forms]
+
+    def why_out_of_reach(self, plans: list[Plan], limits: Limits) -> str | None:
+        """Says what is left of the fastest of these plans, if that is still over the limits."""
         original = self._original
         groups = original.channels.groups
-        widths = [group.widths[saved.argmax()] for group, saved in zip(groups, self._savings.of_widths, strict=True)]
-        plans = [Plan(form, tuple(range(len(original.blocks))), tuple(widths)) for form in forms]
         fastest = min(plans, key=partial(self._deployment.load, limits=limits))
         if self._deployment.load(fastest, limits) <= 1:
             return None

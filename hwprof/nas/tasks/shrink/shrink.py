@@ -162,9 +162,12 @@ def shrink(
             return _unchanged(result, out)
         frames = [None, *([] if keep_input else original.smaller_frames(samples.first_call))]
         forms = [Form(frame, int8) for frame in frames for int8 in ([False, True] if int8_model else [False])]
-        if problem := preparation.why_out_of_reach(forms, limits):
+        if problem := preparation.why_out_of_reach(preparation.fastest_plans(forms), limits):
             return replace(result, problem=problem)
         task = preparation.task(forms, limits, settings, seed)
+        # Measuring the first plans may have shown them to be slower than predicted.
+        if problem := preparation.why_out_of_reach(task.space.starts(), limits):
+            return replace(result, problem=problem)
 
     _require_passing_start(task, limits.gate)
     options = SearchOptions(

@@ -38,7 +38,7 @@ _REPAIR_COST = 4
 _PER_LAYER_S = 0.02
 _PER_PARAMETER_S = 1e-7
 # The most of a finalist's time that its repair takes: if it can then be distilled, and if not.
-_REPAIR_SHARE_BEFORE_DISTILLING = 0.4
+_REPAIR_SHARE_BEFORE_DISTILLING = 0.6
 _REPAIR_SHARE_ALONE = 0.9
 
 

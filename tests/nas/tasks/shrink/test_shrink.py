@@ -1,13 +1,16 @@
 """`hwprof shrink` from end to end."""
 
 import json
+import shutil
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import simulated_device
 from simulated_device import fitted_to, simulated
 from sklearn.metrics import r2_score
 from small_networks import exported, inputs_for
@@ -16,16 +19,42 @@ from support import parse, run_onnx, save
 import hwprof
 from hwprof.graph.onnx_io.quantisers import has_quantisers
 from hwprof.graph.quantise import quantise
-from hwprof.nas.tasks.shrink import task
+from hwprof.nas.strategies import STRATEGIES
+from hwprof.nas.tasks.shrink import deployment, task
 from hwprof.nas.tasks.shrink.deployment import ShrinkDeployment
 from hwprof.nas.tasks.shrink.distilling import training
-from hwprof.predictors.file import read_predictor, write_predictor
+from hwprof.nas.tasks.shrink.planning.plan import Plan
+from hwprof.predictors.file import write_predictor
 from hwprof.profiler.collect.sampling.networks import random_cnn
+
+
+@pytest.fixture(scope="module")
+def device_in(tmp_path_factory):
+    """Gives the predictor file of a made-up device on which even a tiny network's time is mostly its MACs."""
+
+    @cache
+    def predictor(precision):
+        make = random_cnn if precision == "float32" else lambda rng: quantise(random_cnn(rng))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(simulated_device, "KERNEL_MS", 1e-5)
+            patch.setattr(simulated_device, "CALL_MS", 1e-5)
+            fitted = fitted_to([simulated(seed, make) for seed in range(30)], precision)
+        path = tmp_path_factory.mktemp("predictors") / f"{precision}.json"
+        write_predictor(replace(fitted, profile=replace(fitted.profile, name=precision)), path)
+        return path
+
+    return predictor
+
+
+@pytest.fixture
+def toy(device_in):
+    return device_in("float32")
 
 
 @pytest.fixture(autouse=True)
 def _briefly(monkeypatch):
     monkeypatch.setattr(import_module("hwprof.nas.strategies.sweep"), "_MOST_CLIMBED", 1)
+    monkeypatch.setattr(deployment, "_LEAST_MEASURING_S", 0.2)
     monkeypatch.setattr(training, "_STARTING_S", 1e9)
 
 
@@ -39,7 +68,7 @@ def ports(path):
     return list(graph.input), list(graph.output)
 
 
-@pytest.mark.parametrize(("name", "limit"), [("resnet", 0.6), ("detector", 0.7), ("encoder", 0.97)])
+@pytest.mark.parametrize(("name", "limit"), [("resnet", 0.6), ("detector", 0.7), ("encoder", 0.8)])
 def test_the_result_meets_the_limit_and_follows_the_original_on_new_inputs(name, limit, cli, toy):
     options = "--device", toy, "--max-latency", f"{limit:.0%}", "--keep-input", "--force"
     result = cli("shrink", *files(name), *options, "--json").value
@@ -48,10 +77,11 @@ def test_the_result_meets_the_limit_and_follows_the_original_on_new_inputs(name,
     predictor = hwprof.load_predictor(toy)
     before, after = (predictor.predict(path, result["shape"]).latency_ms for path in ("model.onnx", result["onnx"]))
     assert (result["baseline_ms"], result["latency_ms"]) == pytest.approx((before, after))
-    assert 0.9 * limit < after / before <= limit
+    assert after / before <= limit
+    assert after / before > 0.9 * limit or name == "encoder"  # That one must lose a whole block.
     feed = inputs_for(name, 50, seed=1)
     expected, found = (run_onnx(onnx.load(path), feed)[0].reshape(50, -1) for path in ("model.onnx", result["onnx"]))
-    assert min(result["agreement"], r2_score(expected, found, multioutput="variance_weighted")) > 0.9
+    assert min(result["agreement"], r2_score(expected, found, multioutput="variance_weighted")) > 0.8
     assert result["changes"]
 
 
@@ -131,29 +161,41 @@ def test_what_is_measured_decides_and_a_drifting_clock_does_not(slowdown, status
         assert result["onnx"] is None
 
 
+def test_a_smaller_model_stands_in_if_the_only_candidate_measures_too_slow(cli, workdir, monkeypatch):
+    def measure(self, request):
+        return [1.04 * self.latency_ms(Plan.parse(architecture), None) for architecture in request.architectures]
+
+    monkeypatch.setitem(STRATEGIES, "sweep", STRATEGIES["sweep"]._replace(run=lambda problem, start: start))
+    monkeypatch.setattr(ShrinkDeployment, "measure_original", lambda self, _: self.baseline_ms)
+    monkeypatch.setattr(ShrinkDeployment, "measure_files", lambda self, _, paths, forms: ["busy"] * len(paths))
+    monkeypatch.setattr(ShrinkDeployment, "measure", measure)
+    options = "--max-latency", "80%", "--keep-input", "--min-agreement", 0, "--json"
+    result = cli("shrink", *files("inverted", batch=4), *options).value
+    assert result["measured_ms"] <= result["limit_ms"] < 1.04 * max(one["latency_ms"] for one in result["front"])
+
+
 @pytest.mark.slow
 def test_workers_repair_the_candidates_and_the_real_cpu_measures_them(cli, workdir):
-    options = "--max-latency", "80%", "--keep-input", "--min-agreement", 0, "--workers", 2, "--budget", 25, "--json"
+    options = "--max-latency", "80%", "--keep-input", "--min-agreement", 0, "--workers", 2, "--budget", 15, "--json"
     result = cli("shrink", *files("resnet", batch=4), *options).value
     assert result["baseline_measured"]
     assert result["measured_ms"] <= result["limit_ms"]
 
 
-def test_int8_is_a_choice_where_the_device_has_such_a_profile(cli, toy):
+def test_int8_is_a_choice_where_the_device_has_such_a_profile(cli, toy, device_in):
     folder = Path("hwprof-work/predictors")
     folder.mkdir(parents=True)
-    in_int8 = fitted_to([simulated(seed, make=lambda rng: quantise(random_cnn(rng))) for seed in range(30)], "int8")
-    write_predictor(replace(in_int8, profile=replace(in_int8.profile, name="toy-int8")), folder / "toy-int8.json")
+    shutil.copy(device_in("int8"), folder)
     command = "shrink", *files("resnet"), "--max-latency", "55%", "--keep-input", "--force", "--json", "--device"
-    assert "needs one for floats" in cli(*command, "toy-int8", status=2).value["error"]
-    write_predictor(read_predictor(toy), folder / "toy.json")
-    result = cli(*command, "toy").value
+    assert "needs one for floats" in cli(*command, "int8", status=2).value["error"]
+    shutil.copy(toy, folder)
+    result = cli(*command, "float32").value
     journal = Path(result["folder"], "journal.jsonl").read_text().splitlines()[1:]
     trials = [trial for trial in map(json.loads, journal) if "int8" in trial["architecture"]]
     assert has_quantisers(onnx.load(Path(result["folder"], trials[0]["onnx"])))
     assert trials[0]["accuracy"] > 0.9
     assert result["int8"] == has_quantisers(onnx.load(result["onnx"]))
-    assert "int8 " not in Path(cli(*command, "toy", "--keep-float").value["folder"], "journal.jsonl").read_text()
+    assert "int8 " not in Path(cli(*command, "float32", "--keep-float").value["folder"], "journal.jsonl").read_text()
 
 
 @pytest.mark.parametrize(

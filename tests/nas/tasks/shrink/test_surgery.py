@@ -127,3 +127,15 @@ def test_a_group_whose_width_another_node_relies_on_stays_and_the_others_do_not(
         a = MatMul(x, w)  b = MatMul(a, w)  y = MatMul(b, w)  s = Shape(a)  z = Reshape(x, s) }"""
     original = Original(parse(text, w=(32, 32)), {"x": np.ones((1, 32), np.float32)}, {})
     assert [group.makers[0].result for group in original.channels.groups] == ["b"]
+
+
+@pytest.mark.parametrize(("indices", "groups"), [(np.arange(32), [32]), (np.arange(32)[::-1], [])])
+def test_a_gather_that_only_reshapes_does_not_hold_the_channels(indices, groups):
+    text = "(float[1,32] x) => (y) { a = MatMul(x, w) b = Reshape(a, flat) c = Gather(b, i) y = MatMul(c, w) }"
+    model = parse(text, w=(32, 32), flat=np.array([-1]), i=indices[None].copy())
+    assert widths(Original(model, {"x": np.ones((1, 32), np.float32)}, {})) == groups
+
+
+def test_weights_that_a_node_transposes_can_be_cut():
+    text = "(float[1,32] x) => (y) { t = Transpose(w) a = MatMul(x, t) y = MatMul(a, t) }"
+    assert widths(Original(parse(text, w=(32, 32)), {"x": np.ones((1, 32), np.float32)}, {})) == [32]

@@ -11,8 +11,8 @@ from hwprof.nas.tasks.shrink.surgery.model import Arrays, EditableModel, operato
 from hwprof.nas.tasks.shrink.surgery.trace import Trace
 
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
-# A bias moves this many times as fast as the weights of its layer, each of which is only one of many in a sum.
-_BIAS_STEP = 1.0
+# Adam moves all weights of a sum by a like step, and those steps add up. So in longer sums than this they are smaller.
+_USUAL_FAN_IN = 256
 
 
 class TrainedPart:
@@ -39,9 +39,10 @@ class TrainedPart:
         for node in weighted:
             weight = model.constants[node.input[1]]
             axes = tuple(range(1, weight.ndim)) if operator(node) == "Conv" else None
-            self.steps[node.input[1]] = np.sqrt(np.square(weight).mean(axes, keepdims=True))
-            for bias in filter(model.constants.__contains__, node.input[2:]):
-                self.steps[bias] = _BIAS_STEP * self.steps[node.input[1]].ravel()
+            typical = np.sqrt(np.square(weight).mean(axes, keepdims=True))
+            fan_in = weight.size / traced.shapes[node.output[0]][1 if axes else -1]
+            self.steps[node.input[1]] = typical * min(_USUAL_FAN_IN / fan_in, 1) ** 0.5
+            self.steps |= dict.fromkeys(filter(model.constants.__contains__, node.input[2:]), typical.ravel())
 
     @property
     def unsupported(self) -> list[str]:

@@ -22,7 +22,7 @@ from hwprof.nas.tasks.shrink.samples.reading import Samples
 from hwprof.nas.tasks.shrink.surgery.model import Arrays, EditableModel
 from hwprof.nas.tasks.shrink.surgery.trace import trace
 
-_BATCH_CALLS = 16
+_BATCH_CALLS = 8
 _MOST_BATCH_BYTES = 2 << 30
 # A weight's step, as a share of its layer's typical weight.
 _RATE = 2e-3
@@ -32,7 +32,7 @@ _FEATURES_WEIGHT = 1.0
 _MOST_EPOCHS = 100
 # Training is left out if there is no time for this many updates, each of which takes this many runs of the original
 # for each call, after this long to load and trace the model.
-_FEWEST_UPDATES = 20
+_FEWEST_UPDATES = 40
 _TRAINING_COST = 4
 _STARTING_S = 15
 # Keras's results may differ from ONNX Runtime's by this share of their variance.

@@ -6,6 +6,7 @@ gives a path of ever faster plans, and the predictor finds the first on it that 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,13 @@ class Leaning:
 
     groups: np.ndarray | float = 1.0
     blocks: np.ndarray | float = 1.0
+
+
+class Sums(NamedTuple):
+    """What a plan's cuts save and harm, each taken alone."""
+
+    saved_ms: float
+    harm: float
 
 
 class Planner:
@@ -66,19 +74,24 @@ class Planner:
         for index, group in enumerate(groups):
             self._is_inside[index] = [group.nodes <= block.nodes for block in original.blocks]
 
-    def plan(self, form: Form, load: float, leaning: Leaning, dropped: Sequence[int] | None = None) -> Plan:
-        """Returns the least harmful plan that keeps within `load`, or else the fastest.
+    def plan(self, form: Form, load: float, leaning: Leaning) -> Plan:
+        """Returns the least harmful plan that keeps within `load`, or else the fastest."""
+        path = self._path(form, leaning, None)
+        plans = list(path)
+        first = self._first_within(path, load)
+        # The last block to go may save far more than was needed. Wider layers can have that back, or narrower ones can
+        # do without it.
+        before = plans[max(plans.index(first) - 1, 0)]
+        harms = {first: path[first].harm}
+        for dropped in dict.fromkeys((first.dropped, before.dropped)):
+            path = self._path(form, leaning, dropped)
+            plan = self._first_within(path, load)
+            if self._load_of(plan) <= load:
+                harms[plan] = path[plan].harm
+        return min(harms, key=harms.__getitem__)
 
-        If `dropped` is given, those are the blocks to leave out.
-        """
-        if dropped is None:
-            plan = self._first_within(self._path(form, leaning, None), load)
-            # Leaving out a block may save more than was needed, which wider layers can then have back.
-            dropped = plan.dropped
-        return self._first_within(self._path(form, leaning, dropped), load)
-
-    def _path(self, form: Form, leaning: Leaning, dropped: Sequence[int] | None) -> dict[Plan, float]:
-        """Returns the best plan at each price, slowest first, with the sum of its savings."""
+    def _path(self, form: Form, leaning: Leaning, dropped: Sequence[int] | None) -> dict[Plan, Sums]:
+        """Returns the best plan at each price, slowest first. If `dropped` is given, those are the blocks to go."""
         harms = self._harms * np.reshape(leaning.groups, (-1, 1))
         block_harms = self._block_harms * leaning.blocks
         all_savings = np.concatenate([self._savings.ravel(), self._block_savings])
@@ -94,17 +107,17 @@ class Planner:
         levels[is_dropped @ self._is_inside.T > 0] = 0
         rows = np.arange(len(harms))
         saved = self._savings[rows, levels].sum(axis=1) + is_dropped @ self._block_savings
-        return {
-            Plan(
-                form, tuple(np.flatnonzero(is_dropped[at]).tolist()), tuple(self._widths[rows, levels[at]].tolist())
-            ): saved[at]
-            for at in np.unique(saved, return_index=True)[1]
-        }
+        harmed = harms[rows, levels].sum(axis=1) + is_dropped @ block_harms
+        path = {}
+        for at in np.unique(saved, return_index=True)[1]:
+            blocks = tuple(np.flatnonzero(is_dropped[at]).tolist())
+            path[Plan(form, blocks, tuple(self._widths[rows, levels[at]].tolist()))] = Sums(saved[at], harmed[at])
+        return path
 
-    def _first_within(self, path: dict[Plan, float], load: float) -> Plan:
+    def _first_within(self, path: dict[Plan, Sums], load: float) -> Plan:
         """Narrows the path down from both ends. Savings do not quite add up, so they only say where to look next."""
         plans = list(path)
-        saved = np.array(list(path.values()))
+        saved = np.array([sums.saved_ms for sums in path.values()])
         over, within = 0, len(plans) - 1
         if self._load_of(plans[over]) <= load:
             return plans[over]

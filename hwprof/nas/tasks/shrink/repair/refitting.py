@@ -15,7 +15,7 @@ from hwprof.nas.tasks.shrink.repair.rows import choose_places, patches_at, rows_
 from hwprof.nas.tasks.shrink.surgery.layers import Layer
 from hwprof.nas.tasks.shrink.surgery.model import Arrays, EditableModel, operator
 
-_ROWS_PER_UNKNOWN = 24
+_ROWS_PER_UNKNOWN = 12
 _FEWEST_ROWS = 8192
 _MOST_PATCH_ELEMENTS = 1 << 27
 # Neighbouring pixels are alike, so a layer's rows come from at least this many calls.
@@ -23,10 +23,10 @@ _FEWEST_CALLS = 64
 # When a layer needs more calls than are running, this many times as many start, so that it seldom happens.
 _CALLS_GROWTH = 3
 # The pull towards the inherited weights, in rows for each unknown and as a share of all rows.
-_RIDGE_ROWS_PER_UNKNOWN = 0.3
+_RIDGE_ROWS_PER_UNKNOWN = 4
 _RIDGE_ROWS_SHARE = 1e-3
 # A channel that was seldom active must not get a huge weight, so each counts with this share of the mean variance more.
-_ADDED_VARIANCE_SHARE = 0.1
+_ADDED_VARIANCE_SHARE = 0.3
 
 
 @one_blas_thread()

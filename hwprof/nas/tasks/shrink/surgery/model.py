@@ -53,8 +53,20 @@ class EditableModel:
                 nodes.append(node)
             else:
                 constants[original.output[0]] = stored
-        _give_readers_own_names(nodes, constants, outputs)
-        return cls(_shell_of(model), nodes, constants)
+        return cls(_shell_of(model), nodes, constants).with_own_names()
+
+    def with_own_names(self) -> "EditableModel":
+        """Returns the model with every further use of a stored tensor renamed. Branches and outputs keep its name."""
+        nodes = [copy_of(node) for node in self.nodes]
+        constants = dict(self.constants)
+        used = {*self.outputs, *(name for node in nodes for name in names_read(node)[len(node.input) :])}
+        for node in nodes:
+            for index, name in enumerate(node.input):
+                if name in constants and name in used:
+                    node.input[index] = _unique(name, constants)
+                    constants[node.input[index]] = constants[name]
+                used.add(name)
+        return replace(self, nodes=nodes, constants=constants)
 
     @property
     def inputs(self) -> list[str]:
@@ -192,19 +204,6 @@ def _stored_result(node: onnx.NodeProto, constants: Arrays) -> np.ndarray | None
     if value.name.startswith(("value_int", "value_float")):
         return np.array(helper.get_attribute_value(value), "int64" if "int" in value.name else "float32")
     return None
-
-
-def _give_readers_own_names(
-    nodes: Sequence[onnx.NodeProto], constants: dict[str, np.ndarray], outputs: Collection[str]
-) -> None:
-    """Renames every further use of a stored tensor, in place. Branches and outputs keep the first name."""
-    used = {*outputs, *(name for node in nodes for name in names_read(node)[len(node.input) :])}
-    for node in nodes:
-        for index, name in enumerate(node.input):
-            if name in constants and name in used:
-                node.input[index] = _unique(name, constants)
-                constants[node.input[index]] = constants[name]
-            used.add(name)
 
 
 def _unique(name: str, taken: Collection[str]) -> str:
