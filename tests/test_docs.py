@@ -22,6 +22,7 @@ BRIEFLY = {
     "collect": "--budget 1",
     "measure": "--budget 0.1",
     "search": "--steps 1",
+    "shrink": "--max-latency 500%",
     "train": "--updates 1",
 }
 
@@ -69,6 +70,7 @@ def _readers_files(workdir, kitti, monkeypatch):
     shutil.copy(workdir / "predictors/cpu.json", "old.json")
     shutil.copy(own_spaces.__file__, "my_space.py")
     np.save("inputs.npy", np.ones((1, 16, 56, 56), np.float32))
+    np.savez("samples.npz", np.random.default_rng(0).random((32, 16, 56, 56), np.float32))
     np.savez("images.npz", x_train=np.arange(20 * 64).reshape(20, 8, 8) // 5, y_train=np.arange(20) // 10)
     for path in list(kitti.rglob("00000[02]_10.png")):
         path.rename(path.with_name(f"00015{path.name[5:]}"))
@@ -84,6 +86,7 @@ def _readers_files(workdir, kitti, monkeypatch):
         "README",
         "profiling",
         "predicting",
+        "shrinking",
         "importing",
         "report",
         "faults",

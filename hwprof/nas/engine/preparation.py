@@ -55,10 +55,10 @@ def prepare_search(options: SearchOptions, work: Workdir, clock: Budget, progres
     latency_model = LatencyModel(read_predictor(predictor_path))
     predictor_bytes = predictor_path.read_bytes()
     predictor_warnings = staleness_warnings(latency_model.parameters, predictor_path, work)
-    progress(0, "reading the data")
+    progress(clock.fraction, "reading the data")
     task = options.task_kind.load(latency_model.parameters.profile, stored_settings(work, options.run))
     deployment = task.deployment(latency_model, _checksum(predictor_bytes), is_remote=bool(options.host))
-    progress(0, "predicting the first candidates")
+    progress(clock.fraction, "predicting the first candidates")
     costs = costs_for(task, deployment, options.limits)
     starts = options.stages.starts(task, costs, clock)
     return PreparedSearch(

@@ -23,7 +23,8 @@ from hwprof.nas.tasks.base import Task
 
 # The share of the budget by which the strategy ends, where finalists are trained after it.
 _SEARCH_BUDGET_SHARE = 0.66
-_BRIEF_SEARCH_BUDGET_SHARE = 0.55
+_HALVING_SEARCH_BUDGET_SHARE = 0.55
+_FINISHING_SEARCH_BUDGET_SHARE = 0.45
 # The share of the budget by which all training ends. Measuring has the rest.
 _TRAINING_BUDGET_SHARE = 0.95
 
@@ -211,7 +212,9 @@ class SearchStages:
 
     @property
     def _search_share(self) -> float:
-        return _BRIEF_SEARCH_BUDGET_SHARE if self.method.trains_briefly else _SEARCH_BUDGET_SHARE
+        if self.method.finishes:
+            return _FINISHING_SEARCH_BUDGET_SHARE
+        return _HALVING_SEARCH_BUDGET_SHARE if self.method.halves else _SEARCH_BUDGET_SHARE
 
     def _greedy_start(self, task: Task[Any], costs: Costs[Any]) -> Starts[Any]:
         if not task.space.elements():
