@@ -37,7 +37,6 @@ class FrontPlot:
         frame: The height and width that they are predicted at, if the task has such.
         source: Where the predictor's rows came from.
         error_label: The label of the vertical axis.
-        energy_label: What `best` has the least of.
         limit_ms: The latency limit, if there is one.
         candidates: Every candidate that was trained.
         finalists: The networks that were retrained.
@@ -51,7 +50,6 @@ class FrontPlot:
     frame: tuple[int, int] | None
     source: str
     error_label: str
-    energy_label: str
     limit_ms: float | None
     candidates: list[Point]
     finalists: list[Point]
@@ -96,7 +94,7 @@ def front_figure(plot: FrontPlot) -> Figure:
         draw([plot.start], "^", markersize=12, label="the start network", **GUESSED_MARK)
     draw(plot.front, "s-", drawstyle="steps-post", label="Pareto front", **GUESSED_MARK)
     if plot.best:
-        draw([plot.best], "*", markersize=18, label=f"lowest {plot.energy_label}", **GUESSED_MARK)
+        draw([plot.best], "*", markersize=18, label="the winner", **GUESSED_MARK)
     if plot.measured:
         predicted = [point for point, _ in plot.measured]
         measured_ms = [latency_ms for _, latency_ms in plot.measured]

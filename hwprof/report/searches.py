@@ -46,7 +46,7 @@ class SearchSection:
 
     @property
     def energy_label(self) -> str:
-        return LABELS[self.result.energy]
+        return LABELS[self.result.energy].replace("accuracy", self.score_name)
 
     def front_picture(self) -> Picture:
         """Returns the plot of error against latency."""

@@ -16,7 +16,7 @@ import hwprof
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.graph.quantise import quantise
 from hwprof.graph.weights import random_weights
-from hwprof.nas.engine import finalists
+from hwprof.nas.engine import winner
 from hwprof.nas.results.journal import Measured
 from hwprof.predictors.file import read_predictor, write_predictor
 from hwprof.profiler.collect.sampling.networks import random_cnn
@@ -178,7 +178,7 @@ def search_on_slower_device(toy, cli, monkeypatch):
                 journal.append(Measured(trial.onnx, factor * trial.latency_ms))
             return ""
 
-        monkeypatch.setattr(finalists, "measure", measure)
+        monkeypatch.setattr(winner, "measure_trials", measure)
         largest = own_spaces.build(dict.fromkeys(own_spaces.CHOICES, 32))
         limit_ms = hwprof.load_predictor(toy).predict(save(to_onnx(largest, random_weights(largest)))).latency_ms
         options = "--space", f"{own_spaces.__file__}:space", "--steps", 20, "--strategy", "random", "--json"

@@ -105,7 +105,9 @@ def search(monkeypatch):
                 runner=Backwards(task, width),
                 problem_of=problem_of,
             )
-            task.outcome = stages.run(trainings, costs, stages.starts(task, costs, clock=task))
+            task.outcome = stages.run(
+                trainings, costs, stages.starts(task, costs, clock=task), lambda: trainings.trials[-1]
+            )
         task.finalists = task.outcome.finalists
         return task
 
@@ -127,7 +129,9 @@ def test_a_search_keeps_its_limit_and_trains_no_network_twice(strategy, energy, 
     assert 1 < len(set(map(structure, graphs))) == len(graphs) == len(candidates) <= 12
     assert max(trial.latency_ms for trial in candidates) <= LIMIT
     assert any(trial.parent for trial in candidates) == (strategy.endswith("+tl") or strategy in ("rcas", "greedy"))
-    if strategy != "halving":
+    if strategy == "sweep":
+        assert [trial.parent for trial in task.finalists] in [[trial.onnx] for trial in candidates]
+    elif strategy != "halving":
         assert {(trial.updates, trial.parent) for trial in task.finalists} == {(20, None)}
 
 

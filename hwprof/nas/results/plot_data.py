@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from hwprof.nas.objectives import LABELS
 from hwprof.nas.results.journal import Trial
 from hwprof.nas.results.result import Addition, Network, SearchResult
 from hwprof.plots.search import FrontPlot, GrowthPlot, Point
@@ -17,7 +16,6 @@ def front_plot(
         frame=result.frame,
         source=result.source,
         error_label=error_label,
-        energy_label=LABELS[result.energy],
         limit_ms=limit_ms,
         candidates=[_point(trial) for trial in candidates],
         finalists=[_point(network) for network in result.finalists],

@@ -3,7 +3,7 @@
 from hwprof.errors import InputError
 from hwprof.nas.tasks.description import TaskDescription, TaskKind, TaskOptions
 
-SPACE_NAME = "shrink"
+SPACE_NAME = "cuts"
 
 
 class ShrinkDescription(TaskDescription):

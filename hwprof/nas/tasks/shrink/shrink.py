@@ -137,6 +137,8 @@ def shrink(
     settings = {
         "the model": _checksum(proto),
         "--data": f"{len(samples)} calls with checksum {samples.checksum}",
+        # The plans in a journal are lists of numbers, which mean something only for the same groups and blocks.
+        "the space": f"{len(original.blocks)} blocks and the widths {original.uncut.widths}",
         "--keep-input": keep_input,
         "int8": int8_model is not None,
     }

@@ -163,7 +163,9 @@ def test_what_is_measured_decides_and_a_drifting_clock_does_not(slowdown, status
 
 def test_a_smaller_model_stands_in_if_the_only_candidate_measures_too_slow(cli, workdir, monkeypatch):
     def measure(self, request):
-        return [1.04 * self.latency_ms(Plan.parse(architecture), None) for architecture in request.architectures]
+        if request.files[0].name == "candidate-001.onnx":
+            return [0.801 * self.baseline_ms]
+        return [self.latency_ms(Plan.parse(architecture), None) for architecture in request.architectures]
 
     monkeypatch.setitem(STRATEGIES, "sweep", STRATEGIES["sweep"]._replace(run=lambda problem, start: start))
     monkeypatch.setattr(ShrinkDeployment, "measure_original", lambda self, _: self.baseline_ms)
@@ -171,7 +173,8 @@ def test_a_smaller_model_stands_in_if_the_only_candidate_measures_too_slow(cli, 
     monkeypatch.setattr(ShrinkDeployment, "measure", measure)
     options = "--max-latency", "80%", "--keep-input", "--min-agreement", 0, "--json"
     result = cli("shrink", *files("inverted", batch=4), *options).value
-    assert result["measured_ms"] <= result["limit_ms"] < 1.04 * max(one["latency_ms"] for one in result["front"])
+    assert result["measured_ms"] <= result["limit_ms"]
+    assert result["latency_ms"] < 0.95 * result["limit_ms"]
 
 
 @pytest.mark.slow
