@@ -22,7 +22,7 @@ from hwprof.nas.objectives import ENERGIES, LABELS
 from hwprof.nas.results.file import candidates_of
 from hwprof.nas.results.journal import read_journal
 from hwprof.nas.strategies import SCENARIOS
-from hwprof.nas.tasks.stereo.matching.matcher import open_matcher
+from hwprof.nas.tasks.stereo.matching.opening import open_matcher
 from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
 from hwprof.plots.figures import save
 from hwprof.plots.search import energy_figure

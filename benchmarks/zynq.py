@@ -23,7 +23,7 @@ from hwprof.hls.source_model import SourceModel
 from hwprof.hls.timing.cycles import Schedule, cycles_by_layer, turns
 from hwprof.hls.timing.work import count_work
 from hwprof.hls.verify.testbench import compile_testbench, simulate
-from hwprof.nas.tasks.stereo.matching.matcher import open_matcher
+from hwprof.nas.tasks.stereo.matching.opening import open_matcher
 from hwprof.predictors.fit.metrics import score
 from hwprof.workers.zynq_host import unpack
 from hwprof.zoo.stereo.genotype import CONTENT_CNN

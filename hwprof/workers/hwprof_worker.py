@@ -45,6 +45,10 @@ class Model:
         """Makes one synchronous call, with its transfers. This alone is timed."""
         raise NotImplementedError
 
+    def run(self, feed: Feed, outputs: List[str]) -> List[np.ndarray]:
+        """Makes one call on other inputs of the same shapes, and returns its results. `outputs` names them in order."""
+        raise NotImplementedError
+
     def after_call(self) -> Optional[float]:
         """Runs after each timed call. Returns its milliseconds on the device, if the device reports them."""
         return None
@@ -239,6 +243,16 @@ class Session:
             "launches_ms": model.launches_ms() if counters else [],
             "conditions": model.conditions(),
         }
+
+    def run(self, key: int, path: str, outputs: List[str]) -> Dict[str, Any]:
+        """Calls a model on the inputs in a NumPy archive, and replaces those with its results. Returns its time."""
+        with np.load(path) as archive:
+            feed = dict(archive)
+        start = time.perf_counter()
+        results = self.models[key].run(feed, outputs)
+        call_ms = (time.perf_counter() - start) * 1000
+        np.savez(path, *results)
+        return {"call_ms": call_ms}
 
     def conditions(self, key: int) -> Dict[str, Any]:
         """Returns the device's state, as a loaded model reports it."""

@@ -49,6 +49,12 @@ class LegacyModel(CountedModel):
         self.request.infer()
         self.calls += 1
 
+    def run(self, feed: Feed, outputs: List[str]) -> List[Any]:
+        self.feed = feed
+        self.call()
+        blobs = self.request.output_blobs
+        return [typed_buffer(blobs[name]) for name in outputs]
+
     def kernels(self) -> List[Dict[str, Any]]:
         counters = self.request.get_perf_counts()
         names = [name for name, counter in counters.items() if counter["status"] == "EXECUTED"]

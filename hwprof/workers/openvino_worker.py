@@ -41,6 +41,9 @@ class OpenVinoModel(CountedModel):
         self.request.infer(self.feed)
         self.calls += 1
 
+    def run(self, feed: Feed, outputs: List[str]) -> List[Any]:
+        return list(self.request.infer(feed).to_tuple())
+
     def after_call(self) -> Optional[float]:
         if self.counter_names and not self.averaged:
             self.add_last_call()

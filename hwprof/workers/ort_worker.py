@@ -46,6 +46,9 @@ class OrtModel(Model):
     def call(self) -> None:
         self.session.run(None, self.feed)
 
+    def run(self, feed: Feed, outputs: List[str]) -> List[Any]:
+        return self.session.run(None, feed)
+
     def kernels(self) -> List[Dict[str, Any]]:
         warm_calls = [call.nodes for call in profiled_calls(self.profile())[COLD_CALLS:]]
         times, _ = own_microseconds(warm_calls)

@@ -31,6 +31,10 @@ class TorchModel(Model):
     def call(self) -> None:
         self.runner.run(self.inputs)
 
+    def run(self, feed: Feed, outputs: List[str]) -> List[np.ndarray]:
+        results = self.runner.run([self.runner.convert(feed[name]) for name in self.runner.inputs])
+        return [tensor.numpy() for tensor in results]
+
     def kernels(self) -> List[Dict[str, Any]]:
         return in_sequence(self.runner.inputs, [([name], "compute") for name, *_ in self.runner.steps])
 
@@ -94,6 +98,12 @@ class CudaModel(TorchModel):
         for target, source in zip(self.host_outputs, outputs):
             target.copy_(source, non_blocking=True)
         self.cuda.synchronize()
+
+    def run(self, feed: Feed, outputs: List[str]) -> List[np.ndarray]:
+        for target, name in zip(self.host_inputs, self.runner.inputs):
+            target.numpy()[...] = feed[name]
+        self.call()
+        return [tensor.numpy() for tensor in self.host_outputs]
 
     def after_call(self) -> Optional[float]:
         self.queueing_ms.append(self.queued_in_ms)

@@ -96,7 +96,7 @@ class _Kind(DeviceKind):
     reads_onnx = False
     graphs = None
 
-    def write(self, graph, folder):
+    def write(self, graph, folder, weights=None):
         self.graphs[str(folder)] = graph.without_dead_nodes()
         return folder
 

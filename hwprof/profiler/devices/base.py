@@ -11,7 +11,7 @@ from hwprof.errors import InputError
 from hwprof.graph.graph import Graph
 from hwprof.graph.onnx_io.quantisers import has_quantisers
 from hwprof.graph.onnx_io.writer import to_onnx
-from hwprof.graph.weights import random_weights
+from hwprof.graph.weights import Weights, random_weights
 from hwprof.profile import Profile
 from hwprof.profiler.devices.launch import WorkerLocation
 from hwprof.profiler.devices.process import RefusalError
@@ -136,6 +136,8 @@ class DeviceKind:
     shares_host_memory: ClassVar[bool] = False
     # Whether it is a board with a CPU of its own, which does the host's share of a deployed network.
     has_own_host: ClassVar[bool] = False
+    # Whether its worker can call a model on given inputs, and return the results.
+    returns_outputs: ClassVar[bool] = False
     # Whether `check` can return the compiled model.
     makes_blobs: ClassVar[bool] = False
     # Whether a search gives each candidate to the device's compiler, which must then work without hardware.
@@ -167,10 +169,10 @@ class DeviceKind:
         """Returns what the worker needs to start, besides its settings."""
         return {}
 
-    def write(self, graph: Graph, folder: Path) -> Path:
-        """Writes a graph with random weights into `folder`, in the form that the worker reads, and returns the file."""
+    def write(self, graph: Graph, folder: Path, weights: Weights | None = None) -> Path:
+        """Writes a graph into `folder` as the worker reads it, and returns the file. `weights` default to random."""
         path = folder / "model.onnx"
-        path.write_bytes(to_onnx(graph, random_weights(graph), opset=self.opset).SerializeToString())
+        path.write_bytes(to_onnx(graph, weights or random_weights(graph), opset=self.opset).SerializeToString())
         return path
 
     # `hwprof devices`.

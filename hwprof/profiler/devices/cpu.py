@@ -14,6 +14,7 @@ class _HostCpu(DeviceKind):
     """A runtime on the host's own processor."""
 
     opset = 17
+    returns_outputs = True
     shares_host_memory = True
 
 
@@ -35,6 +36,7 @@ class _OpenVino(DeviceKind):
     """Any of OpenVINO's devices, which the unit must name."""
 
     opset = 17
+    returns_outputs = True
 
     def for_unit(self, unit: str) -> UnitChoice:
         if not unit:

@@ -3,17 +3,20 @@
 import itertools
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from hwprof.budget import Budget
 from hwprof.errors import DeviceError, DeviceGoneError, HwprofError, InputError, WorkerLostError
 from hwprof.graph.graph import Graph, Tensor
 from hwprof.graph.loader import data_files, open_model
 from hwprof.graph.onnx_io.reader import from_onnx
+from hwprof.graph.weights import Weights
 from hwprof.profile import Profile
 from hwprof.profiler.devices.base import DeviceKind
 from hwprof.profiler.devices.launch import WorkerLocation
@@ -110,9 +113,9 @@ class Device:
         with self._delivered_file(path, inputs) as delivered:
             return self._load(delivered, counters, timeout_s)
 
-    def load_graph(self, graph: Graph, counters: bool, timeout_s: float) -> LoadedModel:
-        """Loads a graph with random weights."""
-        with self._delivered_graph(graph) as delivered:
+    def load_graph(self, graph: Graph, counters: bool, timeout_s: float, weights: Weights | None = None) -> LoadedModel:
+        """Loads a graph, by default with random weights."""
+        with self._delivered_graph(graph, weights) as delivered:
             return self._load(delivered, counters, timeout_s)
 
     def load_user_model(self, path: Path, inputs: Sequence[Tensor]) -> LoadedModel:
@@ -157,6 +160,18 @@ class Device:
         model.call_ms = min(model.call_ms, visit.median_ms)
         return visit
 
+    def run(
+        self, model: LoadedModel, feed: Mapping[str, np.ndarray], outputs: Sequence[str]
+    ) -> tuple[list[np.ndarray], float]:
+        """Calls a model on this machine's device. Returns its `outputs`, and the call's own time in the worker."""
+        assert self.kind.returns_outputs and not self.host
+        path = self.scratch / "call.npz"
+        np.savez(path, allow_pickle=False, **feed)
+        timeout_s = _SHORTEST_TIMEOUT_S + _SLOWEST_VISIT_RATIO * model.call_ms / 1000
+        reply = self._ask("run", timeout_s, key=model.key, path=str(path), outputs=outputs)
+        with np.load(path) as archive:
+            return list(archive.values()), reply["call_ms"]
+
     def warn(self, message: str) -> None:
         """Adds a warning, unless it is there already."""
         if message not in self.warnings:
@@ -189,9 +204,9 @@ class Device:
             yield delivered
 
     @contextmanager
-    def _delivered_graph(self, graph: Graph) -> Iterator[dict[str, Any]]:
+    def _delivered_graph(self, graph: Graph, weights: Weights | None = None) -> Iterator[dict[str, Any]]:
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            yield self._deliver(self.kind.write(graph, Path(folder)), graph.inputs)
+            yield self._deliver(self.kind.write(graph, Path(folder), weights), graph.inputs)
 
     def _deliver(self, path: Path, inputs: Sequence[Tensor], weight_files: Sequence[str] = ()) -> dict[str, Any]:
         """Puts a model where a running worker can read it, and returns the arguments of a request that name it."""

@@ -27,13 +27,14 @@ class _Torch(DeviceKind):
     """Any back end of PyTorch. The worker builds a network from the file that `write_plan` writes."""
 
     reads_onnx = False
+    returns_outputs = True
 
     def adapt(self, graph: Graph, rng: Random) -> Graph | None:
         """Leaves out the graphs with operators that the worker does not have."""
         return None if any(isinstance(node.op, _NOT_IN_WORKER) for node in graph.nodes) else graph
 
-    def write(self, graph: Graph, folder: Path) -> Path:
-        return write_plan(graph, random_weights(graph), folder / "model.npz")
+    def write(self, graph: Graph, folder: Path, weights: Weights | None = None) -> Path:
+        return write_plan(graph, weights or random_weights(graph), folder / "model.npz")
 
 
 class _Gpu(_Torch):

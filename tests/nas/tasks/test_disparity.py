@@ -15,6 +15,7 @@ from hwprof.data.stereo.pairs import StereoPair
 from hwprof.data.stereo.reading import read_pairs
 from hwprof.graph.weights import random_weights
 from hwprof.nas.tasks.stereo.matching import matcher, timing
+from hwprof.nas.tasks.stereo.matching.opening import open_matcher
 from hwprof.nas.tasks.stereo.matching.runtimes import Runtime
 from hwprof.nas.tasks.stereo.model import StereoNetwork
 from hwprof.nas.tasks.stereo.opencv import rival
@@ -169,13 +170,44 @@ def test_disparity_takes_folders_without_ground_truth(folders, network, kitti, c
 
 @pytest.mark.parametrize(
     ("kind", "runtime", "warns"),
-    [("ort", "ONNX Runtime", False), ("cpu", "OpenVINO", False), ("ncs2", "OpenVINO", True)],
+    [("ort", "ONNX Runtime", False), ("cpu", "OpenVINO", False), ("zynq", "OpenVINO", True), ("gpu:99", "OpenVINO", True)],
 )
 def test_disparity_uses_the_runtime_that_was_searched_for_or_says_so(kind, runtime, warns, network, kitti, cli):
     replace(network, searched_for=Runtime(kind)).save(Path("net.onnx"))
     result = cli("disparity", "net.onnx", *views(kitti), "--out", "a.png", "--json").value
     assert (result["runtime"], result["threads"]) == (f"{runtime} on this machine's CPU", 1)
-    assert any("searched for ncs2" in warning for warning in result["warnings"]) == warns
+    assert any(f"searched for {kind}" in warning for warning in result["warnings"]) == warns
+
+
+def assert_device_gives_the_true_map(runtime, library, network):
+    texture = np.random.default_rng(0).integers(0, 256, (40, 100, 3), np.uint8)
+    replace(network, searched_for=runtime).save(Path("net.onnx"))
+    with open_matcher(Path("net.onnx"), refine="sgm") as on_device:
+        assert (on_device.warnings, library in on_device.ran_with) == ((), True)
+        for shift, width in ((5, 80), (9, 80), (3, 70)):
+            pair = StereoPair("shifted", texture[:, :width].copy(), texture[:, shift : shift + width].copy())
+            match = on_device(pair, with_raw=True)
+            assert (match.raw[4:-4, 20:-4] == shift).mean() > 0.98
+            assert (abs(match.refined[4:-4, 20:-4] - shift) < 0.5).mean() > 0.98
+        assert list(match.steps_ms) == ["sgm"]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "library"),
+    [
+        (Runtime("gpu:CPU"), "PyTorch"),
+        (Runtime("cpu", precision="int8"), "int8"),
+        (Runtime("ort", precision="int8"), "ONNX Runtime"),
+    ],
+)
+def test_a_device_that_is_here_runs_the_network_with_its_trained_weights(runtime, library, network):
+    assert_device_gives_the_true_map(runtime, library, network)
+
+
+@pytest.mark.network
+@pytest.mark.usefixtures("ncs2_env")
+def test_the_runtime_of_the_ncs2_gives_the_true_map(network):
+    assert_device_gives_the_true_map(Runtime("ncs2:CPU"), "CPU plugin", network)
 
 
 @pytest.mark.parametrize("size", [(41, 103), (2, 3)])
@@ -200,6 +232,6 @@ def test_the_fast_path_gives_the_maps_of_the_file_on_any_number_of_threads(text,
     assert (one.raw == of_file[0]).mean() > 0.98
     np.testing.assert_allclose(one.refined, three.refined, atol=1e-3)
     replace(network, searched_for=Runtime("openvino:CPU")).save(Path("net.onnx"))
-    from_scores = matcher.open_matcher(Path("net.onnx"))
-    assert from_scores.runtime.is_accelerator
-    assert (abs(from_scores(pair).refined - one.refined) < 0.5).mean() > 0.95
+    with open_matcher(Path("net.onnx")) as from_scores:
+        assert from_scores.runtime.is_accelerator
+        assert (abs(from_scores(pair).refined - one.refined) < 0.5).mean() > 0.95

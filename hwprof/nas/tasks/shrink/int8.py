@@ -1,28 +1,21 @@
 """Int8 as one more choice: finds the device's int8 predictor, and quantises with ONNX Runtime."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import onnx
-import onnx.version_converter
-
 from hwprof.data.workdir import Workdir
 from hwprof.errors import InputError
-from hwprof.graph.onnx_io.runtime import quiet_onnxruntime
 from hwprof.nas.tasks.base import CandidateError
+from hwprof.nas.tasks.quantising import QuantisingError, quantise
 from hwprof.nas.tasks.shrink.original import Original
 from hwprof.nas.tasks.shrink.planning.plan import Form
 from hwprof.nas.tasks.shrink.samples.reading import Samples
-from hwprof.nas.tasks.shrink.surgery.model import Arrays, EditableModel
+from hwprof.nas.tasks.shrink.surgery.model import EditableModel
 from hwprof.predictors.file import read_predictor
 from hwprof.profile import Profile
-from hwprof.scratch import scratch_folder
 
 _CALIBRATION_CALLS = 64
-# The first opset with a scale for each channel.
-_PER_CHANNEL_OPSET = 13
 
 
 def float_and_int8_predictors(chosen: Path, work: Workdir) -> tuple[Path, Path | None]:
@@ -48,36 +41,11 @@ def _predictor_in(precision: str, profile: Profile, work: Workdir) -> Path | Non
 
 def quantised(model: EditableModel, samples: Samples, original: Original, form: Form) -> EditableModel:
     """Returns a cut model after static quantisation, with the ranges that the first samples give."""
-    quiet_onnxruntime()
-    from onnxruntime import quantization
-
     calls = (original.fed(samples[call:].first_call, form) for call in range(min(len(samples), _CALIBRATION_CALLS)))
-
-    class Reader(quantization.CalibrationDataReader):
-        def get_next(self) -> Arrays | None:
-            return next(calls, None)
-
-    proto = model.to_onnx()
     # What follows the compared tensors is not scored. One scale for boxes and scores together would ruin those.
     scored = {node.name for node in model.needed_for(original.compared)}
     last_steps = [node.name for node in model.nodes if node.name not in scored]
-    logging.disable(logging.WARNING)  # The quantiser logs advice for its direct users.
     try:
-        if model.opset < _PER_CHANNEL_OPSET:
-            proto = onnx.version_converter.convert_version(proto, _PER_CHANNEL_OPSET)
-        with scratch_folder() as scratch:
-            onnx.save(proto, scratch / "float.onnx")
-            # Full 8-bit weights can overflow the 16-bit sums of CPUs without VNNI.
-            quantization.quantize_static(
-                scratch / "float.onnx",
-                scratch / "int8.onnx",
-                Reader(),
-                per_channel=True,
-                reduce_range=True,
-                nodes_to_exclude=last_steps,
-            )
-            return EditableModel.of(onnx.load(scratch / "int8.onnx"))
-    except Exception as error:  # The quantiser's errors share no narrower class.
-        raise CandidateError(f"ONNX Runtime could not quantise it ({' '.join(str(error).split())}).") from error
-    finally:
-        logging.disable(logging.NOTSET)
+        return EditableModel.of(quantise(model.to_onnx(), calls, last_steps))
+    except QuantisingError as error:
+        raise CandidateError(str(error)) from error

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -102,8 +101,7 @@ def disparity(
             is missing.
     """
     require_extra("nas", "cv2", "numba")
-    from hwprof.nas.tasks.stereo.matching.matcher import open_matcher
-    from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
+    from hwprof.nas.tasks.stereo.matching.opening import open_matcher
     from hwprof.nas.tasks.stereo.opencv.sgbm import refuse_swapped_views
     from hwprof.plots.disparity import write_colours
 
@@ -118,29 +116,29 @@ def disparity(
     if len({*map_paths, *picture_paths}) < 2 * len(pairs):
         raise InputError(f"Two of the pairs in {left} would get files of one name. Rename one of them.")
 
-    matcher = open_matcher(Path(model), refine, disparities, threads)
-    warnings = list(matcher.warnings)
-    for index, (files, map_path, picture_path) in enumerate(zip(pairs, map_paths, picture_paths, strict=True)):
-        progress(index / len(pairs), files.name)
-        pair = StereoPair(files.name, *read_views(files.left, files.right))
-        if index == 0 and not force:
-            refuse_swapped_views(pair)
-        refined = matcher(pair).refined
-        with maps.writing(map_path) as draft:
-            write_disparity(refined, draft)
-        with pictures.writing(picture_path) as draft:
-            write_colours(refined, draft)
-        subject = f"{files.name}: " if len(pairs) > 1 else ""
-        warnings += [subject + warning for warning in _map_warnings(pair, refined)]
-        if index == 0:
-            total_ms, match = median_warm_call(partial(matcher, pair))
+    with open_matcher(Path(model), refine, disparities, threads) as matcher:
+        warnings = list(matcher.warnings)
+        for index, (files, map_path, picture_path) in enumerate(zip(pairs, map_paths, picture_paths, strict=True)):
+            progress(index / len(pairs), files.name)
+            pair = StereoPair(files.name, *read_views(files.left, files.right))
+            if index == 0 and not force:
+                refuse_swapped_views(pair)
+            refined = matcher(pair).refined
+            with maps.writing(map_path) as draft:
+                write_disparity(refined, draft)
+            with pictures.writing(picture_path) as draft:
+                write_colours(refined, draft)
+            subject = f"{files.name}: " if len(pairs) > 1 else ""
+            warnings += [subject + warning for warning in _map_warnings(pair, refined)]
+            if index == 0:
+                total_ms, match = matcher.timed(pair)
     return DisparityResult(
         out=str(Path(out)),
         picture=str(picture_paths[0]),
         maps=[str(path) for path in map_paths],
         refine=str(matcher.refinement),
         needs_scores=matcher.refinement.score_steps,
-        runtime=str(matcher.runtime),
+        runtime=matcher.ran_with,
         threads=matcher.runtime.threads,
         total_ms=total_ms,
         network_ms=match.network_ms,

@@ -168,11 +168,10 @@ def evaluate_stereo(
     """Scores a stereo network and SGBM on each frame that has ground truth, and draws what it is asked to."""
     workdir = Workdir(request.workdir)
     require_extra("nas", "cv2", "numba")
-    from hwprof.nas.tasks.stereo.matching.matcher import open_matcher
+    from hwprof.nas.tasks.stereo.matching.opening import open_matcher
     from hwprof.nas.tasks.stereo.opencv.comparison import Comparison, draw_comparison
     from hwprof.plots.disparity import plot_disparity
 
-    matcher = open_matcher(request.path, refine, disparities, threads)
     folder = PairFolder(request.data, frames, disparity_scale)
     inputs = [request.path, *folder.paths]
     picture_outputs = Outputs("picture of a frame", inputs, workdir, request.overwrite)
@@ -188,16 +187,17 @@ def evaluate_stereo(
     if first is None:
         raise InputError("The ground truth of these frames is empty. Name other frames.")
     tuning = _tuning_pairs(request.data, folder, tune_on, disparity_scale) or [first]
-    comparison = Comparison(
-        matcher, tuning, first, lambda done, status: request.progress(_TUNING_PROGRESS_SHARE * done, status)
-    )
-    for index, pair in enumerate(folder):
-        request.progress(_TUNING_PROGRESS_SHARE + (1 - _TUNING_PROGRESS_SHARE) * index / len(folder.names), pair.name)
-        if pair.has_truth:
-            disparity_map = comparison.add(pair)
-            if pictures is not None:
-                with picture_outputs.writing(picture_paths[pair.name]) as draft:
-                    plot_disparity(pair, disparity_map, draft)
+    with open_matcher(request.path, refine, disparities, threads) as matcher:
+        comparison = Comparison(
+            matcher, tuning, first, lambda done, status: request.progress(_TUNING_PROGRESS_SHARE * done, status)
+        )
+        for index, pair in enumerate(folder):
+            request.progress(_TUNING_PROGRESS_SHARE + (1 - _TUNING_PROGRESS_SHARE) * index / len(folder.names), pair.name)
+            if pair.has_truth:
+                disparity_map = comparison.add(pair)
+                if pictures is not None:
+                    with picture_outputs.writing(picture_paths[pair.name]) as draft:
+                        plot_disparity(pair, disparity_map, draft)
     result = comparison.result(plot=None if plot is None else str(plot))
     if plot is not None:
         with plot_outputs.writing(plot) as draft:

@@ -27,6 +27,7 @@ class _OldOpenVino(DeviceKind):
     """Any plugin of OpenVINO 2021.4 or 2022.3, which runs in an environment of its own."""
 
     opset = 13
+    returns_outputs = True
     families = ("cnn", "stereo", "transformer", "rcnet")
 
     def worker_location(self, host: str | None, env: str | None) -> WorkerLocation:

@@ -18,6 +18,7 @@ from hwprof.errors import DeviceError, InputError
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder, conv2d, pool2d
 from hwprof.graph.graph import Graph
+from hwprof.graph.weights import Weights
 from hwprof.hls.codegen.descriptors import Rounding, encode_program
 from hwprof.hls.design import Design, design_of
 from hwprof.hls.lowering.layers import UnfitError
@@ -142,7 +143,7 @@ class _Board(_Zynq):
         encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
         return {"files": encoded, "engine": self.design.engine, "runtime": RUNTIME}
 
-    def write(self, graph: Graph, folder: Path) -> Path:
+    def write(self, graph: Graph, folder: Path, weights: Weights | None = None) -> Path:
         """Writes the engine's program for a graph. It leaves out the weights, on which no time depends."""
         from hwprof.hls.codegen.project import describe_plan
 

@@ -4,29 +4,29 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
 
-from hwprof.cores import usable_cores
 from hwprof.data.stereo.metrics import Tally
 from hwprof.data.stereo.pairs import Frame, StereoPair
 from hwprof.errors import InputError
-from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.writer import to_onnx
 from hwprof.nas.tasks.base import Score
 from hwprof.nas.tasks.stereo.matching.images import edge_guide, enlarged, shrunken, tower_input
 from hwprof.nas.tasks.stereo.matching.runtimes import Call, Runtime, onnx_runtime
-from hwprof.nas.tasks.stereo.model import StereoNetwork, read_stereo_network
+from hwprof.nas.tasks.stereo.matching.timing import Timed, median_warm_call
+from hwprof.nas.tasks.stereo.model import StereoNetwork
 from hwprof.nas.tasks.stereo.refinement.filters import fill_gaps
 from hwprof.nas.tasks.stereo.refinement.pipeline import CostVolume, Stopwatch, refine_map
 from hwprof.zoo.stereo.genotype import AS_GIVEN, Genotype
 from hwprof.zoo.stereo.network import tower_graph, towers_graph
-from hwprof.zoo.stereo.refinement import DEFAULT_WITHOUT_SCORES, MAP_STEPS, Refinement
-from hwprof.zoo.stereo.space import MOST_DISPARITIES, check_disparities
+from hwprof.zoo.stereo.refinement import MAP_STEPS, Refinement
+from hwprof.zoo.stereo.space import MOST_DISPARITIES
 
 # A frame with more scores is matched in strips of rows, to keep within a few gigabytes.
 _MOST_SCORES = 1 << 27
@@ -34,8 +34,9 @@ _MOST_SCORES = 1 << 27
 _FEWEST_SCORES_PER_PIXEL = 128
 # The rows that a strip has beyond those that its features need, for the paths of the semi-global step.
 _PATH_OVERLAP_ROWS = 40
-# The name of the network's time in a stopwatch.
-_NETWORK = "network"
+# The names in a stopwatch of the network's time, and of that for passing arrays to a worker and back.
+NETWORK = "network"
+HANDOVER = "handover"
 
 # Rough costs of scoring on two CPU cores. A search corrects them by the times that it sees.
 _MACS_PER_SECOND = 6e10
@@ -51,12 +52,14 @@ class Match:
         refined: The map after it.
         network_ms: The time of the towers and the correlation.
         steps_ms: The time of each step of the refinement.
+        handover_ms: The time for passing arrays to a device's worker and back, which a deployed program would not take.
     """
 
     raw: np.ndarray | None
     refined: np.ndarray
     network_ms: float
     steps_ms: dict[str, float]
+    handover_ms: float
 
 
 @contextmanager
@@ -110,8 +113,25 @@ class Matcher(ABC):
         with opencv_threads(self.runtime.threads):
             raw, refined = self._match(pair, with_raw, watch)
         steps_ms = dict(watch.milliseconds)
-        network_ms = steps_ms.pop(_NETWORK)
-        return Match(raw=raw, refined=refined, network_ms=network_ms, steps_ms=steps_ms)
+        network_ms = steps_ms.pop(NETWORK)
+        handover_ms = steps_ms.pop(HANDOVER, 0.0)
+        return Match(raw=raw, refined=refined, network_ms=network_ms, steps_ms=steps_ms, handover_ms=handover_ms)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:  # noqa: B027 - only a matcher with a worker has anything to end.
+        """Frees the device."""
+
+    @property
+    def ran_with(self) -> str:
+        """The runtime and the hardware, in words."""
+        return str(self.runtime)
+
+    def timed(self, pair: StereoPair) -> Timed[Match]:
+        """Returns a warm call with its time, for a pair whose size has been matched before."""
+        call_ms, match = median_warm_call(partial(self, pair))
+        return Timed(call_ms - match.handover_ms, match)
 
     @abstractmethod
     def _match(self, pair: StereoPair, with_raw: bool, watch: Stopwatch) -> tuple[np.ndarray | None, np.ndarray]:
@@ -155,7 +175,7 @@ class CpuMatcher(Matcher):
         for strip, kept in strips_of(self._network.genotype, pair.frame, self._network.disparities):
             towers, volume = self._built_for(guide[strip].shape)
             padded = slice(strip.start, strip.stop + 2 * self._margin)
-            with watch.timing(_NETWORK):
+            with watch.timing(NETWORK):
                 features = towers([np.ascontiguousarray(view[:, :, padded]) for view in (left, right)])
                 volume.correlate(features[0][0], features[1][0])
                 if with_raw or not self.refinement.score_steps:
@@ -173,43 +193,7 @@ class CpuMatcher(Matcher):
         return self.runtime.load(model.SerializeToString()), volume
 
 
-class _AcceleratorMatcher(Matcher):
-    """Runs all of a network that hwprof trained on an accelerator, and refines what that returns."""
-
-    def __init__(self, network: StereoNetwork, runtime: Runtime) -> None:
-        self.refinement = network.refinement
-        self.disparities = network.disparities
-        self.runtime = runtime
-        self.trained_on = network.trained_on
-        self._network = replace(network, with_scores=bool(network.refinement.score_steps))
-        self._preparation = network.genotype.preparation
-        self._built_for = lru_cache(maxsize=1)(self._build)
-
-    def _match(self, pair: StereoPair, with_raw: bool, watch: Stopwatch) -> tuple[np.ndarray | None, np.ndarray]:
-        preparation = self._preparation
-        call, volume = self._built_for(pair.frame)
-        inputs = self._standardised(pair)
-        with watch.timing(_NETWORK):
-            outputs = call(inputs)
-            raw = outputs[0][0].astype(np.float32)
-        if steps := self.refinement.score_steps:
-            guide = edge_guide(shrunken(pair.left, preparation, self.runtime.threads))
-            with watch.timing(steps[0]):
-                volume.take_scores(outputs[1][0])
-            matched = volume.refined_map(self.refinement, guide, watch)
-        else:
-            matched = raw[:: preparation.rows, :: preparation.columns] / preparation.columns
-        refined = refine_map(self.refinement, matched, watch)
-        return raw, enlarged(refined, preparation, pair.frame, smooth=bool(self.refinement.steps))
-
-    def _build(self, frame: Frame) -> tuple[Call, CostVolume]:
-        preparation = self._preparation
-        disparities = preparation.matched_disparities(self._network.disparities)
-        volume = CostVolume(preparation.matched_frame(frame), disparities, preparation, self.runtime.threads)
-        return self.runtime.load(replace(self._network, frame=frame).to_onnx().SerializeToString()), volume
-
-
-class _FileMatcher(Matcher):
+class FileMatcher(Matcher):
     """Runs any model from two images to a map, as it is."""
 
     def __init__(self, path: Path, refinement: Refinement, disparities: int | None, threads: int) -> None:
@@ -228,7 +212,7 @@ class _FileMatcher(Matcher):
         inputs = self._standardised(pair)
         try:
             self._call = self._call or self.runtime.load(self._path)
-            with watch.timing(_NETWORK):
+            with watch.timing(NETWORK):
                 raw = np.asarray(self._call(inputs)[0], np.float32).reshape(pair.frame)
         except Exception as error:  # ONNX Runtime's errors share no narrower class.
             reason = " ".join(str(error).split())
@@ -242,49 +226,6 @@ class _FileMatcher(Matcher):
         # The filters need finite values in a sane range, which a model from elsewhere need not give.
         with_gaps = np.where(np.isfinite(raw), raw, np.nan)
         return raw, refine_map(self.refinement, fill_gaps(with_gaps).clip(0, MOST_DISPARITIES), watch)
-
-
-def open_matcher(
-    path: Path, refine: str | None = None, disparities: int | None = None, threads: int | None = None
-) -> Matcher:
-    """Returns the matcher for a model's file.
-
-    `refine`, `disparities` and `threads` default to those that it was made for. One that was never searched for gets
-    every core.
-    """
-    refinement = None if refine is None else Refinement.parse(refine)
-    if disparities is not None:
-        check_disparities(disparities)
-    if threads is not None and not 1 <= threads <= usable_cores():
-        raise InputError(f"--threads must be from 1 to {usable_cores()}, the number of cores.")
-    model = open_model(path)
-    if network := read_stereo_network(model, path):
-        network = replace(
-            network, refinement=refinement or network.refinement, disparities=disparities or network.disparities
-        )
-        return _own_matcher(network, threads)
-    inputs = {value.name for value in model.graph.input} - {tensor.name for tensor in model.graph.initializer}
-    if len(inputs) != 2:
-        raise InputError(
-            f"{path} does not take a left and a right image. Give a stereo network, or to `evaluate` also a "
-            "classifier, which makes one row of scores from an image."
-        )
-    refinement = refinement or Refinement.parse(DEFAULT_WITHOUT_SCORES)
-    return _FileMatcher(path, refinement, disparities, threads or usable_cores())
-
-
-def _own_matcher(network: StereoNetwork, threads: int | None) -> Matcher:
-    wanted = network.searched_for or Runtime(threads=usable_cores())
-    threads = threads or min(wanted.threads, usable_cores())
-    if wanted.is_here:
-        matcher_class = _AcceleratorMatcher if wanted.is_accelerator else CpuMatcher
-        return matcher_class(network, replace(wanted, threads=threads))
-    matcher = CpuMatcher(network, Runtime(threads=threads))
-    matcher.warnings = [
-        f"The network was searched for {wanted.kind} in {wanted.precision}, which this command cannot use here. It ran "
-        f"with {matcher.runtime}, so these times are not that device's."
-    ]
-    return matcher
 
 
 def scoring_matcher(network: StereoNetwork, threads: int) -> Matcher:

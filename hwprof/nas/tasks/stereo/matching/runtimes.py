@@ -1,4 +1,4 @@
-"""The runtimes that can run a stereo network inside this process: OpenVINO and ONNX Runtime."""
+"""What a stereo network runs with, and the two runtimes that run inside this process: OpenVINO and ONNX Runtime."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -17,7 +17,6 @@ Call = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 _OPENVINO_CPU = "cpu"
 _ONNX_RUNTIME = "ort"
-_OPENVINO_UNIT_PREFIX = "openvino:"
 _OPENVINO_PRECISIONS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
@@ -28,15 +27,16 @@ class Runtime:
     kind: str = _OPENVINO_CPU
     threads: int = 1
     precision: str = "float32"
+    mode: str = ""
 
     @classmethod
     def of(cls, profile: Profile) -> "Runtime":
-        return cls(profile.kind, max(profile.threads, 1), profile.precision)
+        return cls(profile.kind, max(profile.threads, 1), profile.precision, profile.mode)
 
     def __str__(self) -> str:
         library = "ONNX Runtime" if self.kind == _ONNX_RUNTIME else "OpenVINO"
         precision = "" if self.precision == "float32" else f" in {self.precision}"
-        return f"{library} on this machine's {self._unit}{precision}"
+        return f"{library} on this machine's CPU{precision}"
 
     @property
     def is_accelerator(self) -> bool:
@@ -50,22 +50,11 @@ class Runtime:
 
     @property
     def is_here(self) -> bool:
-        """Whether `load` works on this machine. Other devices need a worker, and int8 needs a quantised file."""
-        if self.kind == _ONNX_RUNTIME:
-            return self.precision == "float32"
-        is_openvino = self.kind == _OPENVINO_CPU or self.kind.startswith(_OPENVINO_UNIT_PREFIX)
-        if not is_openvino or self.precision not in _OPENVINO_PRECISIONS:
-            return False
-        if self._unit != "CPU" and not {self._unit, f"{self._unit}.0"} & set(_openvino().available_devices):
+        """Whether `load` works on this machine. An accelerator needs a worker."""
+        if self.is_accelerator:
             return False
         capability = self.precision.replace("bfloat", "BF").replace("float", "FP")
-        return self.precision == "float32" or capability in _openvino().get_property(
-            self._unit, "OPTIMIZATION_CAPABILITIES"
-        )
-
-    @property
-    def _unit(self) -> str:
-        return self.kind.partition(":")[2] or "CPU"
+        return self.precision == "float32" or capability in _openvino().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
     def load(self, model: bytes | Path) -> Call:
         """Compiles an ONNX model, with the settings that the device's worker has."""
@@ -74,13 +63,14 @@ class Runtime:
             session = open_session(model, threads=self.threads, switches=["session.force_spinning_stop"])
             names = [port.name for port in session.get_inputs()]
             return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
-        options: dict[str, Any] = {"INFERENCE_PRECISION_HINT": _OPENVINO_PRECISIONS[self.precision]}
-        if self._unit == "CPU":
+        options = {
+            "INFERENCE_PRECISION_HINT": _OPENVINO_PRECISIONS[self.precision],
+            "INFERENCE_NUM_THREADS": self.threads,
+            "NUM_STREAMS": 1,
             # Pinning would tie the caller's thread, and so the refinement, to the first core.
-            options |= {"INFERENCE_NUM_THREADS": self.threads, "NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-        else:
-            options["PERFORMANCE_HINT"] = "LATENCY"
-        request = _openvino().compile_model(_openvino().read_model(model), self._unit, options).create_infer_request()
+            "ENABLE_CPU_PINNING": False,
+        }
+        request = _openvino().compile_model(_openvino().read_model(model), "CPU", options).create_infer_request()
         return lambda inputs: request.infer(list(inputs), share_inputs=True, share_outputs=True).to_tuple()
 
 

@@ -11,7 +11,6 @@ from hwprof.data.stereo.pairs import StereoPair
 from hwprof.nas.tasks.stereo.dataset import DEFAULT_DISPARITIES, RangeCheck, leakage_warnings
 from hwprof.nas.tasks.stereo.evaluate import FrameScore, SgbmScore, StereoEvaluation
 from hwprof.nas.tasks.stereo.matching.matcher import Matcher
-from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
 from hwprof.nas.tasks.stereo.opencv.rival import Rival
 from hwprof.plots.disparity import plot_error_against_time
 
@@ -34,7 +33,7 @@ class Comparison:
         self._tuned_on = [pair.name for pair in tuning]
         progress(0, "timing the network")
         matcher(timed_on)
-        self._timed = median_warm_call(lambda: matcher(timed_on))
+        self._timed = matcher.timed(timed_on)
         rival = Rival(tuning, timed_on, self._disparities, matcher.runtime.threads)
         self._best = rival.tune(self._timed.ms, progress)
         self._front = [(point, Tally()) for point in rival.front]
@@ -82,7 +81,7 @@ class Comparison:
             refine=str(matcher.refinement),
             needs_scores=matcher.refinement.score_steps,
             disparities=self._disparities,
-            runtime=str(matcher.runtime),
+            runtime=matcher.ran_with,
             threads=matcher.runtime.threads,
             total_ms=self._timed.ms,
             network_ms=self._timed.result.network_ms,

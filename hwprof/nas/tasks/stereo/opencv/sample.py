@@ -6,7 +6,8 @@ from pathlib import Path
 
 from hwprof.nas.tasks.stereo.dataset import StereoDataset, load_dataset
 from hwprof.nas.tasks.stereo.evaluate import StereoEvaluation
-from hwprof.nas.tasks.stereo.matching.matcher import open_matcher, opencv_threads
+from hwprof.nas.tasks.stereo.matching.matcher import opencv_threads
+from hwprof.nas.tasks.stereo.matching.opening import open_matcher
 from hwprof.nas.tasks.stereo.matching.timing import median_warm_call
 from hwprof.nas.tasks.stereo.opencv.comparison import Comparison, draw_comparison
 from hwprof.nas.tasks.stereo.opencv.sgbm import USUAL
@@ -38,15 +39,16 @@ def opencv_ms() -> float:
 def contest_on_sample(model: Path) -> SampleContest:
     """Tunes OpenCV on the rows that the network trained on, scores both on the rest, and draws beside the model."""
     data = _sample()
-    matcher = open_matcher(model)
-    comparison = Comparison(matcher, tuning=data.training, timed_on=data.first)
-    for band in data.held_out:
-        comparison.add(band)
+    with open_matcher(model) as matcher:
+        comparison = Comparison(matcher, tuning=data.training, timed_on=data.first)
+        for band in data.held_out:
+            comparison.add(band)
+        refined = matcher(data.first).refined
     plot = model.with_name("beside-opencv-times.png")
     result = comparison.result(str(plot))
     draw_comparison(result, plot)
     maps = {
-        f"hwprof, {milliseconds(result.total_ms)} ms": matcher(data.first).refined,
+        f"hwprof, {milliseconds(result.total_ms)} ms": refined,
         f"OpenCV, tuned, {milliseconds(result.sgbm_ms)} ms": comparison.opencv_map(data.first),
     }
     picture = model.with_name("beside-opencv.png")
