@@ -161,12 +161,12 @@ class Device:
         return visit
 
     def run(
-        self, model: LoadedModel, feed: Mapping[str, np.ndarray], outputs: Sequence[str]
+        self, model: LoadedModel, feed: Mapping[str, Any], outputs: Sequence[str]
     ) -> tuple[list[np.ndarray], float]:
         """Calls a model on this machine's device. Returns its `outputs`, and the call's own time in the worker."""
         assert self.kind.returns_outputs and not self.host
         path = self.scratch / "call.npz"
-        np.savez(path, allow_pickle=False, **feed)
+        np.savez(path, **feed)
         timeout_s = _SHORTEST_TIMEOUT_S + _SLOWEST_VISIT_RATIO * model.call_ms / 1000
         reply = self._ask("run", timeout_s, key=model.key, path=str(path), outputs=outputs)
         with np.load(path) as archive:

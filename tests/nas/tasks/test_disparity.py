@@ -170,7 +170,12 @@ def test_disparity_takes_folders_without_ground_truth(folders, network, kitti, c
 
 @pytest.mark.parametrize(
     ("kind", "runtime", "warns"),
-    [("ort", "ONNX Runtime", False), ("cpu", "OpenVINO", False), ("zynq", "OpenVINO", True), ("gpu:99", "OpenVINO", True)],
+    [
+        ("ort", "ONNX Runtime", False),
+        ("cpu", "OpenVINO", False),
+        ("zynq", "OpenVINO", True),
+        ("gpu:99", "OpenVINO", True),
+    ],
 )
 def test_disparity_uses_the_runtime_that_was_searched_for_or_says_so(kind, runtime, warns, network, kitti, cli):
     replace(network, searched_for=Runtime(kind)).save(Path("net.onnx"))
@@ -235,3 +240,17 @@ def test_the_fast_path_gives_the_maps_of_the_file_on_any_number_of_threads(text,
     with open_matcher(Path("net.onnx")) as from_scores:
         assert from_scores.runtime.is_accelerator
         assert (abs(from_scores(pair).refined - one.refined) < 0.5).mean() > 0.95
+
+
+def test_int8_keeps_disparities_whole_and_a_frame_too_large_for_the_device_goes_to_the_cpu(network, monkeypatch):
+    texture = np.random.default_rng(0).integers(0, 256, (80, 220, 3), np.uint8)
+    genotype = Genotype.parse("shrink2x2 valid7x64")
+    halving = replace(network, genotype=genotype, disparities=32, frame=(80, 160))
+    replace(halving, searched_for=Runtime("ort", precision="int8")).save(Path("net.onnx"))
+    monkeypatch.setattr(matcher, "_MOST_SCORES", 1)
+    monkeypatch.setattr(matcher, "_PATH_OVERLAP_ROWS", 2)
+    with open_matcher(Path("net.onnx"), refine="none") as on_device:
+        for shift, width, warnings in ((6, 160, 0), (26, 160, 0), (10, 180, 1)):
+            pair = StereoPair("shifted", texture[:, :width].copy(), texture[:, shift : shift + width].copy())
+            assert (on_device(pair).refined[8:-8, 40:-8] == shift).mean() > 0.98
+            assert len(on_device.warnings) == warnings

@@ -117,7 +117,7 @@ def disparity(
         raise InputError(f"Two of the pairs in {left} would get files of one name. Rename one of them.")
 
     with open_matcher(Path(model), refine, disparities, threads) as matcher:
-        warnings = list(matcher.warnings)
+        warnings = []
         for index, (files, map_path, picture_path) in enumerate(zip(pairs, map_paths, picture_paths, strict=True)):
             progress(index / len(pairs), files.name)
             pair = StereoPair(files.name, *read_views(files.left, files.right))
@@ -143,7 +143,7 @@ def disparity(
         total_ms=total_ms,
         network_ms=match.network_ms,
         refinement_ms=match.steps_ms,
-        warnings=warnings,
+        warnings=[*matcher.warnings, *warnings],
     )
 
 

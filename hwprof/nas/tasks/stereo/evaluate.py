@@ -192,7 +192,9 @@ def evaluate_stereo(
             matcher, tuning, first, lambda done, status: request.progress(_TUNING_PROGRESS_SHARE * done, status)
         )
         for index, pair in enumerate(folder):
-            request.progress(_TUNING_PROGRESS_SHARE + (1 - _TUNING_PROGRESS_SHARE) * index / len(folder.names), pair.name)
+            request.progress(
+                _TUNING_PROGRESS_SHARE + (1 - _TUNING_PROGRESS_SHARE) * index / len(folder.names), pair.name
+            )
             if pair.has_truth:
                 disparity_map = comparison.add(pair)
                 if pictures is not None:
