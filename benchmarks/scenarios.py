@@ -18,7 +18,7 @@ from hwprof.cli.output import print_table
 from hwprof.data.stereo.metrics import Tally
 from hwprof.data.stereo.reading import read_pairs
 from hwprof.data.workdir import Workdir
-from hwprof.nas.objectives import ENERGIES, LABELS
+from hwprof.nas.objectives import ENERGIES, energy_label
 from hwprof.nas.results.file import candidates_of
 from hwprof.nas.results.journal import read_journal
 from hwprof.nas.strategies import SCENARIOS
@@ -117,9 +117,9 @@ def compare(energy, by_strategy, plot_path):
                 spread([1 + energies.index(min(energies)) for energies in by_seed], digits=0),
             )
         )
-    print(f"\n{unit_prefix}{LABELS[energy]}: median and range of {len(SEEDS)} seeds")
+    print(f"\n{unit_prefix}{energy_label(energy)}: median and range of {len(SEEDS)} seeds")
     print_table(("", "start", "retrained winner", "its ms", "its D1", "found at step"), rows, "<>>>>>")
-    save(energy_figure(energies_by_strategy, LABELS[energy]), plot_path)
+    save(energy_figure(energies_by_strategy, energy_label(energy)), plot_path)
     print(f"Plot: {plot_path}", flush=True)
 
 

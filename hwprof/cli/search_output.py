@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from hwprof.cli.output import print_table, print_warnings, say
 from hwprof.graph.sizes import format_sizes
-from hwprof.nas.objectives import LABELS
+from hwprof.nas.objectives import energy_label
 from hwprof.nas.results.result import Network, SearchResult
 from hwprof.units import milliseconds
 
@@ -59,7 +59,7 @@ def _show_conditions(result: SearchResult) -> None:
 
 def _show_table(result: SearchResult, task: "TaskDescription") -> None:
     title = "Finalists after longer trainings, and the rest of the Pareto front" if result.finalists else "Pareto front"
-    say(f"{title} (*: lowest {LABELS[result.energy]} within the limits):")
+    say(f"{title} (*: lowest {energy_label(result.energy)} within the limits):")
     headings = list(_figures(result.shown[0], task))
     rows = [
         (_mark(network, result), *_figures(network, task).values(), network.onnx, network.architecture)

@@ -33,7 +33,12 @@ ENERGIES: dict[str, Energy] = {
     LATENCY: lambda network: _over_accuracy(network.latency_ms, network),
     FLOPS: lambda network: _over_accuracy(2 * network.macs, network),
 }
-LABELS = {ERROR: "1 − accuracy", LATENCY: "predicted ms / accuracy", FLOPS: "FLOPs / accuracy"}
+_LABELS = {ERROR: "1 − accuracy", LATENCY: "predicted ms / accuracy", FLOPS: "FLOPs / accuracy"}
+
+
+def energy_label(energy: str, score_name: str = "accuracy") -> str:
+    """Returns an energy's formula, in the task's own word for its score."""
+    return _LABELS[energy].replace("accuracy", score_name)
 
 
 def ranked(networks: Sequence[_Scored], energy: Energy) -> list[_Scored]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hwprof.documents import DAMAGE
 from hwprof.errors import InputError
-from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
+from hwprof.nas.objectives import ENERGIES, energy_label, pareto_front, ranked
 from hwprof.nas.results.file import as_networks, candidates_of, read_result
 from hwprof.nas.results.journal import Journal, Refusal, Trial, read_journal
 from hwprof.nas.results.plot_data import front_plot
@@ -46,7 +46,7 @@ class SearchSection:
 
     @property
     def energy_label(self) -> str:
-        return LABELS[self.result.energy].replace("accuracy", self.score_name)
+        return energy_label(self.result.energy, self.score_name)
 
     def front_picture(self) -> Picture:
         """Returns the plot of error against latency."""

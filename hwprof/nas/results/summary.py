@@ -7,13 +7,14 @@ from typing import Any
 
 from hwprof.errors import InputError
 from hwprof.nas.engine.stages import SearchOutcome
-from hwprof.nas.objectives import ENERGIES, LABELS, pareto_front, ranked
+from hwprof.nas.objectives import ENERGIES, energy_label, pareto_front, ranked
 from hwprof.nas.results import warnings as search_warnings
 from hwprof.nas.results.file import as_networks, candidates_of, write_result
 from hwprof.nas.results.journal import FILE_NAME, Journal, Refusal, Trial, read_journal
 from hwprof.nas.results.plot_data import front_plot, growth_plot
 from hwprof.nas.results.result import SearchResult
 from hwprof.nas.tasks.base import Task
+from hwprof.nas.tasks.registry import task_of_result
 from hwprof.plots.figures import save
 from hwprof.plots.search import energy_figure, front_figure, growth_figure
 
@@ -62,7 +63,8 @@ def _plot(result: SearchResult, journal: Journal, task: Task[Any]) -> list[Path]
     energy_path = journal.folder / "energy.png"
     energy = ENERGIES[result.energy]
     energies_by_seed = [[energy(trial) for trial in trials] for trials in (candidates, *_other_seeds(journal))]
-    figure = energy_figure({result.strategy: energies_by_seed}, LABELS[result.energy], dots=energies_by_seed[0])
+    label = energy_label(result.energy, task_of_result(result.space).score_name)
+    figure = energy_figure({result.strategy: energies_by_seed}, label, dots=energies_by_seed[0])
     save(figure, energy_path)
 
     if not any(run.additions for run in result.runs):

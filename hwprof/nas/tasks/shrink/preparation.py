@@ -30,6 +30,7 @@ from hwprof.nas.tasks.shrink.repair.activations import Runner, calls_that_fit
 from hwprof.nas.tasks.shrink.repair.harms import Harms, measure_harms
 from hwprof.nas.tasks.shrink.repair.ranking import rank_units
 from hwprof.nas.tasks.shrink.samples.reading import Samples
+from hwprof.nas.tasks.shrink.samples.tokens import with_other_tokens
 from hwprof.nas.tasks.shrink.task import ShrinkTask
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.scratch import scratch_folder
@@ -147,7 +148,7 @@ class Preparation:
         """Ranks the units, tries the cuts, and measures the first plans. `settings` go into the journal."""
         original = self._original
         findings = self.findings
-        samples = self._samples[findings.held_out_calls :]
+        samples = with_other_tokens(self._samples[findings.held_out_calls :], original.model)
         self._announce("running the original")
         reference = Reference(original, self._samples[: findings.held_out_calls])
         if self._samples.labels is not None and not reference.has_labels:

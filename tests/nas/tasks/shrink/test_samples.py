@@ -10,7 +10,9 @@ from support import parse
 from hwprof.errors import InputError
 from hwprof.nas.tasks.classification.scaling import parse_scaling
 from hwprof.nas.tasks.shrink.samples.images import ImageInput
-from hwprof.nas.tasks.shrink.samples.reading import read_samples
+from hwprof.nas.tasks.shrink.samples.reading import Samples, read_samples
+from hwprof.nas.tasks.shrink.samples.tokens import with_other_tokens
+from hwprof.nas.tasks.shrink.surgery.model import EditableModel
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 16, 16, 3), np.uint8)
 PREPARED = PIXELS.transpose(0, 3, 1, 2) / 255
@@ -111,3 +113,19 @@ def test_images_are_resized_as_pillow_does_it():
     resized = image.resized({"x": PIXELS[:2, None].astype(np.float32)}, (12, 10))["x"]
     expected = Image.fromarray(PIXELS[1]).resize((10, 12), Image.Resampling.BILINEAR)
     np.testing.assert_allclose(resized[1, 0], expected, atol=1.01)
+
+
+def test_text_gains_words_from_all_of_the_vocabulary_and_keeps_its_markers_and_other_inputs():
+    text = """(int64[1,8] ids, int64[1,8] types) => (y) {
+        cast = Cast<to=6>(ids) a = Gather(words, cast) b = Gather(kinds, types) y = Add(a, b)
+    }"""
+    model = EditableModel.of(parse(text, words=(2000, 4), kinds=(2, 4)))
+    ids = np.random.default_rng(0).integers(100, 200, (50, 1, 8))
+    ids[..., 0] = 7
+    ids[..., 6:] = 0
+    widened = with_other_tokens(Samples({"ids": ids.copy(), "types": ids % 2}), model).inputs
+    repeats = len(widened["ids"]) // 50
+    assert 1900 < len(np.unique(widened["ids"])) <= widened["ids"].max() + 1 <= 2000
+    assert (widened["ids"][..., [0, 6, 7]] == [7, 0, 0]).all()
+    assert (widened["types"] == np.tile(ids % 2, (repeats, 1, 1))).all()
+    assert (widened["ids"] == np.tile(ids, (repeats, 1, 1))).all(axis=(1, 2)).mean() > 0.25
