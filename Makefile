@@ -32,7 +32,7 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,ncs2,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[nas,cluster,ncs2,notebook,dev]'
 	touch $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed

@@ -4,7 +4,7 @@ MINILM ?=
 SEED ?= 41
 BENCH_WORK ?= bench-work
 SHRINKING := kept free uniform macs input
-BENCHMARKS := real real-ort cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
+BENCHMARKS := real real-ort memory cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
 	$(SHRINKING:%=shrink-%) shrink-minilm shrink-architectures public ncs2 zynq zynq-stereo kills report install
 
 # A Python that has the packages of benchmarks/real/requirements.txt, which hwprof's own environment does not.
@@ -29,6 +29,9 @@ bench-real: $(REAL)/.exported
 	$(RUN)/real_models.py $(WORK) --device cpu --collect 10m --exports $(REAL)/exports --shipped $(REAL)/shipped
 bench-real-ort: $(REAL)/.exported
 	$(RUN)/real_models.py $(WORK) --device ort --collect 10m --exports $(REAL)/exports --shipped $(REAL)/shipped
+# Every second model, since the others set the gate's allowance.
+bench-memory: $(REAL)/.exported
+	$(call PROFILE,1m) && for device in ort cpu; do $(RUN)/memory.py $$(ls $(REAL)/exports/*.torchscript.onnx | awk 'NR % 2 == 0') --device $$device $(WORK); done
 bench-cpu:
 	$(RUN)/accuracy.py $(WORK) --device cpu --collect 10m --networks 100 --seed $(SEED) --no-lone-operators --real $(MINILM:%=--minilm %)
 bench-ort:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hwprof.data.results import Results
     from hwprof.data.runs import Run, runs
     from hwprof.errors import HwprofError, InputError
     from hwprof.hls.generate import HlsProject, generate_hls
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from hwprof.nas.tasks.train import train
     from hwprof.predictors.fit.fit import fit
     from hwprof.predictors.fit.result import Fitted
+    from hwprof.predictors.gate import Gate
+    from hwprof.predictors.predict import predict
     from hwprof.predictors.prediction import Prediction
     from hwprof.predictors.predictor import Predictor, load_predictor
     from hwprof.profiler.check import Checked, check
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
     from hwprof.profiler.timing.summary import Measurement
     from hwprof.report.write import Reported, write_report
 
+    __version__: str
+
 __all__ = [
     "Checked",
     "ClassifierEvaluation",
@@ -47,6 +52,7 @@ __all__ = [
     "DisparityResult",
     "DryRun",
     "Fitted",
+    "Gate",
     "HlsProject",
     "HwprofError",
     "ImportResult",
@@ -56,6 +62,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "Reported",
+    "Results",
     "Run",
     "SearchResult",
     "SearchSpace",
@@ -63,6 +70,7 @@ __all__ = [
     "StereoEvaluation",
     "StereoTrainingResult",
     "Suggested",
+    "__version__",
     "check",
     "collect",
     "disparity",
@@ -72,6 +80,7 @@ __all__ = [
     "import_files",
     "load_predictor",
     "measure",
+    "predict",
     "runs",
     "search",
     "shrink",
@@ -90,6 +99,7 @@ _MODULES = {
     "DisparityResult": "nas.tasks.stereo.disparity",
     "DryRun": "profiler.collect.dry_run",
     "Fitted": "predictors.fit.result",
+    "Gate": "predictors.gate",
     "HlsProject": "hls.generate",
     "HwprofError": "errors",
     "ImportResult": "importers.store",
@@ -99,6 +109,7 @@ _MODULES = {
     "Prediction": "predictors.prediction",
     "Predictor": "predictors.predictor",
     "Reported": "report.write",
+    "Results": "data.results",
     "Run": "data.runs",
     "SearchResult": "nas.results.result",
     "SearchSpace": "nas.tasks.custom.space",
@@ -115,6 +126,7 @@ _MODULES = {
     "import_files": "importers.import_files",
     "load_predictor": "predictors.predictor",
     "measure": "profiler.measure",
+    "predict": "predictors.predict",
     "runs": "data.runs",
     "search": "nas.search",
     "shrink": "nas.tasks.shrink.shrink",
@@ -125,6 +137,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("hwprof")
     if name not in _MODULES:
         raise AttributeError(f"module 'hwprof' has no attribute {name!r}")
     return getattr(import_module(f"hwprof.{_MODULES[name]}"), name)

@@ -1,14 +1,30 @@
 """The errors that hwprof raises on purpose. Each message gives the cause and the cure."""
 
+from collections.abc import Mapping
+from typing import Self
+
 
 class HwprofError(Exception):
     """The base of hwprof's errors. Raised itself, it means that the work failed although its inputs were usable.
 
     Attributes:
         exit_status: The status with which the command line exits on this error.
+        model: In a list of results, the model whose place it takes.
+        device: Likewise, the device.
+        axes: Likewise, the size of each axis that is swept.
     """
 
     exit_status = 1
+    model = ""
+    device = ""
+    axes: Mapping[str, int] = {}
+
+    def about(self, model: str, device: str, axes: Mapping[str, int] | None = None) -> Self:
+        """Notes whose result it stands for, and returns itself."""
+        self.model = model
+        self.device = device
+        self.axes = dict(axes or {})
+        return self
 
 
 class InputError(HwprofError):

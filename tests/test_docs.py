@@ -86,6 +86,7 @@ def _readers_files(workdir, kitti, monkeypatch):
         "README",
         "profiling",
         "predicting",
+        "choosing",
         "shrinking",
         "importing",
         "report",

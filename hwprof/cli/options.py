@@ -38,6 +38,22 @@ ShapeOption = Annotated[
         help="The shape of an input, or the size of an axis by its name. Repeat it for others.",
     ),
 ]
+SweptShapeOption = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="NAME=1x3x224x224",
+        help="The shape of an input, or the sizes of an axis by its name, like sequence=128,256. Repeat it for others.",
+    ),
+]
+PairedOption = Annotated[
+    bool, Option("--paired", help="Take several lists of sizes in step, not in every combination.")
+]
+BaselineOption = Annotated[str | None, Option("--baseline", metavar="MODEL", help="An ONNX file to compare with.")]
+BaselineDeviceOption = Annotated[
+    str | None,
+    Option("--baseline-device", metavar="DEVICE", help="The profile or predictor for --baseline. Default: --device."),
+]
 ValueOption = Annotated[
     list[str] | None,
     Option("--value", metavar="INPUT=16000", help="The value of an input on which a size or a branch depends."),

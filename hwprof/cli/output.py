@@ -8,24 +8,22 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from hwprof.budget import Progress
 from hwprof.cli.stopping import stops_as_interrupts
-from hwprof.errors import HwprofError
-from hwprof.nas.tasks.printed_summary import Summary, Table
-from hwprof.units import milliseconds
-
-if TYPE_CHECKING:
-    from hwprof.predictors.prediction import Prediction
-    from hwprof.profiler.timing.summary import Measurement
+from hwprof.errors import HwprofError, InputError
+from hwprof.nas.tasks.printed_summary import Summary
+from hwprof.tables import Table, printable
 
 # The exit status of a command that worked and whose answer is no, as for a model that is over its latency limit.
 EXIT_NO = 3
 # The exit status that shells give a program which Ctrl-C ended.
 _INTERRUPTED = 130
+# The keys that an entry has only with a limit, a baseline or --layers.
+_OPTIONAL_KEYS = ("passed", "verdict", "problems", "baseline", "baseline_ms", "slowdown", "changes", "kernels")
 # The least time between two updates of the progress display: in a log, and in a terminal.
 _LOG_INTERVAL_S = 15
 _TERMINAL_INTERVAL_S = 0.25
@@ -63,11 +61,6 @@ def _from_os_error(error: OSError) -> HwprofError:
     )
 
 
-def printable(text: str) -> str:
-    """Returns the text with control characters escaped, so that names from users' files cannot steer the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-
-
 class PrintableFormatter(logging.Formatter):
     """A log formatter that escapes control characters."""
 
@@ -80,24 +73,23 @@ def say(text: str = "") -> None:
     print(printable(text))
 
 
-def say_slow_state(result: "Prediction | Measurement") -> None:
-    """Prints the latency in the device's slow state, if it has one."""
-    if result.sustained_ms is not None:
-        say(f"  The load itself slows the device, as throttling does: {milliseconds(result.sustained_ms)} ms sustained")
-    elif result.disturbed_ms is not None:
-        share = f"{result.disturbed_share:.0%} of the time"
-        say(f"  {milliseconds(result.disturbed_ms)} ms while the device is disturbed, as it was for {share}")
-
-
 def print_error(message: str) -> None:
     """Prints an error to standard error."""
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 
-def error_entry(model: str, error: HwprofError) -> dict[str, Any]:
-    """Reports one bad model among several, and returns its entry for the JSON list."""
-    print_error(str(error) if model in str(error) else f"{model}: {error}")
-    return {"model": model, "error": str(error)}
+def print_errors(errors: Iterable[HwprofError]) -> None:
+    """Reports the bad models among several, after all the results so far, and each only once."""
+    sys.stdout.flush()
+    for line in dict.fromkeys(str(one) if one.model in str(one) else f"{one.model}: {one}" for one in errors):
+        print_error(line)
+
+
+def json_entry(result: Any) -> dict[str, Any]:
+    """Returns a prediction's or a measurement's entry in a JSON list, or that of the error in its place."""
+    if isinstance(result, HwprofError):
+        return {"model": result.model, "device": result.device, "axes": result.axes, "error": str(result)}
+    return {key: value for key, value in vars(result).items() if value is not None or key not in _OPTIONAL_KEYS}
 
 
 def print_warnings(messages: Iterable[str]) -> None:
@@ -113,15 +105,8 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
-    """Prints rows in aligned columns. `align` has < or > for each column.
-
-    Nothing is wrapped or cut, so paths and names can be copied.
-    """
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = [f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)]
-        print("  ".join(cells).rstrip())
+    """Prints rows in aligned columns. `align` has < or > for each column."""
+    print_summary([Table(header, list(rows), align)])
 
 
 @contextmanager
@@ -163,9 +148,18 @@ def progress_display(title: str) -> Iterator[Progress]:
 
 
 def print_summary(summary: Summary) -> None:
-    """Prints the lines and tables of a task's result."""
+    """Prints the lines and tables of a result."""
     for part in summary:
         if isinstance(part, Table):
-            print_table(part.header, part.rows, part.align)
+            print(*part.lines(), sep="\n")
         else:
             say(part)
+
+
+def choose_format(given: str | None, as_json: bool, formats: Sequence[str]) -> str:
+    """Returns the value of --format, which defaults to the first of `formats`."""
+    if given is not None and as_json:
+        raise InputError("--format and --json both say how to print. Give one of them.")
+    if given is not None and given.lower() not in formats:
+        raise InputError(f"There is no --format {given}. Choose from: {', '.join(formats)}.")
+    return (given or formats[0]).lower()

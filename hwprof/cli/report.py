@@ -5,8 +5,17 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import hwprof
-from hwprof.cli.options import JsonOption, OverwriteOption, ShapeOption, ValueOption, WorkdirOption
-from hwprof.cli.output import error_entry, print_json, print_warnings, progress_display, say
+from hwprof.cli.options import (
+    BaselineDeviceOption,
+    BaselineOption,
+    JsonOption,
+    OverwriteOption,
+    PairedOption,
+    SweptShapeOption,
+    ValueOption,
+    WorkdirOption,
+)
+from hwprof.cli.output import print_errors, print_json, print_warnings, progress_display, say
 from hwprof.errors import InputError
 from hwprof.graph.sizes import parse_shapes, parse_values
 
@@ -18,8 +27,12 @@ def report(
         list[str] | None,
         Option(help="A profile, a starter or a predictor file. Repeat it for others. Default: every profile."),
     ] = None,
-    shape: ShapeOption = None,
+    shape: SweptShapeOption = None,
+    paired: PairedOption = False,
     value: ValueOption = None,
+    max_latency: Annotated[float | None, Option(metavar="MS", help="Mark the models that meet this limit.")] = None,
+    baseline: BaselineOption = None,
+    baseline_device: BaselineDeviceOption = None,
     overwrite: OverwriteOption = False,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
@@ -35,12 +48,15 @@ def report(
             devices=device or (),
             shapes=parse_shapes(shape),
             values=parse_values(value),
+            paired=paired,
+            max_latency_ms=max_latency,
+            baseline=baseline,
+            baseline_device=baseline_device,
             overwrite=overwrite,
             workdir=workdir,
             progress=progress,
         )
-    for model, error in result.errors.items():
-        error_entry(model, InputError(error))
+    print_errors(InputError(error).about(model, device="") for model, error in result.errors.items())
     if as_json:
         print_json(result)
     else:

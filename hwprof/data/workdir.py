@@ -15,9 +15,19 @@ PathLike = str | os.PathLike[str]
 BRIEF_WAIT_S = 0.2
 
 
+def as_path(path: PathLike) -> Path:
+    """Returns a path that Python code gave, and refuses anything else, such as a model in memory."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"This takes the path of a file, and not a {type(path).__name__}. Save it, and give its path.")
+    return Path(path)
+
+
 def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     """Returns the paths as a list. One path counts as a list of one, not as its letters."""
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+    for path in listed:
+        as_path(path)
+    return listed
 
 
 class Workdir:

@@ -85,6 +85,17 @@ class Kernel(NamedTuple):
         return head_of(self.nodes).layer
 
     @property
+    def operator(self) -> str:
+        """The name of its main operator. A depthwise convolution is unlike the others, and says so."""
+        head = self.head
+        return f"{head.op.label} (depthwise)" if head.kind == "depthwise" else head.op.label
+
+    def module_in(self, modules: Mapping[str, str]) -> str:
+        """Returns the module of its main operator, or else of any of its nodes, given those of the file's nodes."""
+        names = (*head_of(self.nodes).file_names, *self.file_names) if modules else ()
+        return next((modules[name] for name in names if name in modules), "")
+
+    @property
     def macs(self) -> int:
         return sum(node.layer.macs for node in self.nodes)
 

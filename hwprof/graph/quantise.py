@@ -1,5 +1,7 @@
 """The graph that static int8 quantisation would make of a float one."""
 
+from dataclasses import replace
+
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
 from hwprof.graph.graph import Graph, Node, Tensor
@@ -47,4 +49,5 @@ def quantise(graph: Graph) -> Graph:
             op = ops.Dense(node.op.features, node.op.bias) if isinstance(node.op, ops.Dense) else node.op
             result = builder.add(op, *inputs, name=node.name, sources=node.sources, shares=node.shares)
         tensors[node.name] = rounded(result, node.output, node.sources)
-    return builder.build(*(tensors[tensor.name] for tensor in graph.outputs))
+    quantised = builder.build(*(tensors[tensor.name] for tensor in graph.outputs))
+    return replace(quantised, unstored_parameters=graph.unstored_parameters)

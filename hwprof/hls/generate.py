@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hwprof.budget import Progress, no_progress
 from hwprof.data.outputs import Outputs
-from hwprof.data.workdir import PathLike, Workdir
+from hwprof.data.workdir import PathLike, Workdir, as_path
 from hwprof.errors import InputError
 from hwprof.graph.loader import data_files, model_files, open_model, open_with_weights
 from hwprof.graph.sizes import GivenShapes, GivenValues
@@ -172,7 +172,7 @@ def generate_hls(
         HwprofError: With `verify`, the C did not compile, or the testbench stopped early.
     """
     design = choose_design(board, lanes=lanes, tile=tile, clock_mhz=clock_mhz)
-    model_path = Path(model)
+    model_path = as_path(model)
     folder = Path(out)
     outputs = Outputs("file of an HLS project", [*model_files(model_path), calibration], Workdir(workdir), overwrite)
     _check_folder(folder, outputs)

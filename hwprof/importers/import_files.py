@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hwprof.budget import Progress, no_progress
 from hwprof.data.table import open_table
-from hwprof.data.workdir import PathLike, Workdir, as_paths
+from hwprof.data.workdir import PathLike, Workdir, as_path, as_paths
 from hwprof.errors import InputError
 from hwprof.graph.sizes import GivenShapes, GivenValues, as_shape
 from hwprof.importers.base import ImportContext
@@ -86,7 +86,7 @@ def import_files(
     with open_table(Workdir(workdir).table) as table, table.transaction():
         matcher = ProfileMatcher(table, device, stated, merge)
         run = ImportRun(table, device, paths, progress)
-        for measurements in read_files(paths, None if model is None else Path(model), context):
+        for measurements in read_files(paths, None if model is None else as_path(model), context):
             run.add(measurements, matcher.profile_for(measurements))
         run.finish(matcher.reported)
     result = run.result

@@ -13,6 +13,7 @@ from hwprof.data.records import TIMED
 from hwprof.plots.figures import GUESSED_MARK, TIMED_MARK, save
 
 _MOST_POINTS = 10_000
+_LARGEST_ERROR_SHOWN = 999
 # The panels in a row: for up to a few of them, and for more.
 _FEW_PANELS = 12
 _COLUMNS_FOR_FEW = 4
@@ -25,7 +26,12 @@ _LEAST_AXIS_RATIO = 30
 
 
 def plot_predicted_against_measured(
-    panels: Mapping[str, tuple[np.ndarray, np.ndarray]], title: str, source: str, path: Path
+    panels: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    title: str,
+    source: str,
+    path: Path,
+    errors: Mapping[str, float],
+    winner: str = "",
 ) -> None:
     """Saves a grid of scatter plots, each with a band of ±10%.
 
@@ -34,13 +40,22 @@ def plot_predicted_against_measured(
         title: The title of the whole figure.
         source: Where the measured times came from.
         path: The file to write.
+        errors: Each panel's mean error, in per cent.
+        winner: The title of the panel to mark as chosen.
     """
     columns = min(len(panels), _COLUMNS_FOR_FEW) if len(panels) <= _FEW_PANELS else _COLUMNS_FOR_MANY
     rows = math.ceil(len(panels) / columns)
     inches = (_PANEL_WIDTH_INCHES * columns, _PANEL_HEIGHT_INCHES * rows + _TITLES_INCHES)
     figure = Figure(figsize=inches, layout="constrained")
     for index, (label, (measured, predicted)) in enumerate(panels.items(), 1):
-        _draw(figure.add_subplot(rows, columns, index, title=label), measured, predicted, source)
+        axes = figure.add_subplot(rows, columns, index, title=label)
+        _draw(axes, measured, predicted, source)
+        if label in errors:
+            error = f"{errors[label]:.1f}%" if errors[label] < _LARGEST_ERROR_SHOWN else f"> {_LARGEST_ERROR_SHOWN}%"
+            axes.text(0.04, 0.96, f"{error} error", transform=axes.transAxes, verticalalignment="top")
+        if label == winner:
+            axes.set_title(f"{label} (chosen)", fontweight="bold")
+            axes.spines[:].set_linewidth(2.5)
     figure.suptitle(f"{title} (band: ±10%)")
     figure.supxlabel(f"{source} latency (ms)")
     figure.supylabel("predicted latency (ms)")

@@ -4,16 +4,19 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hwprof.errors import InputError
 from hwprof.graph.ops import Shape
+from hwprof.predictors.changes import find_changes
 from hwprof.predictors.prediction import Doubt, Prediction
+from hwprof.units import megabytes
 
 _MOST_OPERATORS_NAMED = 4
 _CURE = "cover them as its warning says, or pass --allow-unknown to go by the prediction"
 # Keeps a baseline that could take no time at all from dividing by zero.
 _LEAST_BASELINE_MS = 1e-9
+_MEMORY_UNITS = {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
 def parse_percentage(text: str) -> float:
@@ -24,9 +27,24 @@ def parse_percentage(text: str) -> float:
     return float(match[1]) / 100
 
 
+def parse_memory(text: str) -> int:
+    """Returns the bytes that text like "64MB" means. The unit is required."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*([a-z]+)", text.strip().lower())
+    if not match or match[2] not in _MEMORY_UNITS:
+        raise InputError(f"{text!r} is not a size of memory. Write it like 64MB, 1.5GB or 512KiB.")
+    return round(float(match[1]) * _MEMORY_UNITS[match[2]])
+
+
+def require_latency_limit(max_latency_ms: float | None) -> None:
+    """Raises `InputError` unless --max-latency is absent or a positive number."""
+    # `not > 0` also refuses NaN.
+    if max_latency_ms is not None and (isinstance(max_latency_ms, str) or not max_latency_ms > 0):
+        raise InputError("--max-latency must be a positive number of milliseconds.")
+
+
 @dataclass(frozen=True)
 class Gate:
-    """The limits on latency and on slowdown that a prediction must meet. Either may be absent.
+    """The limits on latency, slowdown and memory that a prediction must meet. Any may be absent.
 
     Attributes:
         max_latency_ms: The limit on latency.
@@ -34,6 +52,7 @@ class Gate:
         baseline: The prediction with which others are compared.
         max_slowdown: The fraction by which a prediction may be slower than the baseline.
         allow_unknown: Whether the doubtful parts of a prediction count as they are predicted, and not at their worst.
+        max_memory_bytes: The limit on memory. It allows for what a runtime adds, unless `allow_unknown`.
     """
 
     max_latency_ms: float | None = None
@@ -41,26 +60,72 @@ class Gate:
     baseline: Prediction | None = None
     max_slowdown: float | None = None
     allow_unknown: bool = False
+    max_memory_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        # `not > 0` also refuses NaN.
-        if self.max_latency_ms is not None and (isinstance(self.max_latency_ms, str) or not self.max_latency_ms > 0):
-            raise InputError("--max-latency must be a positive number of milliseconds.")
+        require_latency_limit(self.max_latency_ms)
+        memory = self.max_memory_bytes
+        if memory is not None and (isinstance(memory, str) or not memory > 0):
+            raise InputError("--max-memory must be a positive size, like 64MB. A Gate takes it as a number of bytes.")
+        if self.max_slowdown is not None and self.baseline is None:
+            raise InputError("`max_slowdown` needs a prediction to compare with. Give it as `baseline`.")
+        if isinstance(self.max_slowdown, str) or math.isnan(self.max_slowdown or 0):
+            raise InputError("`max_slowdown` must be a fraction, like 0.05.")
         if self.safe and self.max_latency_ms is None:
             raise InputError("--safe has no limit to keep. Give one with --max-latency.")
 
     @property
     def has_limit(self) -> bool:
-        return self.max_latency_ms is not None or self.max_slowdown is not None
+        return any(limit is not None for limit in (self.max_latency_ms, self.max_slowdown, self.max_memory_bytes))
 
-    def slowdown(self, prediction: Prediction) -> float | None:
-        """Returns the fraction by which the prediction is slower than the baseline, or None without a baseline."""
-        return prediction.latency_ms / self.baseline.latency_ms - 1 if self.baseline else None
+    def check(self, prediction: Prediction) -> Prediction:
+        """Returns the prediction with whether it `passed`, and with its `changes` from any baseline.
+
+        Raises:
+            InputError: If it cannot be compared with the baseline, such as at another batch.
+        """
+        if baseline := self.baseline:
+            _require_comparable(prediction, baseline)
+            is_elsewhere = baseline.device != prediction.device
+            prediction = replace(
+                prediction,
+                baseline=f"{baseline.model} on {baseline.device}" if is_elsewhere else baseline.model,
+                baseline_ms=baseline.latency_ms,
+                slowdown=prediction.latency_ms / baseline.latency_ms - 1,
+                changes=find_changes(prediction, baseline),
+                warnings=[*prediction.warnings, *(f"The baseline: {warning}" for warning in baseline.warnings)],
+            )
+        if not self.has_limit:
+            return prediction
+        problems = self.problems(prediction)
+        is_over = replace(self, allow_unknown=True).problems(prediction)
+        verdict = "fail" if is_over else "unsure" if problems else "pass"
+        return replace(prediction, passed=not problems, verdict=verdict, problems=problems)
 
     def problems(self, prediction: Prediction) -> list[str]:
         """Returns the reasons why the prediction does not pass, which are none if it does."""
-        problems = [self._latency_problem(prediction), self._slowdown_problem(prediction)]
-        return [problem for problem in problems if problem]
+        checks = (self._latency_problem, self._slowdown_problem, self._memory_problem)
+        return [problem for check in checks if (problem := check(prediction))]
+
+    def _memory_problem(self, prediction: Prediction) -> str | None:
+        if self.max_memory_bytes is None:
+            return None
+        limit = f"the limit of {megabytes(self.max_memory_bytes)}"
+        size = megabytes(prediction.memory_bytes)
+        if prediction.memory_bytes > self.max_memory_bytes:
+            return f"its weights and live activations, {size}, are over {limit}"
+        if self.allow_unknown:
+            return None
+        # The sizes that follow an operator without a bound may be a guess.
+        if unbounded := [doubt for doubt in prediction.doubts if doubt.op and doubt.factor is None]:
+            return f"hwprof cannot tell whether it meets {limit}, since it has {_describe(unbounded)}; {_CURE}"
+        if prediction.high_memory_bytes <= self.max_memory_bytes:
+            return None
+        return (
+            f"hwprof cannot tell whether it meets {limit}: a runtime may need "
+            f"{megabytes(prediction.high_memory_bytes)} for its {size} of weights and live activations; "
+            "see `hwprof measure`, or pass --allow-unknown"
+        )
 
     def _latency_problem(self, prediction: Prediction) -> str | None:
         if self.max_latency_ms is None:
@@ -82,7 +147,7 @@ class Gate:
         if self.baseline is None or self.max_slowdown is None:
             return None
         limit = f"the limit of {self.max_slowdown:+.1%}"
-        slowdown = self.slowdown(prediction) or 0
+        slowdown = prediction.latency_ms / self.baseline.latency_ms - 1
         if slowdown > self.max_slowdown:
             return f"it is {slowdown:+.1%} against the baseline, over {limit}"
         if self.allow_unknown or _worst_slowdown(prediction, self.baseline) <= self.max_slowdown:
@@ -101,7 +166,7 @@ class Gate:
         return "the top of its interval", prediction.high_ms
 
 
-def require_comparable(prediction: Prediction, baseline: Prediction) -> None:
+def _require_comparable(prediction: Prediction, baseline: Prediction) -> None:
     """Refuses a comparison that would mislead: of different batches, or of a float model taken as int8 with int8."""
     shape = _main_input_shape(prediction)
     baseline_shape = _main_input_shape(baseline)

@@ -1,41 +1,41 @@
-"""The public `Predictor`, which predicts the latency of users' model files."""
+"""The public `Predictor`, which predicts the latency of users' models on one device."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import Any
 
-from hwprof.data.workdir import PathLike, Workdir, as_paths
+from hwprof.data.results import Results
+from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
-from hwprof.graph.onnx_io.reader import from_onnx
-from hwprof.graph.sizes import GivenShapes, GivenValues, as_options
-from hwprof.predictors.file import read_predictor
-from hwprof.predictors.model.latency import LatencyModel
+from hwprof.graph.given import GivenModel, GivenModels, named_model, named_models
+from hwprof.graph.sizes import GivenShapes, GivenValues
+from hwprof.predictors.opened_model import OpenedModel
+from hwprof.predictors.predict import Target, TargetOpener, predict_on
 from hwprof.predictors.prediction import Prediction
-from hwprof.predictors.staleness import staleness_warnings
-from hwprof.zoo.named import open_named
 
 
 class Predictor:
-    """Predicts latencies on one device, without that device or its table. Get one from `load_predictor`.
+    """Predicts latencies on one device, without that device or its table. Get one from `load_predictor`."""
 
-    Args:
-        latency_model: The fitted model.
-        warnings: Warnings about the predictor itself, with which those of every prediction begin.
-    """
-
-    def __init__(self, latency_model: LatencyModel, warnings: Sequence[str] = ()) -> None:
-        self._latency_model = latency_model
-        self._warnings = warnings
+    def __init__(self, target: Target) -> None:
+        self._target = target
 
     def predict(
-        self, model: PathLike, shapes: GivenShapes | None = None, values: GivenValues | None = None
+        self,
+        model: GivenModel,
+        shapes: GivenShapes | None = None,
+        values: GivenValues | None = None,
+        *,
+        example: Any = None,
     ) -> Prediction:
         """Predicts the latency of one model.
 
         Args:
-            model: An ONNX file, or the name of a published network, such as "mobilenet-v2".
+            model: An ONNX file, an `onnx.ModelProto` or its bytes, a `torch.nn.Module`, or the name of a published
+                network, such as "mobilenet-v2".
             shapes: The shapes of inputs that have dynamic axes, by name, such as `{"input": (1, 3, 224, 224)}`, or
                 the sizes of those axes by their own names, such as `{"sequence_length": 128}`.
             values: The values of the inputs on which a size or a branch depends, such as `{"rate": 16000}`.
+            example: The inputs with which a PyTorch module is exported: a tensor, a tuple, or a dictionary of them by
+                argument. A pair of a module and its inputs may also stand for the model.
 
         Returns:
             The latency, with its interval, its kernels and any warnings.
@@ -44,31 +44,32 @@ class Predictor:
             InputError: If the model cannot be read, if a shape or a value is missing or does not fit, or if the
                 model is quantised and the predictor has no int8 rows.
         """
-        imported = from_onnx(open_named(Path(model), shapes), shapes, values, allow_tail=True)
-        notes = [*self._warnings, *imported.notes]
-        options = as_options(shapes or {}, values or {})
-        return self._latency_model.predict(imported.graph, str(model), notes, options, imported.tail)
+        opened = OpenedModel(named_model(model, example), shapes or {}, values or {})
+        return self._target.predict(opened.at({}, take_all=True))
 
     def predict_many(
-        self, models: Iterable[PathLike], shapes: GivenShapes | None = None, values: GivenValues | None = None
-    ) -> list[Prediction | InputError]:
+        self,
+        models: GivenModels,
+        shapes: GivenShapes | None = None,
+        values: GivenValues | None = None,
+        *,
+        example: Any = None,
+    ) -> Results[Prediction | InputError]:
         """Predicts the latencies of several models, and goes on past a bad one.
 
         Args:
-            models: Files or names, as for `predict`. A single one counts as a list of one.
-            shapes: As for `predict`. They apply to every model.
+            models: One model, a list, or a dictionary of them by name. Each is as for `predict`.
+            shapes: As for `predict`. An axis may have a list of sizes. A model takes only the names that it has.
             values: Likewise.
+            example: As for `predict`.
 
         Returns:
-            For each model in turn, its prediction, or the `InputError` that `predict` would raise.
+            For each model in turn, at each of its sizes: the prediction, or the `InputError` in its place.
+
+        Raises:
+            InputError: If no model has one of the names in `shapes` or `values`.
         """
-        results: list[Prediction | InputError] = []
-        for model in as_paths(models):
-            try:
-                results.append(self.predict(model, shapes, values))
-            except InputError as error:
-                results.append(error)
-        return results
+        return predict_on([self._target], named_models(models, example), shapes or {}, values or {})
 
 
 def load_predictor(device: PathLike | None = None, *, workdir: PathLike | None = None) -> Predictor:
@@ -85,7 +86,4 @@ def load_predictor(device: PathLike | None = None, *, workdir: PathLike | None =
     Raises:
         InputError: If `device` means no predictor or several, or if the file is damaged or from a newer hwprof.
     """
-    folder = Workdir(workdir)
-    path = folder.choose_predictor(device)
-    parameters = read_predictor(path)
-    return Predictor(LatencyModel(parameters), staleness_warnings(parameters, path, folder))
+    return Predictor(TargetOpener(Workdir(workdir)).open(device))

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from hwprof.data.outputs import Outputs
 from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError, ShapeError, WorkerLostError
+from hwprof.graph.given import GivenModel, named_model
 from hwprof.graph.loader import model_files
 from hwprof.graph.onnx_io.reader import from_onnx
 from hwprof.graph.sizes import GivenShapes, GivenValues
@@ -44,9 +46,10 @@ class Checked:
 
 
 def check(
-    model: PathLike,
+    model: GivenModel,
     device: str | None = None,
     *,
+    example: Any = None,
     shapes: GivenShapes | None = None,
     values: GivenValues | None = None,
     blob: PathLike | None = None,
@@ -63,8 +66,9 @@ def check(
     """Finds out whether a device can run an ONNX file. ncs2 and zynq need no hardware for this.
 
     Args:
-        model: The ONNX file.
+        model: An ONNX file, an `onnx.ModelProto` or its bytes, or a `torch.nn.Module`.
         device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
+        example: The inputs with which a PyTorch module is exported.
         shapes: The shapes of inputs, by name.
         values: The values of the inputs on which a size or a branch depends, by name.
         blob: On ncs2, a file in which to save the compiled model, if it is supported.
@@ -85,15 +89,27 @@ def check(
         InputError: The file is damaged, or a shape or an option cannot be used.
         HwprofError: The device did not start, or its runtime crashed or hung before it gave a verdict.
     """
-    # Damage is bad input and says nothing of the device, so the file is read first.
-    user_model = UserModel(Path(model), shapes or {}, values or {})
-    folder = Workdir(workdir)
+    named = named_model(model, example)
+    specific = {"board": board, "clock": clock_mhz, "lanes": lanes, "tile": tile}
+    options = DeviceOptions(precision=precision, host=host, env=env, offline=True, specific=specific)
+    with named.file() as path:
+        # Damage is bad input and says nothing of the device, so the file is read first.
+        user_model = UserModel(path, shapes or {}, values or {})
+        return _check(user_model, named.name, device, options, blob, Workdir(workdir), overwrite)
+
+
+def _check(
+    user_model: UserModel,
+    model: str,
+    device: str | None,
+    options: DeviceOptions,
+    blob: PathLike | None,
+    folder: Workdir,
+    overwrite: bool,
+) -> Checked:
     outputs = Outputs("blob", model_files(user_model.path), folder, overwrite)
     if blob and outputs.check(blob).suffix.lower() == ".onnx":
         raise InputError(f"--blob {blob} would take the place of a model. Give a name like model.blob.")
-    specific = {"board": board, "clock": clock_mhz, "lanes": lanes, "tile": tile}
-    options = DeviceOptions(precision=precision, host=host, env=env, offline=True, specific=specific)
-
     device_kind, stored = select_device(device, folder, options)
     if device_kind and (found := device_kind.check_without_worker(user_model, stored, options, keep_blob=bool(blob))):
         return _result(model, found.verdict, device=found.device, runtime=found.runtime, warnings=user_model.notes)
@@ -103,7 +119,7 @@ def check(
             names = " or ".join(built_in_names(lambda other: other.makes_blobs))
             raise InputError(f"Only {names} makes blobs. Leave --blob out.")
         verdict = opened.kind.check(opened, user_model, keep_blob=bool(blob))
-    if verdict.problems and shapes:
+    if verdict.problems and user_model.shapes:
         _require_fitting_shapes(user_model)
     warnings = user_model.notes + opened.warnings
     result = _result(model, verdict, device=opened.profile.name, runtime=opened.profile.runtime, warnings=warnings)
@@ -114,9 +130,9 @@ def check(
     return result
 
 
-def _result(model: PathLike, verdict: Verdict, *, device: str, runtime: str, warnings: list[str]) -> Checked:
+def _result(model: str, verdict: Verdict, *, device: str, runtime: str, warnings: list[str]) -> Checked:
     return Checked(
-        model=str(model),
+        model=model,
         device=device,
         runtime=runtime,
         supported=not verdict.problems,

@@ -1,43 +1,42 @@
-"""`measure`: the real latency of users' files."""
+"""`measure`: the real latency of users' models."""
 
-import math
-import random
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hwprof.budget import Budget, Progress, no_progress, parse_duration
-from hwprof.data.fast_state import lowest_level
-from hwprof.data.workdir import PathLike, Workdir, as_paths
-from hwprof.errors import DeviceError, DeviceGoneError, HwprofError, InputError, WorkerLostError
-from hwprof.graph.graph import Tensor
-from hwprof.graph.onnx_io.quantisers import has_quantisers
+from hwprof.data.results import Results
+from hwprof.data.workdir import PathLike, Workdir
+from hwprof.errors import HwprofError, InputError
+from hwprof.graph.given import GivenModels, NamedModel, named_models
+from hwprof.graph.loader import open_model
+from hwprof.graph.onnx_io.inputs import applying_to, require_all_used
 from hwprof.graph.sizes import FileToTime, GivenShapes, GivenValues
+from hwprof.predictors.gate import require_latency_limit
+from hwprof.predictors.opened_model import OpenedModel
+from hwprof.predictors.predict import Target
 from hwprof.profiler.devices.base import DeviceOptions
-from hwprof.profiler.devices.device import Device
 from hwprof.profiler.devices.registry import open_device
-from hwprof.profiler.timing.known_levels import recent_level_ms, remember_readings, stored_level_ms
-from hwprof.profiler.timing.summary import ENOUGH_VISITS, Measurement, summarise
-from hwprof.profiler.timing.timer import Timer
-from hwprof.profiler.timing.visits import LoadedModel
-from hwprof.profiler.user_model import UserModel
+from hwprof.profiler.measured_kernels import predictor_for, with_kernels
+from hwprof.profiler.timing.interleaving import Timed, measure_on
+from hwprof.profiler.timing.known_levels import stored_level_ms
+from hwprof.profiler.timing.summary import Measurement
 
-_DEFAULT_SECONDS_PER_MODEL = 4.0
 # Without a budget, it goes on for up to this long while a model lacks calm visits.
 _OVERTIME_S = 120.0
-# Each model gets this many visits in slow spells, to show what they cost.
-_DISTURBED_VISITS = 5
-# A model is given up once the worker has been lost over it this often.
-_MOST_FAULTS = 2
 
 
 def measure(
-    models: Iterable[PathLike],
+    models: GivenModels,
     device: str | None = None,
     *,
+    example: Any = None,
     shapes: GivenShapes | None = None,
     values: GivenValues | None = None,
+    layers: bool = False,
+    max_latency_ms: float | None = None,
     budget: str | float | None = None,
     threads: int | None = None,
     precision: str | None = None,
@@ -47,14 +46,18 @@ def measure(
     bitstream: PathLike | None = None,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
-) -> list[Measurement | HwprofError]:
-    """Times ONNX files side by side, while nothing else disturbs the device.
+) -> Results[Measurement | HwprofError]:
+    """Times models side by side, while nothing else disturbs the device.
 
     Args:
-        models: The ONNX files, or one of them.
+        models: One model, a list, or a dictionary of them by name. Each is an ONNX file, an `onnx.ModelProto` or its
+            bytes, or a `torch.nn.Module`.
         device: A kind of device, a profile's name or a predictor file. By default, the work folder's one profile.
-        shapes: The shapes of inputs, by name.
+        example: The inputs with which a PyTorch module is exported.
+        shapes: The shapes of inputs, or the sizes of axes, by name. A model takes only the names that it has.
         values: The values of the inputs on which a size or a branch depends, by name.
+        layers: Also times each kernel, and sets it beside its prediction if the device has a predictor.
+        max_latency_ms: A limit, against which each measurement has `passed` or not.
         budget: The time for all models together, in seconds or as text such as "90s". By default, four seconds for
             each model, and up to two minutes more while one lacks calm visits.
         threads: The runtime's threads. By default, the profile's, or one.
@@ -73,6 +76,7 @@ def measure(
         InputError: The device is unknown, or an option cannot be used.
         HwprofError: The device did not start.
     """
+    require_latency_limit(max_latency_ms)
     clock = None if budget is None else Budget(parse_duration(budget))
     folder = Workdir(workdir)
     options = DeviceOptions(
@@ -83,175 +87,78 @@ def measure(
         env=env,
         specific={"bitstream": bitstream or None},
     )
-    with open_device(device, folder, options) as opened:
-        return measure_on(
+    named = named_models(models, example)
+    with ExitStack() as stack:
+        files = _files_to_time([_file_of(model, stack) for model in named], shapes or {}, values or {})
+        opened = stack.enter_context(open_device(device, folder, options))
+        all_timed = measure_on(
             opened,
-            [FileToTime(model, shapes or {}, values or {}) for model in as_paths(models)],
+            [file for file in files if isinstance(file, FileToTime)],
             clock,
             overtime_s=0 if clock else _OVERTIME_S,
             level_ms=stored_level_ms(opened, device, folder),
+            counters=layers,
+            start_up=True,
             progress=progress,
         )
+        predictor = predictor_for(opened.profile, device, folder) if layers else None
+        results: Results[Measurement | HwprofError] = Results()
+        for model, file in zip(named, files, strict=True):
+            if isinstance(file, InputError):
+                results.append(file.about(model.name, opened.profile.name))
+                continue
+            timed = all_timed.pop(0)
+            if isinstance(timed, HwprofError):
+                model.rename_in(timed, file.path)
+                results.append(timed.about(model.name, opened.profile.name))
+                continue
+            measurement = timed.measurement if predictor is None else _with_layers(timed, file, predictor)
+            results.append(_held_against(replace(measurement, model=model.name), max_latency_ms))
+    return results
 
 
-def measure_on(
-    device: Device,
-    files: Sequence[FileToTime],
-    clock: Budget | None,
-    *,
-    overtime_s: float,
-    level_ms: float | None,
-    progress: Progress = no_progress,
-) -> list[Measurement | HwprofError]:
-    """Does what `measure` does, on a device that is already started.
-
-    After `clock` has run out, models that lack calm visits get up to `overtime_s` more. `level_ms` is the profile's
-    fast level, if it is known.
-    """
-    entries = [_Entry(str(file.path)) for file in files]
-    for entry, file in zip(entries, files, strict=True):
-        entry.read(file.shapes, file.values, device)
-    waiting = [entry for entry in entries if entry.error is None]
-    timer = Timer(device, lowest_level(level_ms, recent_level_ms(device)))
+def _file_of(model: NamedModel, stack: ExitStack) -> Path | InputError:
     try:
-        while waiting:
-            group = waiting[: device.kind.most_loaded_by_measure]
-            group_budget = Budget(clock.left * len(group) / len(waiting)) if clock else None
-            overtime_s -= _Interleaver(device, timer, group, progress).run(group_budget, overtime_s)
-            del waiting[: len(group)]
-    except DeviceGoneError as error:
-        for entry in waiting:
-            entry.error = entry.error or error
-    remember_readings(device, timer.history)
-    return [entry.error or entry.measurement(device, timer) for entry in entries]
+        return stack.enter_context(model.file())
+    except InputError as error:
+        return error
 
 
-@dataclass(eq=False)
-class _Entry:
-    """One of the files to measure, with its visits or its error so far."""
+def _files_to_time(
+    paths: Sequence[Path | InputError], shapes: GivenShapes, values: GivenValues
+) -> list[FileToTime | InputError]:
+    """Gives each of several files the shapes and values that it has. A lone one's error can list its own names."""
+    files = [path if isinstance(path, InputError) else FileToTime(path, shapes, values) for path in paths]
+    if len(files) < 2 or not (shapes or values):
+        return files
+    for index, path in enumerate(paths):
+        if isinstance(path, Path):
+            with suppress(InputError):  # Timing it gives the same error.
+                proto = open_model(path)
+                files[index] = FileToTime(path, applying_to(proto, shapes), applying_to(proto, values))
+    if all(isinstance(file, FileToTime) for file in files):
+        taken = {name for file in files if isinstance(file, FileToTime) for name in (*file.shapes, *file.values)}
+        require_all_used(shapes, values, taken)
+    return files
 
-    path: str
-    inputs: Sequence[Tensor] = ()
-    warnings: list[str] = field(default_factory=list)
-    model: LoadedModel | None = None
-    faults: int = 0
-    error: HwprofError | None = None
 
-    def read(self, shapes: GivenShapes, values: GivenValues, device: Device) -> None:
-        """Finds the file's inputs, or else sets `error`."""
+def _with_layers(timed: Timed, file: FileToTime, predictor: Target | str) -> Measurement:
+    measurement = timed.measurement
+    reason = "The runtime gives none."
+    if timed.model.kernels:
         try:
-            user_model = UserModel(Path(self.path), shapes, values)
-            user_model.require_values()
-            user_model.require_room(device.memory_bytes)
-            self.inputs = user_model.inputs
-            self.warnings = user_model.notes
-            if device.profile.precision == "int8" and not has_quantisers(user_model.proto):
-                advice = "Quantise it, or use a float profile."
-                raise InputError(f"{self.path} is not quantised, so it would not run in int8. {advice}")
+            sized = OpenedModel(NamedModel(measurement.model, file.path), file.shapes, file.values).at({})
+            return with_kernels(measurement, sized, timed.model, timed.visits, predictor)
         except InputError as error:
-            self.error = error
-
-    def measurement(self, device: Device, timer: Timer) -> Measurement:
-        """Returns what the model's visits say."""
-        assert self.model
-        return summarise(
-            self.model,
-            timer,
-            path=self.path,
-            device=device.profile.name,
-            shape={tensor.name: tensor.shape for tensor in self.inputs},
-            warnings=self.warnings + device.warnings,
-        )
+            reason = str(error)
+    return replace(measurement, kernels=[], warnings=[*measurement.warnings, f"There are no kernel times. {reason}"])
 
 
-class _Interleaver:
-    """Visits a group of models in rounds, each in a new order.
-
-    A lost worker takes every model with it. They are then loaded again, and keep their visits.
-    """
-
-    def __init__(self, device: Device, timer: Timer, entries: Sequence[_Entry], progress: Progress) -> None:
-        self._device = device
-        self._timer = timer
-        self._entries = entries
-        self._progress = progress
-        self._loaded: dict[_Entry, LoadedModel] = {}
-        self._rng = random.Random(0)
-
-    def run(self, budget: Budget | None, overtime_s: float) -> float:
-        """Loads, visits and unloads the models, and returns how many seconds of the overtime that used."""
-        for entry in self._entries:
-            self._attempt(entry, clock=None)
-        if budget:
-            self._visit_within(budget, fewest_rounds=1)
-        else:
-            self._visit_within(Budget(_DEFAULT_SECONDS_PER_MODEL * len(self._entries)), fewest_rounds=ENOUGH_VISITS)
-        overtime = Budget(overtime_s)
-        self._add_missing_calm_visits(overtime)
-        for model in self._loaded.values():
-            with suppress(DeviceError):
-                self._device.unload(model)
-        return overtime.spent
-
-    def _visit_within(self, clock: Budget, fewest_rounds: int) -> None:
-        """Makes rounds for as long as at least half of one fits in the time that is left."""
-        rounds = 0
-        while entries := self._without_error():
-            if rounds >= fewest_rounds and clock.left <= _least_round_s(entries) / 2:
-                return
-            rounds += 1
-            self._round(entries, clock, f"round {rounds}")
-
-    def _add_missing_calm_visits(self, overtime: Budget) -> None:
-        while entries := [entry for entry in self._without_error() if self._lacks_calm_visits(entry)]:
-            if overtime.left <= _least_round_s(entries):
-                return
-            self._round(entries, overtime, "waiting for the device's fast state")
-
-    def _without_error(self) -> list[_Entry]:
-        return [entry for entry in self._entries if entry.error is None]
-
-    def _lacks_calm_visits(self, entry: _Entry) -> bool:
-        return entry.model is not None and len(self._timer.calm_visits(entry.model)) < ENOUGH_VISITS
-
-    def _round(self, entries: Sequence[_Entry], clock: Budget, status: str) -> None:
-        for entry in self._rng.sample(entries, len(entries)):
-            self._attempt(entry, clock)
-            self._progress(clock.fraction, status)
-
-    def _attempt(self, entry: _Entry, clock: Budget | None) -> None:
-        """Loads the model if need be. With a `clock`, the model also takes its turn in a round."""
-        while entry.error is None:
-            try:
-                if entry not in self._loaded:
-                    self._load(entry)
-                if clock:
-                    self._visit_or_wait(self._loaded[entry], clock)
-                return
-            except WorkerLostError as error:
-                self._loaded.clear()
-                self._timer.forget_probe()
-                entry.faults += 1
-                entry.warnings.append(f"The device was restarted after a fault: {error}")
-                if entry.faults >= _MOST_FAULTS:
-                    entry.error = error
-            except (InputError, DeviceError) as error:
-                entry.error = error
-
-    def _load(self, entry: _Entry) -> None:
-        model = self._device.load_user_model(Path(entry.path), entry.inputs)
-        if entry.model:
-            model.visits = entry.model.visits
-        entry.model = model
-        self._loaded[entry] = model
-
-    def _visit_or_wait(self, model: LoadedModel, clock: Budget) -> None:
-        if self._timer.find_calm() or len(self._timer.disturbed_visits(model)) < _DISTURBED_VISITS:
-            self._timer.visit(model)
-        elif clock.left > 0:
-            self._timer.wait(clock.left)
-
-
-def _least_round_s(entries: Sequence[_Entry]) -> float:
-    """Returns the least time that one visit to each model takes."""
-    return math.fsum(entry.model.call_ms for entry in entries if entry.model) / 1000
+def _held_against(measurement: Measurement, limit_ms: float | None) -> Measurement:
+    if limit_ms is None:
+        return measurement
+    if measurement.latency_ms <= limit_ms:
+        return replace(measurement, passed=True, problems=[])
+    time = "its latency" if measurement.saw_fast_state else "its time on a disturbed device"
+    problem = f"{time}, {measurement.latency_ms:.4g} ms, is over the limit of {limit_ms:g} ms"
+    return replace(measurement, passed=False, problems=[problem])

@@ -2,47 +2,29 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from hwprof.data.records import TIMED
-from hwprof.predictors.prediction import Prediction
+from hwprof.predictors import tables
 from hwprof.report.channels import SIDE
+from hwprof.report.models import ModelsSection
 from hwprof.report.profiles import ProfileSection
 from hwprof.report.searches import SearchSection
-from hwprof.units import milliseconds
+from hwprof.units import megabytes, milliseconds, short_count
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_COUNT_SUFFIXES = {"G": 1e9, "M": 1e6, "k": 1e3}
-
-
-@dataclass(frozen=True)
-class ModelRow:
-    """What the report shows of one model.
-
-    Attributes:
-        name: The model, as the user named it.
-        macs: Its multiply-adds.
-        parameters: Its learned parameters.
-        answers: A prediction, or the reason for none, from each profile that has a predictor.
-        error: Why it could not be read, if it could not.
-    """
-
-    name: str
-    macs: int = 0
-    parameters: int = 0
-    answers: list[Prediction | str] = field(default_factory=list)
-    error: str = ""
 
 
 def render(
     profiles: Sequence[ProfileSection],
-    models: Sequence[ModelRow],
+    models: ModelsSection,
     searches: Sequence[SearchSection],
     warnings: Sequence[str],
 ) -> str:
@@ -54,7 +36,13 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"ms": milliseconds, "count": _short_count, "file_name": lambda path: Path(path).name}
+    templates.filters |= {
+        "ms": milliseconds,
+        "count": short_count,
+        "megabytes": megabytes,
+        "file_name": lambda path: Path(path).name,
+        "breakable": _breakable,
+    }
     templates.tests["timed"] = lambda source: source in TIMED
     script = (_TEMPLATES / "sort.js").read_text(encoding="utf-8")
     # The page's content security policy lets only the script with this hash run.
@@ -64,6 +52,7 @@ def render(
         models=models,
         searches=searches,
         warnings=warnings,
+        tables=tables,
         side=SIDE,
         made=f"{date.today():%Y-%m-%d}, by hwprof {version('hwprof')}",
         script=script,
@@ -71,9 +60,6 @@ def render(
     )
 
 
-def _short_count(value: float) -> str:
-    """Returns a count in four figures, like 91.15M."""
-    for suffix, unit in _COUNT_SUFFIXES.items():
-        if value >= unit:
-            return f"{value / unit:.4g}{suffix}"
-    return f"{value:.4g}"
+def _breakable(name: str) -> Markup:
+    """Returns a name as HTML whose lines may break after a separator, and so seldom inside a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/_.,+])(?=\D)", name))

@@ -8,7 +8,7 @@ from hwprof.data.records import RunSummary
 from hwprof.plots.figures import Picture, embedded
 from hwprof.plots.fit import panel_figure
 from hwprof.predictors.fit.saved_scores import Comparison
-from hwprof.predictors.model.latency import LatencyModel
+from hwprof.predictors.predict import Target
 from hwprof.profile import Profile
 from hwprof.report.channels import channel_surface, surface_figure
 
@@ -23,16 +23,19 @@ class ProfileSection:
     Attributes:
         profile: The device and its conditions.
         runs: Its runs in the table. A starter or a predictor file has none.
-        latency_model: Its predictor, unless it was never fitted.
+        target: Its predictor, unless it was never fitted.
         comparison: The scores that `fit` stored for it.
-        stale: The warnings that its predictor is out of date.
     """
 
     profile: Profile
     runs: list[RunSummary] = field(default_factory=list)
-    latency_model: LatencyModel | None = None
+    target: Target | None = None
     comparison: Comparison | None = None
-    stale: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """What the page calls it."""
+        return self.target.name if self.target else self.profile.name
 
     @property
     def totals(self) -> list[RunSummary]:
@@ -67,8 +70,8 @@ class ProfileSection:
 
     def surface(self) -> tuple[Picture, bool]:
         """Returns the plot of a convolution's latency over its channels, and whether the predictor covers it."""
-        assert self.latency_model
-        surface = channel_surface(self.latency_model)
+        assert self.target
+        surface = channel_surface(self.target.latency_model)
         return embedded(surface_figure(surface)), surface.covered
 
     def _picture(self, times: tuple[np.ndarray, np.ndarray]) -> Picture:

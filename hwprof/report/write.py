@@ -4,24 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hwprof.budget import Progress, no_progress
 from hwprof.data.outputs import Outputs
 from hwprof.data.table import open_table
 from hwprof.data.workdir import PathLike, Workdir, as_paths
 from hwprof.errors import HwprofError, InputError
-from hwprof.graph.onnx_io.reader import from_onnx
-from hwprof.graph.sizes import GivenShapes, GivenValues, as_options
+from hwprof.graph.given import GivenModel, GivenModels, named_models
+from hwprof.graph.sizes import GivenShapes, GivenValues
 from hwprof.nas.results.journal import FILE_NAME
-from hwprof.predictors.file import read_predictor
 from hwprof.predictors.fit.saved_scores import read_comparison
-from hwprof.predictors.model.latency import LatencyModel
-from hwprof.predictors.prediction import Prediction
-from hwprof.predictors.staleness import staleness_warnings
-from hwprof.report.page import ModelRow, render
+from hwprof.predictors.gate import Gate
+from hwprof.predictors.predict import TargetOpener, open_baseline, predict_on
+from hwprof.report.models import ModelsSection
+from hwprof.report.page import render
 from hwprof.report.profiles import ProfileSection
 from hwprof.report.searches import SearchSection, search_section
-from hwprof.zoo.named import open_named
 
 _MOST_SEARCHES = 30
 # The share of the progress bar that predicting the models fills. Drawing has the rest.
@@ -51,11 +50,16 @@ class Reported:
 
 def write_report(
     out: PathLike,
-    models: Iterable[PathLike] = (),
+    models: GivenModels = (),
     *,
     devices: Iterable[PathLike] = (),
+    example: Any = None,
     shapes: GivenShapes | None = None,
     values: GivenValues | None = None,
+    paired: bool = False,
+    max_latency_ms: float | None = None,
+    baseline: GivenModel | None = None,
+    baseline_device: PathLike | None = None,
     overwrite: bool = False,
     workdir: PathLike | None = None,
     progress: Progress = no_progress,
@@ -66,10 +70,13 @@ def write_report(
 
     Args:
         out: The file to write. Its name must end in `.html` or `.htm`.
-        models: ONNX files or names of built-in networks, to predict on each device that has a predictor.
+        models: Models, as for `predict`, to predict on each device that has a predictor.
         devices: Profiles, starters or predictor files, to show in place of all the work folder's profiles.
-        shapes: The shapes of the models' inputs, by name, where a model leaves them open.
-        values: The values of the inputs on which a size or a branch depends, by name.
+        example: The inputs with which a PyTorch module is exported.
+        shapes, values, paired: The models' sizes and settings, as for `predict`.
+        max_latency_ms: A limit, which the chart and the table mark.
+        baseline: A model to compare each with.
+        baseline_device: The baseline's predictor. Default: that of the model beside it.
         overwrite: Replaces `out` even if it is not an unedited earlier report.
         workdir: The work folder. Default: `$HWPROF_WORKDIR`, or `./hwprof-work`.
         progress: Is called with the fraction done and a line of status.
@@ -85,31 +92,50 @@ def write_report(
     folder = Workdir(workdir)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path} is not the name of a web page. Give --out a name ending in .html.")
-    models = as_paths(models)
+    named = named_models(models, example)
     devices = as_paths(devices)
-    outputs = Outputs("report", [*models, *devices], folder, overwrite)
+    gate = Gate(max_latency_ms)
+    opener = TargetOpener(folder, [*(devices or folder.fitted()), *filter(None, [baseline_device])])
+    compared = open_baseline(baseline, baseline_device, example, opener)
+    if not named and (compared or gate.has_limit):
+        raise InputError("--max-latency and --baseline are for the models on the page. Name at least one.")
+    inputs = [model.path for model in (*named, *([compared.model] if compared else [])) if model.path]
+    outputs = Outputs("report", [*inputs, *devices], folder, overwrite)
     outputs.check(out)
 
     progress(0, "reading the work folder")
     warnings: list[str] = []
-    profiles = _profile_sections(folder, devices, warnings)
+    profiles = _profile_sections(folder, devices, opener, warnings)
     searches = _search_sections(folder, warnings)
     if not (profiles or searches):
         cure = "Run `hwprof collect` or `hwprof import`, or name a predictor with --device."
         raise InputError(" ".join([*warnings, f"{folder.root} holds nothing to report. {cure}"]))
-    rows = _model_rows(list(map(str, models)), shapes or {}, values or {}, profiles, progress)
+    targets = [section.target for section in profiles if section.target]
+    if named and not targets:
+        raise InputError("There is no predictor for the models. Run `hwprof fit`, or name one with --device.")
+    results = predict_on(
+        targets,
+        named,
+        shapes or {},
+        values or {},
+        paired=paired,
+        gate=gate,
+        baseline=compared,
+        progress=lambda done, status: progress(_MODELS_PROGRESS_SHARE * done, status),
+    )
+    section = ModelsSection(results, targets, max_latency_ms)
 
     progress(_MODELS_PROGRESS_SHARE, "drawing")
-    page = render(profiles, rows, searches, warnings)
+    page = render(profiles, section, searches, warnings)
     with outputs.writing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-    stale = [f"{section.profile.name}: {warning}" for section in profiles for warning in section.stale]
+    stale = [f"{target.name}: {warning}" for target in targets for warning in target.warnings]
     return Reported(
         out=str(path),
-        profiles=[section.profile.name for section in profiles],
-        models=[row.name for row in rows if not row.error],
-        searches=[section.name for section in searches],
-        errors={row.name: row.error for row in rows if row.error},
+        profiles=[profile.name for profile in profiles],
+        models=section.names,
+        searches=[search.name for search in searches],
+        errors=section.errors,
         warnings=warnings + stale,
     )
 
@@ -122,12 +148,14 @@ def _errors_as_warnings(warnings: list[str]) -> Iterator[None]:
         warnings.append(str(error))
 
 
-def _profile_sections(folder: Workdir, devices: Sequence[PathLike], warnings: list[str]) -> list[ProfileSection]:
+def _profile_sections(
+    folder: Workdir, devices: Sequence[PathLike], opener: TargetOpener, warnings: list[str]
+) -> list[ProfileSection]:
     """Returns a section for each of `devices` or, without any, for each profile. It adds what fails to `warnings`."""
     if devices:
-        predictors = [folder.choose_predictor(device) for device in devices]
+        predictors = {folder.choose_predictor(device): device for device in devices}
     else:
-        predictors = [folder.predictor(name) for name in folder.fitted()]
+        predictors = {folder.predictor(name): name for name in folder.fitted()}
     # By the path that the profile's predictor has, or would have.
     sections: dict[Path, ProfileSection] = {}
     if folder.table.exists():
@@ -136,17 +164,18 @@ def _profile_sections(folder: Workdir, devices: Sequence[PathLike], warnings: li
                 path = folder.predictor(profile.name)
                 if path in predictors or not devices:
                     sections[path] = ProfileSection(profile, table.run_summaries(profile.name))
-    for path in predictors:
+    for path, device in predictors.items():
         try:
-            parameters = read_predictor(path)
+            target = opener.open(device)
         except InputError as error:
             if devices:
                 raise
             warnings.append(str(error))
             continue
-        section = sections.setdefault(path, ProfileSection(parameters.profile))
-        section.latency_model = LatencyModel(parameters)
-        section.stale = staleness_warnings(parameters, path, folder)
+        if any(section.target is target for section in sections.values()):
+            continue
+        section = sections.setdefault(path, ProfileSection(target.latency_model.parameters.profile))
+        section.target = target
         if section.runs:
             with _errors_as_warnings(warnings):
                 section.comparison = read_comparison(folder.comparison(section.profile.name))
@@ -163,38 +192,3 @@ def _search_sections(folder: Workdir, warnings: list[str]) -> list[SearchSection
         with _errors_as_warnings(warnings):
             sections.append(search_section(journal.parent))
     return sections
-
-
-def _model_rows(
-    names: Sequence[str],
-    shapes: GivenShapes,
-    values: GivenValues,
-    profiles: Sequence[ProfileSection],
-    progress: Progress,
-) -> list[ModelRow]:
-    """Predicts each model once on every profile that has a predictor."""
-    fitted = [section for section in profiles if section.latency_model]
-    if names and not fitted:
-        raise InputError("There is no predictor for the models. Run `hwprof fit`, or name one with --device.")
-    rows: list[ModelRow] = []
-    for name in dict.fromkeys(names):
-        progress(_MODELS_PROGRESS_SHARE * len(rows) / len(names), name)
-        rows.append(_model_row(name, shapes, values, fitted))
-    return rows
-
-
-def _model_row(name: str, shapes: GivenShapes, values: GivenValues, fitted: Sequence[ProfileSection]) -> ModelRow:
-    try:
-        imported = from_onnx(open_named(Path(name), shapes), shapes, values, allow_tail=True)
-    except InputError as error:
-        return ModelRow(name, error=str(error))
-    graph = imported.graph
-    answers: list[Prediction | str] = []
-    for section in fitted:
-        assert section.latency_model
-        notes = [*section.stale, *imported.notes]
-        try:
-            answers.append(section.latency_model.predict(graph, name, notes, as_options(shapes, values), imported.tail))
-        except InputError as error:  # Such as a quantised model on a float profile.
-            answers.append(str(error))
-    return ModelRow(name, macs=graph.macs, parameters=graph.learned_parameters, answers=answers)

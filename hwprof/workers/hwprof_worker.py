@@ -41,6 +41,9 @@ Feed = Dict[str, np.ndarray]
 class Model:
     """A compiled model with its inputs."""
 
+    # The times of any calls that compiling it had to make.
+    early_calls_ms: Sequence[float] = ()
+
     def call(self) -> None:
         """Makes one synchronous call, with its transfers. This alone is timed."""
         raise NotImplementedError
@@ -95,6 +98,10 @@ class Runtime:
         """Compiles a model without keeping it. A subclass may return the details that `wanted` names."""
         self.compile(path, feed, False)
         return {}
+
+    def count_memory(self) -> Optional[Callable[[], int]]:
+        """Returns a function that gives the peak growth from now on of the device's used memory, if it can tell."""
+        return None
 
     def is_fatal(self, error: Exception) -> bool:
         """Returns whether, after this error, the device can only be used again by a new process."""
@@ -211,10 +218,22 @@ class Session:
             file.write(base64.b64decode(data))
         return {"path": str(path.absolute())}
 
-    def load(self, key: int, path: str, inputs: List[List[Any]], counters: bool) -> Dict[str, Any]:
-        """Compiles a model and keeps it. Returns the time of its first call, and with `counters` its kernels."""
-        model = self.runtime.compile(path, feed_of(inputs), counters)
-        reply = {"call_ms": timed_ms(model), "kernels": model.kernels() if counters else []}
+    def load(self, key: int, path: str, inputs: List[List[Any]], counters: bool, memory: bool) -> Dict[str, Any]:
+        """Compiles a model and keeps it. Returns the times of that and of its first call.
+
+        With `counters` it also returns its kernels, and with `memory` the most that it has needed.
+        """
+        grown_bytes = self.runtime.count_memory() if memory else None
+        feed = feed_of(inputs)
+        start = time.perf_counter()
+        model = self.runtime.compile(path, feed, counters)
+        reply: Dict[str, Any] = {"load_ms": (time.perf_counter() - start) * 1000 - sum(model.early_calls_ms)}
+        reply["call_ms"] = timed_ms(model)
+        reply["first_call_ms"] = model.early_calls_ms[0] if model.early_calls_ms else reply["call_ms"]
+        if grown_bytes:
+            model.call()  # ONNX Runtime plans its memory after the first call, and takes it in the second.
+            reply["memory_bytes"] = grown_bytes()
+        reply["kernels"] = model.kernels() if counters else []
         self.models[key] = model
         return reply
 

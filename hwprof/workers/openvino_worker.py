@@ -2,8 +2,9 @@
 
 import re
 import sys
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
+import peak_memory
 from hwprof_worker import BadSetting, Feed, Model, Runtime, Unavailable, in_sequence, serve
 from layer_counters import ROLES, CountedModel
 
@@ -133,6 +134,9 @@ class OpenVino(Runtime):
         if self.unit != "CPU":
             description["hardware"] = self.core.get_property(self.unit, "FULL_DEVICE_NAME")
         return description
+
+    def count_memory(self) -> Optional[Callable[[], int]]:
+        return peak_memory.start_counting() if self.unit == "CPU" else None
 
     def compile(self, path: str, feed: Feed, counters: bool) -> Model:
         model = self.core.read_model(path)

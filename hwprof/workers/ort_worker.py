@@ -6,8 +6,9 @@ import re
 import statistics
 import tempfile
 from pathlib import Path
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List, Optional
 
+import peak_memory
 from hwprof_worker import Feed, Model, Runtime, in_sequence, serve, timed_ms
 from ort_events import COLD_CALLS, Event, node_name, own_microseconds, profiled_calls
 
@@ -93,6 +94,9 @@ class Ort(Runtime):
 
     def describe(self) -> Dict[str, Any]:
         return {"runtime": "ONNX Runtime " + self.onnxruntime.__version__}
+
+    def count_memory(self) -> Optional[Callable[[], int]]:
+        return peak_memory.start_counting()
 
     def compile(self, path: str, feed: Feed, counters: bool) -> Model:
         options = self.onnxruntime.SessionOptions()

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 import numpy as np
 from hwprof_worker import BadSetting, Feed, Model, Runtime, Unavailable, in_sequence, serve
@@ -67,12 +67,17 @@ class CudaModel(TorchModel):
         self.queueing_ms: List[float] = []
         self.running_ms: List[float] = []
         self.graph = None
+        self.cuda.synchronize()
+        warm_ups_ms = []
         for _ in range(WARM_UPS):
-            self.cuda.synchronize()
             began = time.perf_counter()
             outputs = runner.run(self.inputs)
             self.step_queueing_ms = (time.perf_counter() - began) * 1000 / max(len(runner.steps), 1)
-        self.cuda.synchronize()
+            self.cuda.synchronize()
+            warm_ups_ms.append((time.perf_counter() - began) * 1000)
+        self.early_calls_ms = warm_ups_ms
+        # The algorithms that cuDNN only tried may have taken gigabytes.
+        self.cuda.reset_peak_memory_stats()
         self.host_outputs = [tensor.cpu().pin_memory() for tensor in outputs]
         if as_graph:
             self.graph = self.cuda.CUDAGraph()
@@ -218,6 +223,15 @@ class Torch(Runtime):
             "memory_bytes": self.properties.total_memory,
             "units": [str(index) for index in range(torch.cuda.device_count())],
         }
+
+    def count_memory(self) -> Optional[Callable[[], int]]:
+        """Counts the card's tensors and cuDNN's workspaces, without CUDA's own context."""
+        if self.on_cpu:
+            return None
+        cuda = self.torch.cuda
+        cuda.reset_peak_memory_stats()
+        before = cuda.memory_allocated()
+        return lambda: cuda.max_memory_allocated() - before
 
     def compile(self, path: str, feed: Feed, counters: bool) -> Model:
         from torch_runner import GraphRunner

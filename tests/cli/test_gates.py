@@ -160,7 +160,8 @@ def test_a_doubtful_part_that_both_models_have_cancels(predict):
 
 
 @pytest.mark.parametrize(
-    "options", ["--max-latency 1 --max-latency 9999", "--device other", "--shape x=1x16x9x9 --shape x=1x16x8x8"]
+    "options",
+    ["--max-latency 1 --max-latency 9999", "--baseline a --baseline b", "--shape x=1x16x9x9 --shape x=1x16x8x8"],
 )
 def test_a_repeated_option_is_refused(options, cli, toy):
     result = cli("predict", save(conv_model("1,16,H,W")), *options.split(), "--device", toy, status=2)

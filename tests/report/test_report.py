@@ -91,3 +91,26 @@ def test_a_start_that_beats_the_finalists_is_marked_beside_their_front():
     marks = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
     assert marks["the start network"] == [[1, 25]]
     assert marks["Pareto front"] == [[2, 50]]
+
+
+def test_the_models_are_charted_against_the_limit_and_the_baseline(toy, cli):
+    Path("models").mkdir()
+    slow, fast = (save(conv_model(channels=channels), f"models/c{channels}.onnx") for channels in (256, 8))
+    limit_ms = 2 * hwprof.predict(fast, toy)[0].latency_ms
+    cli("report", slow, fast, "--device", toy, "--max-latency", limit_ms, "--baseline", fast, "--out", "report.html")
+    page = Page("report.html")
+    marks = [float(attributes["x"][:-1]) for tag, attributes in page.tags if tag == "svg" and "x" in attributes]
+    (limit,) = {
+        attributes["x1"] for _, attributes in page.tags if attributes.get("class") == "limit" and "x1" in attributes
+    }
+    assert 0 < marks[0] < float(limit[:-1]) < marks[1] < 100
+    assert [name for name in page.values("class") if name in ("pass", "fail")] == ["pass", "fail"]
+    order = (
+        "c8.onnx",
+        "c256.onnx",
+        "Where the time goes",
+        "Against the baseline",
+        "1x16x56x56 → 1x256x56x56",
+        "Hardware",
+    )
+    assert sorted(order, key=page.text.index) == list(order)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from hwprof.errors import InputError
-from hwprof.graph.graph import Tensor
+from hwprof.graph.graph import Graph, Tensor
 from hwprof.graph.onnx_io.soundness import MOST_ELEMENTS
 from hwprof.graph.onnx_io.values import MOST_DEFERRED_ELEMENTS, MOST_FOLDED_ELEMENTS, exact_dtype
 from hwprof.graph.ops import Shape
@@ -66,11 +66,38 @@ def applying_to(model: onnx.ModelProto, given: Mapping[str, _Given]) -> dict[str
     return {name: entry for name, entry in given.items() if name in names}
 
 
+def swept_axes(model: onnx.ModelProto, shapes: GivenShapes) -> dict[str, Shape]:
+    """Returns those of the shapes that give several sizes for one of the model's axes."""
+    declared = declared_inputs(model)
+    # Where an input and an axis have one name, several numbers are the input's shape.
+    axes = _axis_names(declared) - declared.keys()
+    return {name: as_shape(given) for name, given in shapes.items() if name in axes and len(as_shape(given)) > 1}
+
+
+def batch_of(model: onnx.ModelProto, graph: Graph) -> int | None:
+    """Returns how many items a call of the model's graph takes, or None if the file does not show that.
+
+    It is the size of an axis that is called a batch. Otherwise it is a first size that all inputs and outputs share,
+    unless that axis has another name, or a second size of 1 may be the batch of a sequence.
+    """
+    sizes = axis_sizes_of(model, graph.inputs)
+    if called := [size for name, size in sizes.items() if _CALLED_BATCH.fullmatch(name)]:
+        return called[0]
+    shapes = [tensor.shape for tensor in graph.inputs if len(tensor.shape) > 1]
+    first_sizes = {shape[0] for shape in shapes} | {tensor.shape[0] for tensor in graph.outputs if tensor.shape}
+    if not shapes or len(first_sizes) > 1:
+        return None
+    (size,) = first_sizes
+    names = [dim.dim_param for tensor_type in declared_inputs(model).values() for dim in tensor_type.shape.dim[:1]]
+    may_be_sequence = any(len(shape) == 3 and shape[1] == 1 for shape in shapes)
+    return size if size == 1 or (not may_be_sequence and all(map(_NAMELESS.fullmatch, names))) else None
+
+
 def require_all_used(shapes: GivenShapes, values: GivenValues, used: Collection[str]) -> None:
     """Raises `InputError` unless each shape and value is among those that were `applying_to` one of several models."""
     for option, names in (("--shape", shapes), ("--value", values)):
         if unused := [name for name in names if name not in used]:
-            raise InputError(f"{option} names {unused[0]!r}, which is no input of any model. Check the name.")
+            raise InputError(f"{option} names {unused[0]!r}, which is no input or axis of any model. Check the name.")
 
 
 def settle_inputs(

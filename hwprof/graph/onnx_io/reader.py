@@ -26,6 +26,7 @@ class ConvertedModel:
             Runtime's profiler gives to unnamed nodes.
         file_tensors: The file's name for each of the graph's tensors.
         tail: The end of the model, if its sizes depend on the data.
+        folded_bytes: The size of all the tensors that follow from stored ones alone.
     """
 
     graph: Graph
@@ -33,6 +34,7 @@ class ConvertedModel:
     producers: dict[str, str]
     file_tensors: dict[str, str]
     tail: Tail | None = None
+    folded_bytes: int = 0
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -74,6 +76,7 @@ def from_onnx(
         producers=_numbered_names(model) | walk.producers,
         file_tensors=walk.file_tensors(),
         tail=tail,
+        folded_bytes=walk.folded_bytes,
     )
 
 

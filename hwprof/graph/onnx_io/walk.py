@@ -10,7 +10,7 @@ import onnx.inliner
 from hwprof.errors import InputError, ShapeError
 from hwprof.graph import ops
 from hwprof.graph.builder import GraphBuilder
-from hwprof.graph.graph import Graph, Node, Tensor
+from hwprof.graph.graph import ITEM_BYTES, Graph, Node, Tensor
 from hwprof.graph.onnx_io.folding import folded
 from hwprof.graph.onnx_io.inputs import array_of, axis_sizes_of, may_be_setting
 from hwprof.graph.onnx_io.soundness import (
@@ -60,6 +60,8 @@ class Walk:
         self.producers: dict[str, str] = {}
         # The nodes whose results have the largest shapes that they can have, each with its most comparisons.
         self.bounded: dict[str, int] = {}
+        # The size of all that was worked out from stored tensors. A runtime does that while it loads.
+        self.folded_bytes = 0
         self._source = model.graph
         self._resized = resized
         self._declared_types = {value.name: value.type for value in (*model.graph.value_info, *model.graph.output)}
@@ -258,6 +260,8 @@ class Walk:
             self.correlation_parts.add(name)
         is_standard = onnx.defs.has(operator)
         if is_standard and (stored := folded(node)) is not None:
+            if operator not in ("Constant", "Identity"):
+                self.folded_bytes += sum(prod(value.shape) * ITEM_BYTES.get(value.dtype, 1) for value in stored)
             return [self._as_kept(value, inputs) for value in stored]
 
         first_added = len(self._builder.nodes)

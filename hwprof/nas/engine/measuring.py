@@ -12,8 +12,7 @@ from hwprof.nas.tasks.deployment import DISTURBED, Deployment, DeviceTimer, Meas
 from hwprof.predictors.model.parameters import FittedParameters
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.registry import open_profile
-from hwprof.profiler.measure import measure_on
-from hwprof.profiler.timing.summary import Measurement
+from hwprof.profiler.timing.interleaving import Timed, measure_on
 
 # Loading a network and visiting it take at least this many calls.
 _FEWEST_CALLS = 3
@@ -75,11 +74,12 @@ def measure_trials(
     return outcomes[0] if isinstance(outcomes[0], str) else ""
 
 
-def _fast_state_ms(result: Measurement | HwprofError) -> float | str:
+def _fast_state_ms(result: Timed | HwprofError) -> float | str:
     """Returns a measurement's time, or why it has none that counts."""
     if isinstance(result, HwprofError):
         return str(result)
-    return result.latency_ms if result.saw_fast_state else f"{DISTURBED} Run `hwprof measure` on it."
+    measurement = result.measurement
+    return measurement.latency_ms if measurement.saw_fast_state else f"{DISTURBED} Run `hwprof measure` on it."
 
 
 def _measuring_s(trials: Sequence[Trial], calls: int) -> float:

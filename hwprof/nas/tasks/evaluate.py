@@ -1,10 +1,9 @@
 """`evaluate`: scores a model, by the task that it belongs to."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from hwprof.budget import Progress, no_progress
-from hwprof.data.workdir import PathLike
+from hwprof.data.workdir import PathLike, as_path
 from hwprof.graph.loader import open_model
 from hwprof.nas.tasks.classification.evaluate import ClassifierEvaluation
 from hwprof.nas.tasks.description import EvaluationRequest
@@ -65,7 +64,7 @@ def evaluate(
         InputError: If the model or the data cannot be used, an option does not apply to the model's task, or the
             `nas` extra is missing for a stereo network.
     """
-    path = Path(model)
+    path = as_path(model)
     request = EvaluationRequest(
         model=open_model(path), path=path, data=data, overwrite=overwrite, workdir=workdir, progress=progress
     )

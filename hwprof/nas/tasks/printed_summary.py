@@ -1,16 +1,6 @@
 """The plain data in which a task's result gives its text for the command line."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-
-class Table(NamedTuple):
-    """A table of text. `align` has < or > for each column."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    align: str
-
+from hwprof.tables import Table
 
 # Lines and tables, in the order in which they are printed.
 Summary = list[str | Table]

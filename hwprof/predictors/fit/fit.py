@@ -294,10 +294,14 @@ def _plot(folder: Workdir, artifacts: FitArtifacts) -> list[str]:
     scored = "networks" if summary.networks else "operators"
     panels = {label.replace(MAC_LINE, "MAC line"): panel for label, panel in artifacts.network_panels.items()}
     networks_path = folder.plots / f"{name}-networks.png"
-    plot_predicted_against_measured(panels, f"{name}: held-out {scored}, by regressor", summary.source, networks_path)
+    errors = {scores.name: scores.mape for scores in summary.regressors} | {"MAC line": summary.mac_line.mape}
+    title = f"{name}: held-out {scored}, by regressor"
+    plot_predicted_against_measured(panels, title, summary.source, networks_path, errors, summary.best)
     if not artifacts.kernel_panels:
         return [str(networks_path)]
     kernels_path = folder.plots / f"{name}-kernels.png"
     title = f"{name}: held-out kernels, {summary.best} regressor"
-    plot_predicted_against_measured(artifacts.kernel_panels, title, summary.source, kernels_path)
+    best = next(scores for scores in summary.regressors if scores.name == summary.best)
+    errors = {kind: scores.mape for kind, scores in best.kinds.items()}
+    plot_predicted_against_measured(artifacts.kernel_panels, title, summary.source, kernels_path, errors)
     return [str(networks_path), str(kernels_path)]

@@ -1,6 +1,8 @@
 """Predicts a graph's latency: the sum of its kernels' times and the overhead of a call."""
 
-from collections.abc import Hashable, Iterable, Sequence
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from math import exp, isfinite
 from operator import attrgetter, mul
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from hwprof.built_in_devices import facts_of
 from hwprof.errors import InputError
-from hwprof.graph.graph import Graph
+from hwprof.graph.graph import Graph, Layer
 from hwprof.graph.kernel import INT8, Kernel, with_wiring
 from hwprof.graph.onnx_io.tail import Tail
 from hwprof.graph.quantise import quantise
@@ -19,6 +21,7 @@ from hwprof.predictors.model.coverage import CoverageGaps, find_gaps, how_to_cov
 from hwprof.predictors.model.doubts import bound_tail, find_doubts
 from hwprof.predictors.model.kernel_model import physical_ms, predict_rows
 from hwprof.predictors.model.launches import with_waits
+from hwprof.predictors.model.memory import predict_memory
 from hwprof.predictors.model.parameters import FittedParameters
 from hwprof.predictors.prediction import KernelLatency, Prediction
 from hwprof.profile import IMPORTED, Profile
@@ -114,6 +117,7 @@ class LatencyModel:
         notes: Sequence[str] = (),
         options: Sequence[str] = (),
         tail: Tail | None = None,
+        modules: Mapping[str, str] | None = None,
     ) -> Prediction:
         """Returns a graph's latency with its interval, its kernels, its doubts and its warnings.
 
@@ -123,9 +127,11 @@ class LatencyModel:
             notes: Warnings to put before the prediction's own.
             options: The --shape and --value that the user gave, which a suggested `collect` command repeats.
             tail: The end of the model that `graph` leaves out, since its sizes depend on the data.
+            modules: The source model's module for each of the file's nodes.
         """
         fitted = self.parameters
-        kernels, context, call_ms = self.split(graph)
+        as_run = self._in_its_precision(graph)
+        kernels, context, call_ms = self._split(as_run)
         rows = describe_all([(kernel, context) for kernel in kernels])
         running_ms, launches_ms = self.times(kernels, rows)
         times_ms = (running_ms if launches_ms is None else with_waits(running_ms, launches_ms)).tolist()
@@ -135,9 +141,20 @@ class LatencyModel:
         bounds = self._bounds(rows, running_ms, times_ms)
         breakdown = [
             KernelLatency(
-                nodes=kernel.file_names, op=kernel.label, latency_ms=time_ms, share=time_ms / total_ms, bound=bound
+                nodes=kernel.file_names,
+                op=kernel.label,
+                latency_ms=time_ms,
+                share=time_ms / total_ms,
+                bound=bound,
+                operator=kernel.operator,
+                module=kernel.module_in(modules or {}),
+                macs=kernel.macs,
+                input_shape=kernel.head.inputs[0],
+                output_shape=kernel.output.shape,
+                position=position,
+                signature=_signature(kernel.kind, tuple(map(_layer_of, kernel.nodes))),
             )
-            for kernel, time_ms, bound in zip(kernels, times_ms, bounds, strict=True)
+            for position, (kernel, time_ms, bound) in enumerate(zip(kernels, times_ms, bounds, strict=True))
             if kernel.nodes
         ]
 
@@ -157,6 +174,7 @@ class LatencyModel:
             doubt, warning = bound_tail(tail, fitted.roofline)
             doubts.append(doubt)
             problems.insert(0, warning)
+        memory = predict_memory(as_run, kernels, fitted.profile.precision, tail)
         disturbance = fitted.disturbance
         disturbed_ms = total_ms * disturbance.slowdown if disturbance else None
         return Prediction(
@@ -179,6 +197,9 @@ class LatencyModel:
             sustained_ms=disturbed_ms if disturbance and disturbance.throttles else None,
             doubts=doubts,
             priced_as_int8=as_int8,
+            memory_bytes=memory.total_bytes,
+            weight_bytes=memory.weight_bytes,
+            high_memory_bytes=memory.high_bytes,
         )
 
     def _bounds(self, rows: np.ndarray, running_ms: np.ndarray, times_ms: list[float]) -> list[str]:
@@ -232,12 +253,17 @@ class LatencyModel:
         Raises:
             InputError: If the graph is quantised, and the predictor has no int8 rows.
         """
+        return self._split(self._in_its_precision(graph))
+
+    def _in_its_precision(self, graph: Graph) -> Graph:
         profile = self.parameters.profile
-        if graph.runs_in_int8:
-            if not self._accepts_int8:
-                raise _no_int8_rows(profile)
-        elif profile.precision == "int8":
-            graph = quantise(graph)
+        if not graph.runs_in_int8:
+            return quantise(graph) if profile.precision == "int8" else graph
+        if not self._accepts_int8:
+            raise _no_int8_rows(profile)
+        return graph
+
+    def _split(self, graph: Graph) -> tuple[list[Kernel], NetworkContext, float]:
         kernels = self.parameters.rules.kernels(graph)
         if self._needs_wiring:
             kernels = with_wiring(kernels)
@@ -257,6 +283,12 @@ class LatencyModel:
             if launches_ms is not None:
                 launches_ms = correction(kinds, rows, launches_ms)
         return running_ms, launches_ms
+
+
+@lru_cache(maxsize=1 << 14)
+def _signature(kind: str, layers: tuple[Layer, ...]) -> str:
+    work = repr([kind, *((layer.op, layer.inputs) for layer in layers)])
+    return hashlib.sha256(work.encode()).hexdigest()[:12]
 
 
 def _no_int8_rows(profile: Profile) -> InputError:

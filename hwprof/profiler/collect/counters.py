@@ -29,16 +29,20 @@ def timed_record(record: Record, counters: CounterMap, visits: Sequence[Visit], 
     return replace(record, kernels=kernels)
 
 
-def _kernel_samples(counters: CounterMap, visits: Sequence[Visit], best_visits: Sequence[Visit]) -> list[KernelRecord]:
-    """Returns each kernel with its time in every visit and its launch time. Its latency is left at zero."""
+def counted_ms(visits: Sequence[Visit]) -> np.ndarray:
+    """Returns the time of each of the runtime's kernels, with a row for each visit."""
     # Counters give means, and a latency is a median. A stall of the host is not in a device's own clock.
     mean_to_median = np.array([1 if visit.device_ms else visit.median_ms / visit.mean_ms for visit in visits])
-    # Both have a row for each visit, and a column for each counter.
-    counted_ms = np.array([visit.kernels_ms for visit in visits]) * mean_to_median[:, None]
+    return np.array([visit.kernels_ms for visit in visits]) * mean_to_median[:, None]
+
+
+def _kernel_samples(counters: CounterMap, visits: Sequence[Visit], best_visits: Sequence[Visit]) -> list[KernelRecord]:
+    """Returns each kernel with its time in every visit and its launch time. Its latency is left at zero."""
+    times_ms = counted_ms(visits)
     launches_ms = np.array([visit.launches_ms for visit in best_visits])
     kernels = []
     for node_names, columns in counters.groups:
-        samples_ms = counted_ms[:, columns].sum(axis=1).tolist()
+        samples_ms = times_ms[:, columns].sum(axis=1).tolist()
         launch_ms = float(np.median(launches_ms[:, columns].sum(axis=1))) if launches_ms.size else None
         kernels.append(KernelRecord(node_names, Timing(latency_ms=0, samples_ms=samples_ms, launch_ms=launch_ms)))
     return kernels

@@ -118,10 +118,13 @@ class Device:
         with self._delivered_graph(graph, weights) as delivered:
             return self._load(delivered, counters, timeout_s)
 
-    def load_user_model(self, path: Path, inputs: Sequence[Tensor]) -> LoadedModel:
-        """Loads a user's file. If the runtime refuses it, that is an `InputError`."""
+    def load_user_model(
+        self, path: Path, inputs: Sequence[Tensor], counters: bool = False, memory: bool = False
+    ) -> LoadedModel:
+        """Loads a user's file, and with `memory` counts what it needs. A refusal is an `InputError`."""
         try:
-            return self.load(path, inputs, counters=False)
+            with self._delivered_file(path, inputs) as delivered:
+                return self._load(delivered, counters, LONG_TIMEOUT_S, memory)
         except WorkerLostError as error:
             raise WorkerLostError(f"{path} brought the runtime down: {error}. Try again without it.") from error
         except DeviceError as error:
@@ -182,9 +185,9 @@ class Device:
         if self._worker:
             self._ask("unload", _SHORTEST_TIMEOUT_S, key=model.key)
 
-    def _load(self, delivered: dict[str, Any], counters: bool, timeout_s: float) -> LoadedModel:
+    def _load(self, delivered: dict[str, Any], counters: bool, timeout_s: float, memory: bool = False) -> LoadedModel:
         key = next(self._model_keys)
-        return LoadedModel(key, **self._ask("load", timeout_s, key=key, counters=counters, **delivered))
+        return LoadedModel(key, **self._ask("load", timeout_s, key=key, counters=counters, memory=memory, **delivered))
 
     @contextmanager
     def _delivered_file(self, path: Path, inputs: Sequence[Tensor]) -> Iterator[dict[str, Any]]:

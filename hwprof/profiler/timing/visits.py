@@ -46,12 +46,18 @@ class LoadedModel:
         call_ms: Its fastest time so far, by which its visits are planned.
         kernels: The kernels that the runtime launches for it. Empty if it was loaded without counters.
         visits: Its visits so far, which `Timer.visit` adds.
+        load_ms: How long the runtime took to read and compile it.
+        first_call_ms: The time of its first call.
+        memory_bytes: The most memory that loading and calling it added, if that was asked for and the device tells.
     """
 
     key: int
     call_ms: float
     kernels: list[dict[str, Any]]
     visits: list[Visit] = field(default_factory=list)
+    load_ms: float = 0.0
+    first_call_ms: float = 0.0
+    memory_bytes: int | None = None
 
 
 def latency_of(visits: Sequence[Visit]) -> float:

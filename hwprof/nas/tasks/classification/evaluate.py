@@ -14,7 +14,8 @@ from hwprof.nas.tasks.classification.model import read_classes
 from hwprof.nas.tasks.classification.scaling import HWPROF_SCALING, SCALING_CHOICES, parse_scaling
 from hwprof.nas.tasks.classification.scoring import compute_logits, overlap_warnings
 from hwprof.nas.tasks.description import EvaluationRequest
-from hwprof.nas.tasks.printed_summary import Summary, Table
+from hwprof.nas.tasks.printed_summary import Summary
+from hwprof.tables import Table
 
 _TOP_K = 5
 _COLOUR_CHANNELS = 3

@@ -12,7 +12,7 @@ import onnx
 
 from hwprof.budget import Budget, Progress, no_progress, seconds_allowed
 from hwprof.data.outputs import Outputs
-from hwprof.data.workdir import PathLike, Workdir
+from hwprof.data.workdir import PathLike, Workdir, as_path
 from hwprof.documents import DAMAGE, decode
 from hwprof.errors import InputError
 from hwprof.graph.loader import model_files
@@ -112,7 +112,7 @@ def shrink(
     """
     clock = Budget(seconds_allowed(budget, None))
     work = Workdir(workdir)
-    path = Path(model)
+    path = as_path(model)
     limit, is_relative = _parse_limit(max_latency)
     limits = Limits(Gate(limit, safe), parse_count(max_params, "--max-params"), parse_count(max_macs, "--max-macs"))
     if not 0 <= min_agreement <= 1:

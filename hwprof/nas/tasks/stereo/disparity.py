@@ -11,7 +11,7 @@ from hwprof.data.outputs import Outputs
 from hwprof.data.stereo.images import LARGEST_ENCODED, read_views, write_disparity
 from hwprof.data.stereo.layouts import PairFiles, find_pairs, find_views, would_join_the_data
 from hwprof.data.stereo.pairs import StereoPair
-from hwprof.data.workdir import PathLike, Workdir
+from hwprof.data.workdir import PathLike, Workdir, as_path
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.graph.loader import model_files
@@ -106,7 +106,7 @@ def disparity(
     from hwprof.plots.disparity import write_colours
 
     pairs, wanted_paths = _pairs_and_maps(Path(left), None if right is None else Path(right), out)
-    inputs = [*model_files(Path(model))]
+    inputs = [*model_files(as_path(model))]
     for files in pairs:
         inputs += [files.left, files.right, *files.truths.values()]
     maps = Outputs("disparity map", inputs, Workdir(workdir), overwrite)
@@ -116,7 +116,7 @@ def disparity(
     if len({*map_paths, *picture_paths}) < 2 * len(pairs):
         raise InputError(f"Two of the pairs in {left} would get files of one name. Rename one of them.")
 
-    with open_matcher(Path(model), refine, disparities, threads) as matcher:
+    with open_matcher(as_path(model), refine, disparities, threads) as matcher:
         warnings = []
         for index, (files, map_path, picture_path) in enumerate(zip(pairs, map_paths, picture_paths, strict=True)):
             progress(index / len(pairs), files.name)

@@ -13,7 +13,8 @@ from hwprof.data.workdir import PathLike, Workdir
 from hwprof.errors import InputError
 from hwprof.extras import require_extra
 from hwprof.nas.tasks.description import EvaluationRequest
-from hwprof.nas.tasks.printed_summary import Summary, Table
+from hwprof.nas.tasks.printed_summary import Summary
+from hwprof.tables import Table
 from hwprof.units import milliseconds
 
 # OpenCV is tuned on at most this many frames, unless the user names them, and on at most about this many pixels.
