@@ -89,7 +89,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--models", nargs="+", default=MODELS.split())
-    parser.add_argument("--budget", default="30")
+    parser.add_argument("--budget", default="20")
     parser.add_argument("--workdir")
     options = parser.parse_args()
     rows = []

@@ -195,12 +195,12 @@ def test_a_stopped_search_leaves_no_worker_and_goes_on(how, workers, toy):
 )
 def test_a_stop_is_not_lost_in_careless_code(careless):
     script = f"""
-import signal, time, hwprof.cli, hwprof.predictors.predictor as predicting
+import signal, time, hwprof.cli, hwprof.predictors.predict as predicting
 stop = lambda: signal.raise_signal(signal.SIGTERM)
 def load(*_, **__):
     {careless}
     for _ in range(3000): time.sleep(0.01)
-predicting.load_predictor = load
+predicting.predict = load
 hwprof.cli.main()
 """
     with running("predict", "model.onnx", program=("-c", script)) as process:
