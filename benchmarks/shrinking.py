@@ -16,7 +16,6 @@ from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
-from sklearn.metrics import r2_score
 
 import hwprof
 from hwprof.cli.output import print_table
@@ -102,22 +101,18 @@ def shrink(model, data, percent, method, out, workdir):
     return asdict(result) | {"seconds": time.monotonic() - began}
 
 
-def class_scores(model, pixels):
+def accuracy(model, images):
     session = open_session(model)
     (port,) = session.get_inputs()
-    scores = []
+    with np.load(images) as data:
+        pixels, labels = data["x_test"], data["y_test"]
+    answers = []
     for image in pixels:
         resized = np.asarray(Image.fromarray(image).resize(port.shape[:1:-1], Image.Resampling.BILINEAR))
-        scores.append(session.run(None, {port.name: parse_scaling("imagenet")(resized).transpose(2, 0, 1)[None]})[0][0])
-    return np.array(scores)
-
-
-def on_test_images(before, after, labels):
-    """Returns both models' accuracies, and the R² of their scores, which varies less by chance."""
-    return {
-        "accuracies": [float(np.mean(scores.argmax(axis=1) == labels)) for scores in (before, after)],
-        "test_agreement": float(r2_score(before, after, multioutput="variance_weighted")),
-    }
+        answers.append(
+            session.run(None, {port.name: parse_scaling("imagenet")(resized).transpose(2, 0, 1)[None]})[0].argmax()
+        )
+    return float(np.mean(answers == labels))
 
 
 def sentence_embeddings(model, sentences):
@@ -148,8 +143,7 @@ def run(entry, options, folder):
                 )
                 record.setdefault("cosines", {})[text] = float((before * after).sum(axis=1).mean())
         else:
-            with np.load(options.images) as test:
-                record |= on_test_images(*(class_scores(path, test["x_test"]) for path in (model, out)), test["y_test"])
+            record["accuracies"] = [accuracy(path, options.images) for path in (model, out)]
     out.with_suffix(".json").write_text(json.dumps(record, indent=1))
 
 
@@ -169,7 +163,7 @@ def show(records):
                 f"{after_ms / before_ms:.1%}",
                 f"{record['macs'] / record['baseline_macs']:.0%}",
                 str(next(iter(record["shape"].values()))[-1]),
-                f"{record.get('test_agreement', record['agreement']):.1%}",
+                f"{record['agreement']:.1%}",
                 ", ".join(scores) or " to ".join(f"{share:.1%}" for share in record["accuracies"]),
             ]
         )
