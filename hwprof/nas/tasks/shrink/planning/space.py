@@ -48,7 +48,7 @@ class ShrinkSpace(Space[Plan]):
         starts: list[Plan] = []
         for form in self._forms:
             if not any(
-                start == self._original.uncut._replace(form=start.form)
+                start == self._original.uncut._replace(form=start.form) and self._load_of(start) <= 1
                 for start in starts
                 if start.form.int8 == form.int8
             ):
