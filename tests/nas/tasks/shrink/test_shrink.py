@@ -234,3 +234,14 @@ def test_a_model_that_cannot_be_shrunk_gets_the_cause(body, weights, message, cl
     model = save(parse(f"(float[1,500,{len(weights)}] x) => (y) {{ {body} }}", w=weights))
     options = "--data", "data.npy", "--device", toy, "--force", "--max-latency", "90%"
     assert (message or "0 groups of channels") in cli("shrink", model, *options, status=2 if message else 3).output
+
+
+def test_a_model_with_nothing_to_cut_gets_a_smaller_input(cli, toy):
+    weights = np.random.default_rng(0).standard_normal((64, 3, 3, 3), np.float32)
+    text = "(float[1,3,56,56] image) => (float[1,64,1,1] y) { c = Conv(image, w) y = GlobalAveragePool(c) }"
+    np.savez(
+        "data.npz", image=np.random.default_rng(1).random((40, 3, 1, 1), np.float32) * np.ones((56, 56), np.float32)
+    )
+    options = "--device", toy, "--max-latency", "70%", "--force", "--min-agreement", 0, "--json"
+    result = cli("shrink", save(parse(text, w=weights)), "--data", "data.npz", *options).value
+    assert result["shape"]["image"][-1] < 56
