@@ -30,6 +30,7 @@ from hwprof.profiler.collect.sampling.sampler import Sampler, Target
 from hwprof.profiler.collect.sampling.user_models import UserModelSampler
 from hwprof.profiler.devices.base import DeviceOptions
 from hwprof.profiler.devices.launch import WORKERS
+from hwprof.profiler.devices.process import RefusalError
 from hwprof.profiler.devices.registry import KINDS, open_device
 
 # These read ONNX, fuse, and have int8.
@@ -292,3 +293,11 @@ def test_an_operator_with_several_results_keeps_its_time(device):
     counters = CounterMap(sampled.record.graph, model.kernels, sampled.producers)
     kernels = timed_record(sampled.record, counters, [device.visit(model, 5)], [0]).kernels
     assert max((k for k in kernels if k.timing), key=lambda k: k.timing.latency_ms).nodes == ("cell",)
+
+
+@pytest.mark.parametrize("form", ["{cause} {filler}", "{filler} {cause}"])
+def test_a_long_refusal_keeps_a_cause_at_either_end(form):
+    cause = "CUDA out of memory. Tried to allocate 4096.00 GiB."
+    message = str(RefusalError("RuntimeError", form.format(cause=cause, filler="See the manual. " * 200)))
+    assert cause in message
+    assert len(message) < 600

@@ -1,4 +1,4 @@
-"""The GPU worker's graph runner against ONNX Runtime, on PyTorch's CPU back end."""
+"""The GPU worker's graph runner against ONNX Runtime, on an NVIDIA card if there is one, and else on the CPU."""
 
 import sys
 from pathlib import Path
@@ -24,6 +24,7 @@ sys.path.append(str(WORKERS))
 import torch_steps
 from torch_runner import GraphRunner
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 X = (2, 6, 9, 11)
 ONES = (1, 1)
 # Each is an operator and the shapes of its inputs.
@@ -98,8 +99,10 @@ TEXTS = [
 
 
 def run(graph, weights, feed, floats=torch.float32):
-    runner = GraphRunner(str(write_plan(graph, weights, Path("plan.npz"))), "cpu", floats)
-    return [output.numpy() for output in runner.run([runner.convert(feed[name]) for name in runner.inputs])]
+    runner = GraphRunner(str(write_plan(graph, weights, Path("plan.npz"))), DEVICE, floats)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        outputs = runner.run([runner.convert(feed[name]).to(DEVICE) for name in runner.inputs])
+    return [output.cpu().numpy() for output in outputs]
 
 
 def assert_like_the_runtime(graph, model=None):

@@ -16,12 +16,14 @@ from typing import Any
 from hwprof.errors import DeviceError, WorkerLostError
 from hwprof.profiler.devices.launch import WorkerLocation
 
-_LONGEST_REASON_CHARACTERS = 400
+_FIRST_CHARACTERS_KEPT = 160
+_LAST_CHARACTERS_KEPT = 400
 _SOURCE_LOCATION = re.compile(r"(?<!\S)\S+\.[ch]pp:\d+:? ")
 # The workers' exceptions whose text is written for users, and is shown as it is.
 _USER_FACING_ERRORS = ("Unavailable", "BadSetting")
 # How many lines of a worker's other output are kept, to explain a crash.
 _OUTPUT_LINES_KEPT = 3
+_LONGEST_OUTPUT_LINE_CHARACTERS = 400
 _EXIT_GRACE_S = 3.0
 _UPLOAD_CHUNK_BYTES = 2 << 20
 _UPLOAD_TIMEOUT_S = 60.0
@@ -45,12 +47,13 @@ class RefusalError(DeviceError):
 
 
 def _shortened(text: str) -> str:
-    """Drops C++ source locations, and the start of a long text, since runtimes put the cause last."""
+    """Drops C++ source locations, and the middle of a long text, since runtimes put the cause first or last."""
     reason = _SOURCE_LOCATION.sub("", text)
-    if len(reason) <= _LONGEST_REASON_CHARACTERS:
+    if len(reason) <= _FIRST_CHARACTERS_KEPT + _LAST_CHARACTERS_KEPT:
         return reason
-    _, _, whole_words = reason[-_LONGEST_REASON_CHARACTERS:].partition(" ")
-    return f"… {whole_words}"
+    first_words, _, _ = reason[:_FIRST_CHARACTERS_KEPT].rpartition(" ")
+    _, _, last_words = reason[-_LAST_CHARACTERS_KEPT:].partition(" ")
+    return f"{first_words} … {last_words}"
 
 
 class Worker:
@@ -146,5 +149,5 @@ class Worker:
                 if isinstance(message, dict) and message.get("hwprof") == self._request_number:
                     self._replies.put(message)
                 elif line.strip():
-                    self._last_output.append(line.strip()[:_LONGEST_REASON_CHARACTERS])
+                    self._last_output.append(line.strip()[:_LONGEST_OUTPUT_LINE_CHARACTERS])
         self._replies.put(None)
