@@ -93,6 +93,17 @@ def collect_and_fit(where, budget, load=None, **collecting):
         print("Warning:", warning)
 
 
+def collected_device(options, **settings):
+    """Collects and fits if --collect asks for it. Only then it starts the device, which would count as another user."""
+    workdir = Workdir(options.workdir)
+    with open_device(options.device, workdir, DeviceOptions(**settings)) as device:
+        print(device.profile)
+    if options.collect:
+        where = {"device": device.profile.name, "workdir": options.workdir}
+        collect_and_fit(where, options.collect, device=options.device, **settings)
+    return open_device(options.device, workdir, DeviceOptions(**settings))
+
+
 def forget_tested_lengths(workdir, profile):
     """Variations of a --like model are random, so some fall on the very lengths that are tested."""
     with open_table(workdir.table) as table:
@@ -123,12 +134,8 @@ def report(device, sets, where, bursts, lone_operators=False):
 
 def main():
     options = parse_options()
-    opening = open_device(options.device, Workdir(options.workdir), DeviceOptions(env=options.env))
-    with tempfile.TemporaryDirectory() as scratch, opening as device:
-        print(device.profile)
+    with tempfile.TemporaryDirectory() as scratch, collected_device(options, env=options.env) as device:
         where = {"device": device.profile.name, "workdir": options.workdir}
-        if options.collect:
-            collect_and_fit(where, options.collect, device=options.device, env=options.env)
         sets = [write_networks(Path(scratch), options.networks, options.seed)]
         sets += [suites.real_models(), suites.convolution_settings(Path(scratch))] if options.real else []
         sets += [suites.transformer_lengths(options.minilm, Path(scratch))] if options.minilm else []

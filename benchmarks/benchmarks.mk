@@ -4,7 +4,7 @@ MINILM ?=
 SEED ?= 41
 BENCH_WORK ?= bench-work
 SHRINKING := kept free uniform macs input
-BENCHMARKS := real real-ort litert-float32 litert-int8 provider memory cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
+BENCHMARKS := real real-ort gpu gpu-graph litert-float32 litert-int8 provider memory cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
 	$(SHRINKING:%=shrink-%) shrink-minilm shrink-architectures public adapting ncs2 zynq zynq-stereo kills report install
 
 # A Python that has the packages of benchmarks/real/requirements.txt, which hwprof's own environment does not.
@@ -31,6 +31,10 @@ bench-real: $(REAL)/.exported
 	$(RUN)/real_models.py $(WORK) --device cpu --collect 10m --exports $(REAL)/exports --shipped $(REAL)/shipped
 bench-real-ort: $(REAL)/.exported
 	$(RUN)/real_models.py $(WORK) --device ort --collect 10m --exports $(REAL)/exports --shipped $(REAL)/shipped
+bench-gpu: $(REAL)/.exported
+	$(RUN)/real_models.py $(WORK) --device gpu --collect 4m --exports $(REAL)/exports --exporter torchscript
+bench-gpu-graph: $(REAL)/.exported
+	$(RUN)/real_models.py $(WORK) --device gpu --mode graph --precision float16 --collect 4m --exports $(REAL)/exports --exporter torchscript
 bench-litert-float32 bench-litert-int8: $(KERAS)/.converted
 	$(RUN)/litert.py $(KERAS) $(WORK) --precision $(@:bench-litert-%=%) --collect 10m
 bench-provider: $(PROVIDER)/.installed

@@ -9,13 +9,11 @@ import json
 from pathlib import Path
 
 import numpy as np
-from accuracy import collect_and_fit, true_times
+from accuracy import collected_device, true_times
 from baselines import mac_line_ms, read_graph
 
 import hwprof
 from hwprof.cli.output import print_table
-from hwprof.data.workdir import Workdir
-from hwprof.profiler.devices.registry import open_device
 
 # So many models are loaded at once, and timed in turns.
 _MODELS_AT_ONCE = 16
@@ -25,22 +23,24 @@ _FAR_OFF = 0.25
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--exports", type=Path)
+    parser.add_argument("--exporter", default="*", help="take only this exporter's files")
     parser.add_argument("--shipped", type=Path)
     parser.add_argument("--device")
+    parser.add_argument("--precision")
+    parser.add_argument("--mode")
     parser.add_argument("--workdir")
     parser.add_argument("--collect", metavar="BUDGET", help="collect for this long, and fit")
     parser.add_argument("--bursts", type=int, default=5, help="calm bursts of calls for each model")
     return parser.parse_args()
 
 
-def score_exports(device, folder, where, bursts):
+def score_exports(device, paths, where, bursts):
     # In this order, a drift of the machine falls on all groups alike.
-    paths = sorted(folder.glob("*.onnx"))
     paths = [paths[index] for index in np.random.default_rng(0).permutation(len(paths))]
     visits = {}
     for start in range(0, len(paths), _MODELS_AT_ONCE):
         visits |= true_times(device, paths[start : start + _MODELS_AT_ONCE], where, bursts)
-    paths.sort()
+    paths = sorted(visits)
     measured = np.array([np.median(visits[path]) for path in paths])
     predictor = hwprof.load_predictor(**where)
     predictions = [predictor.predict(path) for path in paths]
@@ -99,13 +99,10 @@ def score_shipped(device, folder, where, bursts):
 
 def main():
     options = parse_options()
-    with open_device(options.device, Workdir(options.workdir)) as device:
-        print(device.profile)
+    with collected_device(options, precision=options.precision, mode=options.mode) as device:
         where = {"device": device.profile.name, "workdir": options.workdir}
-        if options.collect:
-            collect_and_fit(where, options.collect)
         if options.exports:
-            score_exports(device, options.exports, where, options.bursts)
+            score_exports(device, sorted(options.exports.glob(f"*.{options.exporter}.onnx")), where, options.bursts)
         if options.shipped:
             score_shipped(device, options.shipped, where, options.bursts)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hwprof.errors import InputError
 from hwprof.graph.loader import open_model
 from hwprof.graph.onnx_io.inputs import array_of, settle_inputs
 from hwprof.graph.onnx_io.writer import to_onnx
@@ -31,7 +32,8 @@ def time_networks(device, paths, count, level_ms, settings=None):
     witness was within 10% of the profile's `level_ms` on both sides. That picks the moments, and scales no time. Of a
     network's `count` such bursts, those within 10% of the fastest tenth are kept.
 
-    `settings` has the `shapes` and `values` of the files that need any, by path.
+    `settings` has the `shapes` and `values` of the files that need any, by path. A network that hwprof's own driver
+    refuses is named, and left out.
     """
     with tempfile.TemporaryDirectory() as scratch:
         probe, probe_file = probe_graph(device.kind.probe_batch), Path(scratch, "probe.onnx")
@@ -39,7 +41,13 @@ def time_networks(device, paths, count, level_ms, settings=None):
         if device.profile.kind == "litert":
             probe_file = device.kind.write(probe, Path(scratch))
         witness = _burst_of(device, probe_file, _WITNESS_MS)
-    burst = {path: _burst_of(device, path, _BURST_MS, **(settings or {}).get(path, {})) for path in paths}
+    burst = {}
+    for path in paths:
+        try:
+            burst[path] = _burst_of(device, path, _BURST_MS, **(settings or {}).get(path, {}))
+        except InputError as error:
+            print(f"The device refuses {path.stem}: {error}")
+    paths = list(burst)
     bursts_ms = {path: [] for path in paths}
     rng, allowed = np.random.default_rng(0), os.sched_getaffinity(0)
     turns = deque(paths[place] for _ in range(count) for place in rng.permutation(len(paths)))
