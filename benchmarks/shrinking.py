@@ -1,8 +1,9 @@
 """Shrinks trained models, and scores the results on data that `shrink` never saw, beside three rivals.
 
 It needs a `cpu` predictor in the work folder, and the files of `real/trained_models.py`. Each entry takes about eleven
-minutes, and is written like `resnet18:60:kept`: a model, the limit in per cent, and one of `METHODS`. Finished entries
-are kept in the work folder, and the table has them all.
+minutes, and is written like `resnet18:60:kept`: a model, the limit in per cent, and one of `METHODS`. In
+`resnet18:=60:kept`, the limit is the time that `resnet18:60:uniform` was measured at. Finished entries are kept in the
+work folder, and the table has them all.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from hwprof.nas.tasks.classification.scaling import parse_scaling
 from hwprof.nas.tasks.shrink import preparation
 from hwprof.nas.tasks.shrink.planning.allocation import Planner, Sums
 from hwprof.nas.tasks.shrink.planning.plan import Plan
-from hwprof.nas.tasks.shrink.planning.savings import predict_savings
+from hwprof.nas.tasks.shrink.planning.savings import SavingsPredictor
 
 METHODS = {
     "kept": "the default, with --keep-input",
@@ -61,6 +62,9 @@ class UniformPlanner(Planner):
             path.setdefault(Plan(form, (), tuple(widths)), Sums(1 - share, 1 - share))
         return path
 
+    def _widened(self, plan, load, leaning):
+        return plan
+
 
 class InputPlanner(Planner):
     def __init__(self, original, *rest):
@@ -81,7 +85,7 @@ class MacCounter:
 def shrink(model, data, percent, method, out, workdir):
     """Runs in a process of its own, so that a rival's changes end with it and loading Keras counts."""
     if method == "macs":
-        preparation.predict_savings = lambda original, latency_model: predict_savings(original, MacCounter())
+        preparation.SavingsPredictor = lambda original, latency_model: SavingsPredictor(original, MacCounter())
     preparation.Planner = {"uniform": UniformPlanner, "input": InputPlanner}.get(method, Planner)
     began = time.monotonic()
     result = hwprof.shrink(
@@ -101,18 +105,25 @@ def shrink(model, data, percent, method, out, workdir):
     return asdict(result) | {"seconds": time.monotonic() - began}
 
 
-def accuracy(model, images):
+def class_scores(model, pixels):
     session = open_session(model)
     (port,) = session.get_inputs()
-    with np.load(images) as data:
-        pixels, labels = data["x_test"], data["y_test"]
-    answers = []
+    scores = []
     for image in pixels:
         resized = np.asarray(Image.fromarray(image).resize(port.shape[:1:-1], Image.Resampling.BILINEAR))
-        answers.append(
-            session.run(None, {port.name: parse_scaling("imagenet")(resized).transpose(2, 0, 1)[None]})[0].argmax()
-        )
-    return float(np.mean(answers == labels))
+        scores.append(session.run(None, {port.name: parse_scaling("imagenet")(resized).transpose(2, 0, 1)[None]})[0][0])
+    return np.array(scores)
+
+
+def test_figures(model, shrunken, images):
+    """Both accuracies, and the share of the variance of the original's scores that the shrunken model's explain."""
+    with np.load(images) as data:
+        pixels, labels = data["x_test"], data["y_test"]
+    before, after = class_scores(model, pixels), class_scores(shrunken, pixels)
+    return {
+        "accuracies": [float(np.mean(scores.argmax(axis=1) == labels)) for scores in (before, after)],
+        "test_agreement": float(1 - np.square(after - before).mean() / before.var(axis=0).mean()),
+    }
 
 
 def sentence_embeddings(model, sentences):
@@ -124,9 +135,13 @@ def sentence_embeddings(model, sentences):
 
 def run(entry, options, folder):
     name, percent, method = entry.split(":")
-    out = folder / f"{name}-{percent}-{method}.onnx"
+    out = folder / f"{name}-{percent.replace('=', 'equal')}-{method}.onnx"
     if out.with_suffix(".json").exists():
         return
+    if percent.startswith("="):
+        run(f"{name}:{percent[1:]}:uniform", options, folder)
+        before_ms, after_ms = json.loads((folder / f"{name}-{percent[1:]}-uniform.json").read_text())["times_ms"]
+        percent = f"{100 * after_ms / before_ms:.1f}"
     model = options.models / f"{name}.onnx"
     data = options.models / ("minilm-repair.npz" if name == "minilm" else "unlabelled.npz")
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -143,7 +158,7 @@ def run(entry, options, folder):
                 )
                 record.setdefault("cosines", {})[text] = float((before * after).sum(axis=1).mean())
         else:
-            record["accuracies"] = [accuracy(path, options.images) for path in (model, out)]
+            record |= test_figures(model, out, options.images)
     out.with_suffix(".json").write_text(json.dumps(record, indent=1))
 
 
@@ -163,7 +178,7 @@ def show(records):
                 f"{after_ms / before_ms:.1%}",
                 f"{record['macs'] / record['baseline_macs']:.0%}",
                 str(next(iter(record["shape"].values()))[-1]),
-                f"{record['agreement']:.1%}",
+                f"{record.get('test_agreement', record['agreement']):.1%}",
                 ", ".join(scores) or " to ".join(f"{share:.1%}" for share in record["accuracies"]),
             ]
         )

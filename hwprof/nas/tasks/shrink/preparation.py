@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from hwprof.nas.tasks.shrink.int8 import quantised
 from hwprof.nas.tasks.shrink.original import Original
 from hwprof.nas.tasks.shrink.planning.allocation import Planner
 from hwprof.nas.tasks.shrink.planning.plan import Form, Plan
-from hwprof.nas.tasks.shrink.planning.savings import Savings, predict_savings
+from hwprof.nas.tasks.shrink.planning.savings import SavingsPredictor
 from hwprof.nas.tasks.shrink.planning.space import ShrinkSpace
 from hwprof.nas.tasks.shrink.repair.activations import Runner, calls_that_fit
 from hwprof.nas.tasks.shrink.repair.harms import Harms, measure_harms
@@ -107,6 +107,7 @@ class Preparation:
         self._progress = progress
         self._device = ExitStack()
         self._on_device: DeviceTimer | None = None
+        self._savings = SavingsPredictor(original, deployment.latency_model)
         self.warnings: list[str] = []
         self.findings = resumed or self._size_the_work()
         if not resumed and deployment.latency_model.parameters.source == "measured":
@@ -119,8 +120,10 @@ class Preparation:
 
     def fastest_plans(self, forms: list[Form]) -> list[Plan]:
         """Returns for each form the plan with every cut made."""
+        self._announce("predicting what each cut saves")
         groups = self._original.channels.groups
-        widths = [group.widths[saved.argmax()] for group, saved in zip(groups, self._savings.of_widths, strict=True)]
+        savings = self._savings.around(self._original.uncut)
+        widths = [group.widths[saved.argmax()] for group, saved in zip(groups, savings.of_widths, strict=True)]
         return [Plan(form, tuple(range(len(self._original.blocks))), tuple(widths)) for form in forms]
 
     def why_out_of_reach(self, plans: list[Plan], limits: Limits) -> str | None:
@@ -180,11 +183,6 @@ class Preparation:
             stored={**settings, FINDINGS: asdict(findings)},
             seed=seed,
         )
-
-    @cached_property
-    def _savings(self) -> Savings:
-        self._announce("predicting what each cut saves")
-        return predict_savings(self._original, self._deployment.latency_model)
 
     def _announce(self, status: str) -> None:
         self._progress(self._clock.fraction, status)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hwprof.nas.tasks.shrink.original import Original
+from hwprof.nas.tasks.shrink.planning.plan import Plan
 from hwprof.nas.tasks.shrink.surgery.channels import Group
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.predictors.prediction import Prediction
@@ -23,20 +24,45 @@ class Savings(NamedTuple):
     of_blocks: np.ndarray
 
 
-def predict_savings(original: Original, latency_model: LatencyModel) -> Savings:
-    """Returns the savings. Groups that share no node are cut in one network, whose kernels tell their shares apart."""
+class SavingsPredictor:
+    """Predicts savings, and keeps them.
+
+    A layer's time depends on its widths on both sides, so a cut saves less once its neighbours are cut.
+    """
+
+    def __init__(self, original: Original, latency_model: LatencyModel) -> None:
+        self._original = original
+        self._latency_model = latency_model
+        self._known: dict[Plan, Savings] = {}
+
+    def around(self, plan: Plan) -> Savings:
+        """Returns the savings while the input size and all other widths are those of `plan`."""
+        if plan not in self._known:
+            self._known[plan] = _predict(self._original, self._latency_model, plan)
+        return self._known[plan]
+
+
+def _predict(original: Original, latency_model: LatencyModel, around: Plan) -> Savings:
+    """Groups that share no node are cut in one network, whose kernels tell their shares apart."""
     groups = original.channels.groups
-    uncut = latency_model.predict(original.graph(original.uncut))
-    of_widths = [np.zeros(len(group.widths)) for group in groups]
+    around = around._replace(dropped=())
+    times_ms = [np.zeros(len(group.widths)) for group in groups]
     for together in _sharing_no_node(groups):
-        for level in range(1, max(len(groups[index].widths) for index in together)):
+        for level in range(max(len(groups[index].widths) for index in together)):
             cut = {index: groups[index].widths[level] for index in together if level < len(groups[index].widths)}
-            widths = tuple(cut.get(index, width) for index, width in enumerate(original.uncut.widths))
-            prediction = latency_model.predict(original.graph(original.uncut._replace(widths=widths)))
+            widths = tuple(cut.get(index, width) for index, width in enumerate(around.widths))
+            prediction = latency_model.predict(original.graph(around._replace(widths=widths)))
             for index in cut:
-                nodes = groups[index].nodes
-                of_widths[index][level] = _time_ms(uncut, nodes) - _time_ms(prediction, nodes)
-    return Savings(of_widths, np.array([_time_ms(uncut, {block.add, *block.nodes}) for block in original.blocks]))
+                times_ms[index][level] = _time_ms(prediction, groups[index].nodes)
+    of_widths = [times[0] - times for times in times_ms]
+
+    prediction = latency_model.predict(original.graph(around))
+    of_blocks = np.array([_time_ms(prediction, {block.add, *block.nodes}) for block in original.blocks], float)
+    # Leaving out a block also saves what narrowing the groups inside it has saved already.
+    for group, saved, width in zip(groups, of_widths, around.widths, strict=True):
+        is_around_it = np.array([group.nodes <= block.nodes for block in original.blocks])
+        of_blocks += is_around_it * saved[group.widths.index(width)]
+    return Savings(of_widths, of_blocks)
 
 
 def _time_ms(prediction: Prediction, nodes: Collection[str]) -> float:

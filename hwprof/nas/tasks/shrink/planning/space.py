@@ -1,6 +1,7 @@
 """The search space that is made from a user's model."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from random import Random
 
@@ -42,6 +43,7 @@ class ShrinkSpace(Space[Plan]):
         self._load_of = load_of
         # How each plan came about, so that its mutations can go on from there.
         self._leanings: dict[Plan, Leaning] = {}
+        self._replanned_forms: set[Form] = set()
 
     def starts(self) -> list[Plan]:
         """Returns a plan of each form that can meet the limits. No input is smaller than one that does uncut."""
@@ -59,7 +61,12 @@ class ShrinkSpace(Space[Plan]):
         return self._plan(rng.choice(self._forms), self._changed(Leaning(), rng))
 
     def mutate(self, candidate: Plan, rng: Random) -> Plan:
-        return self._plan(candidate.form, self._changed(self._leanings.get(candidate, Leaning()), rng))
+        """Returns a plan with another leaning. A form's first is made with the savings around the candidate."""
+        leaning = self._leanings.get(candidate, Leaning())
+        if candidate.form in self._replanned_forms:
+            return self._plan(candidate.form, self._changed(leaning, rng))
+        self._replanned_forms.add(candidate.form)
+        return self._plan(candidate.form, replace(leaning, around=candidate))
 
     def other_sizes(self, candidate: Plan) -> list[Plan]:
         leaning = self._leanings.get(candidate, Leaning())
@@ -83,9 +90,9 @@ class ShrinkSpace(Space[Plan]):
         if rng.random() < _LEANING_SHARE:
             change = rng.choice(self._sorts_of_cuts)
             power = rng.choice((-1, 1))
-            return Leaning(leaning.groups * change.groups**power, leaning.blocks * change.blocks**power)
+            return Leaning(leaning.groups * change.groups**power, leaning.blocks * change.blocks**power, leaning.around)
         factors = [rng.lognormvariate(0, _RANDOM_LOG_DEVIATION) for _ in self._original.channels.groups]
-        return Leaning(leaning.groups * np.array(factors), leaning.blocks)
+        return replace(leaning, groups=leaning.groups * np.array(factors))
 
     @cached_property
     def _sorts_of_cuts(self) -> list[Leaning]:
