@@ -3,8 +3,8 @@ DATA ?= ../shared/data
 MINILM ?=
 SEED ?= 41
 BENCH_WORK ?= bench-work
-SHRINKING := kept free uniform macs input
-BENCHMARKS := real real-ort gpu gpu-graph litert-float32 litert-int8 provider memory cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
+SHRINKING := resnet18 resnet50 mobilenetv2_100 free input
+BENCHMARKS := real real-ort litert-float32 litert-int8 provider memory cpu ort disturbed repeats lone speed import stereo stereo-seeds stereo-random stereo-plain scenarios refinements rcnet strategies greedy workers \
 	$(SHRINKING:%=shrink-%) shrink-minilm shrink-architectures public adapting ncs2 zynq zynq-stereo kills report install
 
 # A Python that has the packages of benchmarks/real/requirements.txt, which hwprof's own environment does not.
@@ -24,8 +24,12 @@ TRAINED := $(BENCH_WORK)/trained-models
 SHRINK = $(RUN)/shrinking.py $(TRAINED) $(CIFAR) $(WORK)
 FULL_SIZE_TOWER := $(BENCH_WORK)/refinements/refinements.onnx
 
-.PHONY: $(BENCHMARKS:%=bench-%)
+# These need an NVIDIA card, so `make bench` leaves them out.
+ON_A_CARD := bench-gpu bench-gpu-graph
+
+.PHONY: $(BENCHMARKS:%=bench-%) $(ON_A_CARD)
 $(BENCHMARKS:%=bench-%): $(VENV)/.installed-bench
+$(ON_A_CARD): $(VENV)/.installed-gpu
 
 bench-real: $(REAL)/.exported
 	$(RUN)/real_models.py $(WORK) --device cpu --collect 10m --exports $(REAL)/exports --shipped $(REAL)/shipped
@@ -71,8 +75,9 @@ bench-refinements:
 	$(RUN)/scenarios.py $(KITTI) --only refinements $(WORK)
 bench-rcnet:
 	$(call PROFILE,5m) && $(RUN)/rcnet.py $(CIFAR) $(WORK)
-bench-shrink-kept bench-shrink-uniform bench-shrink-macs: $(TRAINED)/.exported
-	$(call PROFILE,5m) && $(SHRINK) $(addsuffix :60:$(@:bench-shrink-%=%),resnet18 resnet50 mobilenetv2_100)
+# Each runs uniform pruning first, and takes its measured time as the limit.
+bench-shrink-resnet18 bench-shrink-resnet50 bench-shrink-mobilenetv2_100: $(TRAINED)/.exported
+	$(call PROFILE,5m) && $(SHRINK) $(addprefix $(@:bench-shrink-%=%):=60:,kept macs)
 bench-shrink-free bench-shrink-input: $(TRAINED)/.exported
 	$(call PROFILE,5m) && $(SHRINK) $(addsuffix :50:$(@:bench-shrink-%=%),resnet18 resnet50 mobilenetv2_100)
 bench-shrink-minilm: $(TRAINED)/.exported
@@ -101,6 +106,10 @@ bench-report:
 	$(call PROFILE,1m) && $(RUN)/report.py $(WORK)
 bench-install:
 	$(RUN)/install.py
+
+$(VENV)/.installed-gpu: $(VENV)/.installed-bench
+	$(BIN)/pip install --quiet --no-compile --editable '.[gpu]'
+	touch $@
 
 $(FULL_SIZE_TOWER):
 	$(MAKE) bench-refinements
