@@ -99,7 +99,8 @@ def _show(result: ShrinkResult) -> None:
             (milliseconds(one.latency_ms), _time(one.measured_ms), f"{one.agreement:.1%}", one.onnx)
             for one in result.front
         ]
-        print_table(("predicted ms", "measured ms", "agreement", "file"), front, ">>><")
+        estimate = "corrected prediction, ms" if result.baseline_measured else "predicted ms"
+        print_table((estimate, "measured ms", "agreement", "file"), front, ">>><")
         say()
     if result.held_out:
         _show_comparison(result)
@@ -113,7 +114,7 @@ def _show_comparison(result: ShrinkResult) -> None:
     baseline = milliseconds(result.baseline_ms)
     rows = [
         ("measured ms", baseline if result.baseline_measured else "", _time(result.measured_ms)),
-        ("predicted ms", "" if result.baseline_measured else baseline, _time(result.latency_ms)),
+        ("predicted ms", "" if result.baseline_measured else baseline, _time(result.uncorrected_ms)),
         ("MACs", f"{result.baseline_macs:,}", f"{result.macs:,}"),
         ("parameters", f"{result.baseline_parameters:,}", f"{result.parameters:,}"),
         ("precision", "", "int8" if result.int8 else ""),
@@ -127,7 +128,7 @@ def _show_comparison(result: ShrinkResult) -> None:
     ]
     print_table(("", "original", "shrunken"), [row for row in rows if any(row[1:])], "<>>")
     distilled = f" and distilled on {result.distilled_updates:,} batches" if result.distilled_updates else ""
-    say(f"It was repaired{distilled}, and scored on {result.held_out} held-out calls.")
+    say(f"It was repaired{distilled}, and scored on {result.held_out} held-out calls of the model.")
     say(f"The limit is {milliseconds(result.limit_ms)} ms on {result.device}, whose rows are {result.source}.")
     if result.shape != result.baseline_shape and result.onnx:
         say("Its input is smaller: resize your images to it, or shrink again with --keep-input.")

@@ -92,7 +92,7 @@ def front_figure(plot: FrontPlot) -> Figure:
         draw(plot.finalists, "s", label="finalists, trained longer", **GUESSED_MARK)
     if plot.start:
         draw([plot.start], "^", markersize=12, label="the start network", **GUESSED_MARK)
-    draw(plot.front, "s-", drawstyle="steps-post", label="Pareto front", **GUESSED_MARK)
+    draw(plot.front, "-", drawstyle="steps-post", label="Pareto front", **GUESSED_MARK)
     if plot.best:
         draw([plot.best], "*", markersize=18, label="the winner", **GUESSED_MARK)
     if plot.measured:
@@ -119,7 +119,7 @@ def energy_figure(groups: Mapping[str, Sequence[Sequence[float]]], label: str, d
         dots: The energies of one search, to be drawn candidate by candidate.
     """
     figure = Figure(figsize=_FIGURE_INCHES, layout="constrained")
-    axes = figure.add_subplot(title="Lowest energy so far", xlabel="candidates trained", ylabel=label)
+    axes = figure.add_subplot(title="The best candidate so far", xlabel="candidates trained", ylabel=label)
     for name, seeds in groups.items():
         length = max(map(len, seeds))
         steps = np.arange(1, length + 1)

@@ -9,7 +9,7 @@ from hwprof.errors import InputError
 from hwprof.nas.objectives import ENERGIES, energy_label, pareto_front, ranked
 from hwprof.nas.results.file import as_networks, candidates_of, read_result
 from hwprof.nas.results.journal import Journal, Refusal, Trial, read_journal
-from hwprof.nas.results.plot_data import front_plot
+from hwprof.nas.results.plot_data import front_plot, plotted_energies
 from hwprof.nas.results.result import SearchResult
 from hwprof.nas.tasks.registry import task_of_result
 from hwprof.plots.figures import Picture, embedded
@@ -55,7 +55,7 @@ class SearchSection:
 
     def energy_picture(self) -> Picture:
         """Returns the plot of the lowest energy so far."""
-        energies = list(map(ENERGIES[self.result.energy], self.candidates))
+        energies = plotted_energies(self.candidates, self.result, self.limits.get("--max-latency"))
         return embedded(energy_figure({self.result.strategy: [energies]}, self.energy_label, dots=energies))
 
 

@@ -11,8 +11,8 @@ from support import EXPORTS, conv_model, save
 
 import hwprof
 from hwprof.graph.builder import GraphBuilder, conv2d
-from hwprof.nas.results.plot_data import front_plot
-from hwprof.plots.search import front_figure
+from hwprof.nas.results.plot_data import front_plot, plotted_energies
+from hwprof.plots.search import energy_figure, front_figure
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.model.latency import LatencyModel
 from hwprof.report.channels import channel_surface
@@ -114,3 +114,10 @@ def test_the_models_are_charted_against_the_limit_and_the_baseline(toy, cli):
         "Hardware",
     )
     assert sorted(order, key=page.text.index) == list(order)
+
+
+def test_a_candidate_over_the_limit_is_not_plotted_as_the_best():
+    candidates = [SimpleNamespace(latency_ms=ms, accuracy=accuracy) for ms, accuracy in ((1, 0.5), (3, 1), (2, 0.75))]
+    energies = plotted_energies(candidates, SimpleNamespace(energy="error"), limit_ms=2)
+    (axes,) = energy_figure({"sweep": [energies]}, "error").axes
+    assert axes.lines[0].get_ydata().tolist() == [0.5, 0.5, 0.25]

@@ -55,7 +55,7 @@ def prepare_search(options: SearchOptions, work: Workdir, clock: Budget, progres
     latency_model = LatencyModel(read_predictor(predictor_path))
     predictor_bytes = predictor_path.read_bytes()
     predictor_warnings = staleness_warnings(latency_model.parameters, predictor_path, work)
-    progress(clock.fraction, "reading the data")
+    progress(clock.fraction, "preparing the search")
     task = options.task_kind.load(latency_model.parameters.profile, stored_settings(work, options.run))
     deployment = task.deployment(latency_model, _checksum(predictor_bytes), is_remote=bool(options.host))
     progress(clock.fraction, "predicting the first candidates")

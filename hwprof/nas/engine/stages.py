@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from random import Random
 from typing import Any
 
@@ -25,6 +26,8 @@ from hwprof.nas.tasks.base import Task
 _SEARCH_BUDGET_SHARE = 0.66
 _HALVING_SEARCH_BUDGET_SHARE = 0.55
 _FINISHING_SEARCH_BUDGET_SHARE = 0.45
+# However long the preparations took, a strategy that finishes one candidate gets this share of what they left.
+_LEAST_SEARCH_SHARE_OF_REST = 0.25
 # The share of the budget by which all training ends. Measuring has the rest.
 _TRAINING_BUDGET_SHARE = 0.95
 
@@ -110,6 +113,8 @@ class SearchStages:
         """Returns the candidates to start from. A greedy strategy can start only from the space's smallest."""
         if self.method.grows:
             return self._greedy_start(task, costs)
+        if task.ranks_starts and (allowed := [start for start in task.space.starts() if costs.of(start).allowed]):
+            return Starts(allowed, nearest=min(map(costs.of, allowed), key=attrgetter("size")))
 
         def is_quick(candidate: Any) -> bool:
             return not task.trains or task.nominal_seconds(candidate, _QUICK_START_UPDATES, False) <= self._candidate_s
@@ -175,8 +180,7 @@ class SearchStages:
         For a strategy that finishes one candidate, `measured_leader` gives the best that meets the limits.
         """
         task = trainings.task
-        budget_share = self._search_share if task.trains else _TRAINING_BUDGET_SHARE
-        allowance = Allowance(budget_share * self.seconds, self.steps)
+        allowance = Allowance(self._strategy_end_s(trainings), self.steps)
         evaluator = Evaluator(trainings, costs, ENERGIES[self.energy], allowance)
         problem = Problem(task.space, evaluator, Random(self.seed), favours_size=self.energy == ERROR)
         self._run_strategy(problem, trainings, starts)
@@ -215,6 +219,16 @@ class SearchStages:
         if self.method.finishes:
             return _FINISHING_SEARCH_BUDGET_SHARE
         return _HALVING_SEARCH_BUDGET_SHARE if self.method.halves else _SEARCH_BUDGET_SHARE
+
+    def _strategy_end_s(self, trainings: TrainingQueue[Any]) -> float:
+        """Returns the time on the search's clock by which the strategy ends."""
+        if not trainings.task.trains:
+            return _TRAINING_BUDGET_SHARE * self.seconds
+        end_s = self._search_share * self.seconds
+        if not self.method.finishes:
+            return end_s
+        preparing_s = trainings.preparing_s
+        return max(end_s, preparing_s + _LEAST_SEARCH_SHARE_OF_REST * (self.seconds - preparing_s))
 
     def _greedy_start(self, task: Task[Any], costs: Costs[Any]) -> Starts[Any]:
         if not task.space.elements():

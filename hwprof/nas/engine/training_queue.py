@@ -93,6 +93,12 @@ class TrainingQueue(Generic[Candidate]):
         return self._clock.spent - self._last_entry_s
 
     @property
+    def preparing_s(self) -> float:
+        """The time that passed before the search's first training, or has passed so far if there was none."""
+        first = next(iter(self.journal.of(Trial)), None)
+        return first.seconds - first.training_s if first else self.unrecorded_s
+
+    @property
     def must_end(self) -> bool:
         """Whether candidates keep failing, or the whole budget is gone.
 

@@ -1,7 +1,9 @@
 """Turns a search's trials and result into the plain data that its plots take, for the search and for the report."""
 
+import math
 from collections.abc import Sequence
 
+from hwprof.nas.objectives import ENERGIES
 from hwprof.nas.results.journal import Trial
 from hwprof.nas.results.result import Addition, Network, SearchResult
 from hwprof.plots.search import FrontPlot, GrowthPlot, Point
@@ -38,3 +40,9 @@ def growth_plot(start: Trial, result: SearchResult) -> GrowthPlot:
 
 def _point(network: Trial | Network | Addition) -> Point:
     return Point(network.latency_ms, network.accuracy)
+
+
+def plotted_energies(candidates: Sequence[Trial], result: SearchResult, limit_ms: float | None) -> list[float]:
+    """Returns the candidates' energies. That of one over the limit, which was trained for the front, is infinite."""
+    energy = ENERGIES[result.energy]
+    return [math.inf if limit_ms and trial.latency_ms > limit_ms else energy(trial) for trial in candidates]

@@ -11,7 +11,7 @@ from hwprof.nas.objectives import ENERGIES, energy_label, pareto_front, ranked
 from hwprof.nas.results import warnings as search_warnings
 from hwprof.nas.results.file import as_networks, candidates_of, write_result
 from hwprof.nas.results.journal import FILE_NAME, Journal, Refusal, Trial, read_journal
-from hwprof.nas.results.plot_data import front_plot, growth_plot
+from hwprof.nas.results.plot_data import front_plot, growth_plot, plotted_energies
 from hwprof.nas.results.result import SearchResult
 from hwprof.nas.tasks.base import Task
 from hwprof.nas.tasks.registry import task_of_result
@@ -57,12 +57,12 @@ def _plot(result: SearchResult, journal: Journal, task: Task[Any]) -> list[Path]
     """Draws the plots that do not depend on the task, and returns their paths."""
     candidates = candidates_of(journal)
     front_path = journal.folder / "front.png"
-    front = front_plot(candidates, result, journal.settings["--max-latency"], task.error_label)
+    limit_ms = journal.settings["--max-latency"]
+    front = front_plot(candidates, result, limit_ms, task.error_label)
     save(front_figure(front), front_path)
 
     energy_path = journal.folder / "energy.png"
-    energy = ENERGIES[result.energy]
-    energies_by_seed = [[energy(trial) for trial in trials] for trials in (candidates, *_other_seeds(journal))]
+    energies_by_seed = [plotted_energies(trials, result, limit_ms) for trials in (candidates, *_other_seeds(journal))]
     label = energy_label(result.energy, task_of_result(result.space).score_name)
     figure = energy_figure({result.strategy: energies_by_seed}, label, dots=energies_by_seed[0])
     save(figure, energy_path)

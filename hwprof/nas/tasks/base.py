@@ -58,6 +58,8 @@ class Task(ABC, Generic[Candidate]):
     trains = True
     # Whether it trains every candidate with Keras.
     needs_keras = True
+    # Whether the space lists its starts with the most promising first. If not, the search goes by their sizes.
+    ranks_starts = False
     # How many times longer than a usual candidate one trains that has no parent, and that others will inherit from.
     first_length = 1
     # How many times longer than a usual candidate a finalist trains.

@@ -15,6 +15,8 @@ from hwprof.nas.tasks.shrink.surgery.model import Arrays, EditableModel
 
 # A tensor whose variance over the inputs is below this share of its mean square varies by rounding alone.
 _LEAST_VARIANCE_SHARE = 1e-11
+# An original is suspect if it is less than this share of the way from guessing to being always right.
+_LEAST_SKILL = 0.15
 
 
 class Reference:
@@ -48,6 +50,27 @@ class Reference:
                 details["labelled_accuracy"] = float(np.mean(answers == held_out.labels.ravel()))
                 details["baseline_accuracy"] = float(np.mean(expected_answers == held_out.labels.ravel()))
         return Score(float(agreement), details)
+
+    def label_warnings(self) -> list[str]:
+        """Says why the data's labels give no accuracy, or that they show the inputs to be wrongly prepared."""
+        labels = self._held_out.labels
+        if self._held_out.has_other_labels and self._classes:
+            return ["The labels of --data are not one class number for each input, so there is no accuracy."]
+        if labels is None:
+            return []
+        if not self._classes:
+            return ["The model's first output is not one score for each class, so there is no accuracy."]
+        if not self.has_labels:
+            return ["The classes of --data are not those of the model's output, so there is no accuracy."]
+        accuracy = np.mean(self._results[0].reshape(-1, self._classes).argmax(axis=1) == labels.ravel())
+        chance = 1 / self._classes
+        if accuracy >= chance + _LEAST_SKILL * (1 - chance):
+            return []
+        warning = (
+            f"The original's accuracy on the held-out inputs is {accuracy:.0%}, and guessing gives {chance:.0%}. "
+            "Check their scaling and labels: a model that is shrunk on wrongly scaled inputs fails on real ones."
+        )
+        return [warning]
 
     @property
     def has_labels(self) -> bool:

@@ -57,7 +57,7 @@ _TRIAL_COST = 0.6
 # How long a measurement may wait for a calm device.
 _WAITING_BUDGET_SHARE = 0.1
 _SHORTEST_WAIT_S = 20
-_MOST_OPERATORS_NAMED = 3
+_MOST_PARTS_NAMED = 3
 
 
 @dataclass
@@ -134,17 +134,18 @@ class Preparation:
         if self._deployment.load(fastest, limits) <= 1:
             return None
         prediction = self._deployment.predict(fastest, original.graph(fastest))
-        shares: Counter[str] = Counter()
+        shares = Counter({"the call's overhead": prediction.overhead_ms / prediction.latency_ms})
         for kernel in prediction.kernels:
             shares[kernel.op] += kernel.share  # type: ignore[assignment]
-        costliest = ", ".join(f"{op} ({share:.0%})" for op, share in shares.most_common(_MOST_OPERATORS_NAMED))
+        costliest = ", ".join(f"{op} ({share:.0%})" for op, share in shares.most_common(_MOST_PARTS_NAMED))
         found = (
             f"hwprof found {len(groups)} groups of channels and {len(original.blocks)} residual blocks that it can cut"
         )
         return (
             f"No cut meets {' and '.join(limits.given)}. {found}. With every cut made, the model is predicted at "
             f"{milliseconds(prediction.latency_ms)} ms, with {prediction.parameters:,} parameters and "
-            f"{prediction.macs:,} MACs. Its costliest operators are then {costliest}. Raise the limit."
+            f"{prediction.macs:,} MACs. That is {prediction.latency_ms / self._deployment.baseline_ms:.0%} of the "
+            f"original's time, and its costliest parts are {costliest}. Raise the limit."
         )
 
     def task(self, forms: list[Form], limits: Limits, settings: dict[str, Any], seed: int) -> ShrinkTask:
@@ -154,8 +155,7 @@ class Preparation:
         samples = with_other_tokens(self._samples[findings.held_out_calls :], original.model)
         self._announce("running the original")
         reference = Reference(original, self._samples[: findings.held_out_calls])
-        if self._samples.labels is not None and not reference.has_labels:
-            self.warnings.append("The classes of --data are not those of the model's output, so there is no accuracy.")
+        self.warnings += reference.label_warnings()
         self._announce("ranking the channels")
         rankings = rank_units(original, samples[: findings.ranking_calls].inputs)
         if findings.harms is None:

@@ -37,6 +37,7 @@ class ShrinkResult:
         baseline_ms: The original's latency.
         baseline_measured: Whether that was measured. If not, it is predicted.
         latency_ms: The new model's predicted latency, corrected by any measurements of networks like it.
+        uncorrected_ms: Its predicted latency without that correction, which is what `predict` gives.
         measured_ms: Its measured latency, or None if the device is not here.
         agreement: The share of the variance of the original's outputs that it reproduces, on the held-out inputs.
         same_class: For a model that gives one list of scores, the share of those inputs with the same top score.
@@ -67,6 +68,7 @@ class ShrinkResult:
     baseline_ms: float
     baseline_measured: bool
     latency_ms: float | None = None
+    uncorrected_ms: float | None = None
     measured_ms: float | None = None
     agreement: float | None = None
     same_class: float | None = None

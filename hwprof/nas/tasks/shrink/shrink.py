@@ -36,7 +36,7 @@ from hwprof.nas.tasks.shrink.preparation import FINDINGS, Findings, Preparation
 from hwprof.nas.tasks.shrink.result import ShrinkResult
 from hwprof.nas.tasks.shrink.samples.reading import read_samples
 from hwprof.nas.tasks.shrink.task import ShrinkTask
-from hwprof.nas.tasks.shrink.verdict import with_search
+from hwprof.nas.tasks.shrink.verdict import gate_warnings, with_search
 from hwprof.predictors.file import read_predictor
 from hwprof.predictors.gate import Gate, parse_percentage
 from hwprof.predictors.model.latency import LatencyModel
@@ -112,7 +112,7 @@ def shrink(
     """
     clock = Budget(seconds_allowed(budget, None))
     work = Workdir(workdir)
-    path = as_path(model)
+    path, data = as_path(model), as_path(data)
     limit, is_relative = _parse_limit(max_latency)
     limits = Limits(Gate(limit, safe), parse_count(max_params, "--max-params"), parse_count(max_macs, "--max-macs"))
     if not 0 <= min_agreement <= 1:
@@ -130,7 +130,7 @@ def shrink(
 
     progress(0, "reading the model and the data")
     proto = open_original(path)
-    samples = read_samples(Path(data), proto, shapes or {}, values or {}, pixel_scaling)
+    samples = read_samples(data, proto, shapes or {}, values or {}, pixel_scaling)
     call_shapes = {name: array.shape for name, array in samples.first_call.items()}
     tail = from_onnx(proto, call_shapes, values, allow_tail=True).tail
     original = Original(proto, samples.first_call, values or {})
@@ -142,7 +142,8 @@ def shrink(
         "--keep-input": keep_input,
         "int8": int8_model is not None,
     }
-    resumed = _resumed_findings(stored_settings(work, run), settings, run)
+    stored = stored_settings(work, run)
+    resumed = _resumed_findings(stored, settings, run)
     deployment = ShrinkDeployment(latency_model, int8_model, original, path)
     device_options = DeviceOptions(host=host, env=env)
     with closing(
@@ -151,6 +152,9 @@ def shrink(
         is_measured = preparation.findings.baseline_ms is not None
         deployment.is_relative = is_relative and is_measured
         limit_ms = limit * deployment.baseline_ms if is_relative else limit
+        if is_relative and isinstance(stored_ms := stored.get("--max-latency"), float):
+            before, now = (f"{100 * ms / deployment.baseline_ms:g}%" for ms in (stored_ms, limit_ms))
+            _require_same_settings({"--max-latency": before}, {"--max-latency": now}, run)
         # A measurement settles what the predictor is unsure of.
         limits = replace(limits, gate=Gate(limit_ms, safe, allow_unknown=force or is_measured))
         if not limits.gate.allow_unknown:
@@ -161,7 +165,7 @@ def shrink(
         ):
             with outputs.writing(out) as draft:
                 draft.write_bytes(proto.SerializeToString())
-            return _unchanged(result, out)
+            return _unchanged(result, out, deployment.predicted_ms(original.uncut))
         frames = [None, *([] if keep_input else original.smaller_frames(samples.first_call))]
         forms = [Form(frame, int8) for frame in frames for int8 in ([False, True] if int8_model else [False])]
         if problem := preparation.why_out_of_reach(preparation.fastest_plans(forms), limits):
@@ -187,19 +191,21 @@ def shrink(
         env=env,
     )
     found = run_search(options, work, clock, progress)
-    result = with_search(result, found, original, min_agreement)
+    result = with_search(result, found, task, min_agreement)
     if result.problem or found.best is None:
         return result
     with outputs.writing(out) as draft:
         shutil.copyfile(found.best.onnx, draft)
-    return replace(result, onnx=str(out))
+    return replace(result, onnx=str(out), warnings=[*result.warnings, *([] if is_relative else gate_warnings(result))])
 
 
 def _parse_limit(max_latency: float | str) -> tuple[float, bool]:
     """Returns the number in --max-latency, and whether it is a share of the original's time."""
     text = str(max_latency).strip().lower()
     if text.endswith("%"):
-        return parse_percentage(text), True
+        if (share := parse_percentage(text)) <= 0:
+            raise InputError("--max-latency must be a positive share of the original's time, like 50%.")
+        return share, True
     try:
         return float(text.removesuffix("ms")), False
     except ValueError as error:
@@ -213,14 +219,18 @@ def _checksum(proto: onnx.ModelProto) -> str:
 def _resumed_findings(stored: dict[str, Any], settings: dict[str, Any], run: str | None) -> Findings | None:
     if not stored:
         return None
-    if changes := changed_settings({name: stored.get(name) for name in settings}, settings):
-        raise InputError(
-            f"The search {run!r} was begun with other settings: {changes}. Give those again, or choose another --run."
-        )
+    _require_same_settings({name: stored.get(name) for name in settings}, settings, run)
     try:
         return decode(Findings, stored[FINDINGS])
     except DAMAGE as error:
         raise InputError(f"The journal of {run!r} is damaged. Choose another --run.") from error
+
+
+def _require_same_settings(before: dict[str, Any], now: dict[str, Any], run: str | None) -> None:
+    if changes := changed_settings(before, now):
+        raise InputError(
+            f"The search {run!r} was begun with other settings: {changes}. Give those again, or choose another --run."
+        )
 
 
 def _require_sure_prediction(deployment: ShrinkDeployment, original: Original, path: Path, has_tail: bool) -> None:
@@ -265,11 +275,12 @@ def _about_original(
     )
 
 
-def _unchanged(result: ShrinkResult, out: Path) -> ShrinkResult:
+def _unchanged(result: ShrinkResult, out: Path, uncorrected_ms: float) -> ShrinkResult:
     return replace(
         result,
         onnx=str(out),
         latency_ms=result.baseline_ms,
+        uncorrected_ms=uncorrected_ms,
         measured_ms=result.baseline_ms if result.baseline_measured else None,
         agreement=1.0,
         macs=result.baseline_macs,

@@ -40,8 +40,8 @@ _PER_PARAMETER_S = 1e-7
 # The most of a finalist's time that its repair takes: if it can then be distilled, and if not.
 _REPAIR_SHARE_BEFORE_DISTILLING = 0.6
 _REPAIR_SHARE_ALONE = 0.9
-# The share that is surely left for distilling, after the repair, loading Keras and scoring.
-_LEAST_DISTILLING_SHARE = 0.25
+# The share that is kept for loading Keras and scoring.
+_AROUND_DISTILLING_SHARE = 0.15
 
 
 @dataclass(eq=False, kw_only=True)
@@ -74,6 +74,7 @@ class ShrinkTask(Task[Plan]):
     _warnings: list[str] = field(default_factory=list)
 
     needs_keras = False
+    ranks_starts = True
     most_finalists = 3
     error_label = "1 − agreement (%)"
 
@@ -119,7 +120,9 @@ class ShrinkTask(Task[Plan]):
 
     def _finished(self, plan: Plan, clock: Budget) -> tuple[EditableModel, Score]:
         """Repairs on as many calls as there is time for, and distils for the rest. It returns the better of the two."""
-        can_distil = self._can_distil(plan, _LEAST_DISTILLING_SHARE * clock.seconds)
+        whole_repair_s = self.nominal_seconds(plan, len(self.samples), True)
+        repair_share = min(whole_repair_s / clock.seconds, _REPAIR_SHARE_BEFORE_DISTILLING)
+        can_distil = self._can_distil(plan, (1 - repair_share - _AROUND_DISTILLING_SHARE) * clock.seconds)
         repair_s = (_REPAIR_SHARE_BEFORE_DISTILLING if can_distil else _REPAIR_SHARE_ALONE) * clock.left
         calls = (repair_s - self.nominal_seconds(plan, 0, True)) / (_REPAIR_COST * self.call_s)
         in_floats = self.repaired(plan, int(min(calls, len(self.samples))))

@@ -95,7 +95,7 @@ def test_the_data_gives_dynamic_sizes_and_is_grouped_into_a_fixed_batch():
         (lambda: saved("a.npy", PREPARED - 1), {"scaling": "0..1"}, "must be images"),
         (lambda: saved("a.npy", np.where(PREPARED, PREPARED, np.nan)), {}, "not finite"),
         (lambda: saved("a.npy", np.array([{}] * 40)), {}, "Python objects"),
-        (lambda: saved("a.npz", a=PREPARED, b=PREPARED), {}, "no array for the input 'Image'"),
+        (lambda: saved("a.npz", a=PREPARED, b=PREPARED), {}, "no array for the input 'Image', only 'a', 'b'"),
         (lambda: saved("a.npz", a=LABELS, b=LABELS[1:]), {"inputs": "int64[1] a, int64[1] b"}, "40 of 'a', 39 of 'b'"),
         (lambda: saved("a.npy", np.arange(40) / 3), {"inputs": "int64[1] a"}, "does not fit the type int64"),
         (lambda: saved("a.npy", np.arange(40).astype(str)), {"inputs": "int64[1] a"}, "token ids"),

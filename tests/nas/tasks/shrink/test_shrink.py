@@ -19,11 +19,16 @@ from support import parse, run_onnx, save
 import hwprof
 from hwprof.graph.onnx_io.quantisers import has_quantisers
 from hwprof.graph.quantise import quantise
+from hwprof.nas.results.journal import Trial, read_journal
 from hwprof.nas.strategies import STRATEGIES
 from hwprof.nas.tasks.shrink import deployment, task
+from hwprof.nas.tasks.shrink.agreement import Reference
 from hwprof.nas.tasks.shrink.deployment import ShrinkDeployment
 from hwprof.nas.tasks.shrink.distilling import training
-from hwprof.nas.tasks.shrink.planning.plan import Plan
+from hwprof.nas.tasks.shrink.original import Original
+from hwprof.nas.tasks.shrink.planning.plan import Form, Plan
+from hwprof.nas.tasks.shrink.preparation import Preparation
+from hwprof.nas.tasks.shrink.samples.reading import read_samples
 from hwprof.predictors.file import write_predictor
 from hwprof.profiler.collect.sampling.networks import random_cnn
 
@@ -104,8 +109,94 @@ def test_a_limit_that_wrecks_the_model_or_cannot_be_met_is_a_no(cli, toy):
     assert "only by wrecking the model" in wrecked["problem"]
     unreachable = cli(*command, 0.0001, status=3).value
     assert "4 groups of channels and 2 residual blocks" in unreachable["problem"]
+    assert "% of the original's time" in unreachable["problem"]
     assert wrecked["onnx"] is unreachable["onnx"] is None
     assert not Path("model-shrunk.onnx").exists()
+
+
+def forms_tried(result):
+    return [Plan.parse(trial.architecture).form for trial in read_journal(Path(result.folder)).of(Trial)]
+
+
+@pytest.fixture
+def shrink_after(toy, monkeypatch):
+    """Shrinks with a budget of 1,000 s, of which the preparations seem to take the given time."""
+    files("resnet", batch=1)
+    prepare = Preparation.task
+
+    def shrink(preparing_s, **options):
+        def slowly(self, *arguments):
+            self._clock._start -= preparing_s
+            return prepare(self, *arguments)
+
+        monkeypatch.setattr(Preparation, "task", slowly)
+        defaults = {"data": "data.npz", "max_latency": "60%", "force": True, "budget": 1000}
+        return hwprof.shrink("model.onnx", toy, **defaults | options)
+
+    return shrink
+
+
+def test_long_preparations_leave_time_for_every_input_size(shrink_after):
+    assert len(set(forms_tried(shrink_after(600)))) == len(set(forms_tried(shrink_after(0)))) > 2
+
+
+def test_a_spent_budget_tries_the_whole_input_and_does_not_blame_the_limit(shrink_after):
+    result = shrink_after(1001, min_agreement=0.9999, run="first")
+    assert forms_tried(result) == [Form()]
+    assert "input sizes and precisions untried" in result.problem
+    resumed = shrink_after(0, min_agreement=0.9999, run="first", budget=1500)
+    assert len(set(forms_tried(resumed))) > 2
+    assert "only by wrecking the model" in resumed.problem
+
+
+def test_a_quick_repair_leaves_its_time_to_distilling(toy, monkeypatch):
+    """A quarter of the budget is too little for distilling, and all that the repair leaves is enough."""
+    monkeypatch.setattr(training, "_STARTING_S", 500)
+    monkeypatch.setattr(training, "_MOST_EPOCHS", 1)
+    files("resnet")
+    result = hwprof.shrink("model.onnx", toy, data="data.npz", max_latency="60%", force=True, budget=1000)
+    assert not [warning for warning in result.warnings if "not distilled" in warning]
+
+
+@pytest.mark.parametrize(
+    ("labels_from", "warning"),
+    [
+        (lambda scores: scores.argmax(axis=1), None),
+        (lambda scores: scores.argmin(axis=1), "accuracy on the held-out inputs is 0%"),
+        (lambda scores: scores.argmax(axis=1)[:10], "not one class number for each input"),
+        (lambda scores: scores, "not one class number for each input"),
+        (lambda scores: scores.argmax(axis=1) + 99, "not those of the model's output"),
+    ],
+)
+def test_labels_that_give_no_accuracy_or_a_suspect_one_get_a_warning(labels_from, warning):
+    model = exported("resnet")
+    inputs = inputs_for("resnet", 40)
+    np.savez("data.npz", **inputs, labels=labels_from(run_onnx(model, inputs)[0]))
+    samples = read_samples(Path("data.npz"), model, {}, {}, None)
+    warnings = Reference(Original(model, samples.first_call, {}), samples).label_warnings()
+    assert [warning in one for one in warnings] == [True] if warning else not warnings
+
+
+def test_data_in_memory_gets_its_cure(toy):
+    with pytest.raises(hwprof.InputError, match="Save it, and give its path"):
+        hwprof.shrink(files("resnet")[0], toy, data=np.zeros((40, 3, 32, 32)), max_latency="50%")
+
+
+@pytest.mark.parametrize("speed_up", [1.3, 0.9])
+def test_it_warns_exactly_when_the_file_would_fail_a_predicted_gate(speed_up, cli, workdir, monkeypatch):
+    predictor = hwprof.load_predictor()
+
+    def real_ms(path):
+        return predictor.predict(path).latency_ms / speed_up
+
+    monkeypatch.setattr(ShrinkDeployment, "measure_original", lambda self, _: real_ms("model.onnx"))
+    monkeypatch.setattr(ShrinkDeployment, "measure_files", lambda self, _, paths, forms: list(map(real_ms, paths)))
+    arguments = files("resnet", batch=1)
+    limit = "--max-latency", 0.8 * real_ms("model.onnx")
+    result = cli("shrink", *arguments, *limit, "--keep-input", "--min-agreement", 0, "--json").value
+    predicted_ms = predictor.predict(result["onnx"]).latency_ms
+    assert result["uncorrected_ms"] == pytest.approx(predicted_ms)
+    assert ("would fail it" in " ".join(result["warnings"])) == (predicted_ms > limit[1]) == (speed_up > 1)
 
 
 def test_a_model_within_the_limit_is_written_unchanged(cli, toy):
@@ -131,8 +222,11 @@ def test_a_stopped_search_goes_on_from_its_journal_with_its_own_settings_only(to
     result = hwprof.shrink("model.onnx", toy, **options)
     assert jobs[2] == jobs[3] and len(set(jobs)) == len(jobs) - 1
     assert result.parameters <= 30_000
-    for change in ({"keep_input": True}, {"max_latency": "50%"}):
-        with pytest.raises(hwprof.InputError, match=r"begun with other settings: --(keep-input|max-latency) was"):
+    for change, said in (
+        ({"keep_input": True}, "--keep-input was"),
+        ({"max_latency": "50%"}, "was 60%, and is now 50%"),
+    ):
+        with pytest.raises(hwprof.InputError, match=f"begun with other settings: .*{said}"):
             hwprof.shrink("model.onnx", toy, **options | change)
 
 

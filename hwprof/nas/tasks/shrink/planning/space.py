@@ -46,7 +46,10 @@ class ShrinkSpace(Space[Plan]):
         self._replanned_forms: set[Form] = set()
 
     def starts(self) -> list[Plan]:
-        """Returns a plan of each form that can meet the limits. No input is smaller than one that does uncut."""
+        """Returns a plan of each form that can meet the limits, the largest input first.
+
+        No input is smaller than one that meets them uncut.
+        """
         starts: list[Plan] = []
         for form in self._forms:
             if not any(

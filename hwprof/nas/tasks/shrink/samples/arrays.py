@@ -37,7 +37,8 @@ def read_file(path: Path, names: Collection[str]) -> tuple[dict[str, np.ndarray]
     if missing := [name for name, key in keys.items() if key not in arrays]:
         example = ", ".join(f"{name!r}: …" for name in names)
         raise InputError(
-            f"{path} has no array for the input {missing[0]!r}. Save one for each: numpy.savez(file, **{{{example}}})."
+            f"{path} has no array for the input {missing[0]!r}, only {', '.join(map(repr, arrays))}. "
+            f"Save one for each: numpy.savez(file, **{{{example}}})."
         )
     return {name: arrays[key] for name, key in keys.items()}, labels
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,18 +39,20 @@ class Samples:
         inputs: For each of the model's inputs, an array whose first axis counts calls.
         labels: For each call, the class of each entry of its batch, if those are known.
         classes: How many classes there are, if the labels came from names and so say nothing without that number.
+        has_other_labels: Whether the data had labels that are not one class for each input.
     """
 
     inputs: Arrays
     labels: np.ndarray | None = None
     classes: int | None = None
+    has_other_labels: bool = False
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))
 
     def __getitem__(self, calls: slice) -> "Samples":
         inputs = {name: values[calls] for name, values in self.inputs.items()}
-        return Samples(inputs, None if self.labels is None else self.labels[calls], self.classes)
+        return replace(self, inputs=inputs, labels=None if self.labels is None else self.labels[calls])
 
     @property
     def first_call(self) -> Arrays:
@@ -94,7 +96,7 @@ def read_samples(
         inputs[tensor.name] = _as_type(entries[tensor.name][chosen], tensor, path).reshape(calls, *tensor.shape)
     if labels is not None and labels.dtype.kind in "iu" and labels.size == counts.pop():
         return Samples(inputs, labels.ravel()[chosen].reshape(calls, batch), classes)
-    return Samples(inputs)
+    return Samples(inputs, has_other_labels=labels is not None)
 
 
 def _read_arrays(path: Path, names: Sequence[str]) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
@@ -125,23 +127,28 @@ def _read_images(
     labels: np.ndarray | None
     if files := image_files(path) if path.is_dir() else []:
         names, labels = np.unique([file.parent.name for file in files], return_inverse=True)
-        chosen = _some_of(len(files), most)
+        count = len(files)
+        chosen = _some_of(count, most)
         pixels = read_pixels([files[index] for index in chosen], image.frame)
         classes = len(names)
     else:
         pixels, labels = _read_pixel_arrays(path, image.name)
-        chosen = _some_of(len(pixels), most)
+        count = len(pixels)
+        chosen = _some_of(count, most)
         pixels = Images(pixels[chosen], chosen).at(image.frame).pixels
-    labels = None if labels is None or classes == 1 else labels[chosen]
+    if labels is not None:
+        # Labels that are not one for each image must not fit the chosen images by chance.
+        labels = labels.ravel()[chosen] if labels.size == count else np.empty(0)
+    labels = None if classes == 1 else labels
     return {image.name: image.from_pixels(pixels, scaling)}, labels, classes
 
 
 def _read_pixel_arrays(path: Path, name: str) -> tuple[np.ndarray, np.ndarray | None]:
-    """Returns the images in a file of arrays or in CIFAR's files, with their labels if there is one for each."""
+    """Returns the images in a file of arrays or in CIFAR's files, with any labels."""
     if path.suffix.lower() in arrays.SUFFIXES:
         found, labels = arrays.read_file(path, [name])
         pixels = as_pixels(found[name], f"With --scaling, --data must be images, but {path}")
-        return pixels, labels if labels is not None and labels.size == len(pixels) and labels.ndim else None
+        return pixels, labels
     if data := cifar.read(path):
         return data.training.pixels, data.training.labels
     raise InputError(f"{path} holds no images. For prepared arrays, leave out --scaling.")
